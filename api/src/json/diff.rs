@@ -1,0 +1,95 @@
+//! Finds a JSON Patch between two values, in time linear in their size for each level.
+
+use std::collections::HashMap;
+
+use super::tree::{items, members, quote, unquote};
+use crate::limits::TXN_OPS;
+
+pub(super) fn diff(old: &str, new: &str, max_bytes: usize) -> Option<String> {
+    let mut diff = Diff { steps: Vec::new(), bytes: 2, max_bytes };
+    diff.values("", old, new)?;
+    Some(format!("[{}]", diff.steps.join(",")))
+}
+
+/// The methods return `None` once the patch is over its budget.
+struct Diff {
+    steps: Vec<String>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl Diff {
+    fn step(&mut self, op: &str, path: &str, value: Option<&str>) -> Option<()> {
+        if self.steps.len() == TXN_OPS || self.bytes + value.map_or(0, str::len) > self.max_bytes {
+            return None;
+        }
+        let value = value.map(|value| format!(r#","value":{value}"#)).unwrap_or_default();
+        let step = format!(r#"{{"op":"{op}","path":{}{value}}}"#, quote(path));
+        self.bytes += step.len() + 1;
+        self.steps.push(step);
+        (self.bytes <= self.max_bytes).then_some(())
+    }
+
+    fn values(&mut self, path: &str, old: &str, new: &str) -> Option<()> {
+        if old == new {
+            return Some(());
+        }
+        let (steps, bytes) = (self.steps.len(), self.bytes);
+        let by_parts = match (old.as_bytes().first(), new.as_bytes().first()) {
+            (Some(b'{'), Some(b'{')) => self.objects(path, old, new),
+            (Some(b'['), Some(b'[')) => self.arrays(path, old, new),
+            _ => None,
+        };
+        if by_parts.is_some()
+            && self.bytes - bytes <= new.len() + path.len() + r#"{"op":"replace","path":"","value":},"#.len()
+        {
+            return Some(());
+        }
+        self.steps.truncate(steps);
+        self.bytes = bytes;
+        self.step("replace", path, Some(new))
+    }
+
+    /// Also gives up if the keys that remain changed their order, which no step can express.
+    fn objects(&mut self, path: &str, old: &str, new: &str) -> Option<()> {
+        let child = |quoted_key: &str| format!("{path}/{}", unquote(quoted_key).replace('~', "~0").replace('/', "~1"));
+        let old: Vec<(&str, &str)> = members(old).collect();
+        let mut unmatched: HashMap<&str, usize> = old.iter().enumerate().map(|(at, (key, _))| (*key, at)).collect();
+        let mut added = Vec::new();
+        let mut previous = None;
+        for (key, value) in members(new) {
+            match unmatched.remove(key) {
+                Some(at) if Some(at) < previous => return None,
+                Some(at) => {
+                    previous = Some(at);
+                    if old[at].1 != value {
+                        self.values(&child(key), old[at].1, value)?;
+                    }
+                }
+                None => added.push((key, value)),
+            }
+        }
+        // Removals go first, because a key that changed its spelling is both removed and added.
+        for (key, _) in old.iter().filter(|(key, _)| unmatched.contains_key(key)) {
+            self.step("remove", &child(key), None)?;
+        }
+        added.into_iter().try_for_each(|(key, value)| self.step("add", &child(key), Some(value)))
+    }
+
+    /// Skips what the two share at each end, and pairs up the rest by position.
+    fn arrays(&mut self, path: &str, old: &str, new: &str) -> Option<()> {
+        let (old, new): (Vec<&str>, Vec<&str>) = (items(old).collect(), items(new).collect());
+        let tail = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
+        let (old, new) = (&old[..old.len() - tail], &new[..new.len() - tail]);
+        let head = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+        for at in head..old.len().max(new.len()) {
+            match (old.get(at), new.get(at)) {
+                (Some(old), Some(new)) if old == new => {}
+                (Some(old), Some(new)) => self.values(&format!("{path}/{at}"), old, new)?,
+                (None, Some(new)) => self.step("add", &format!("{path}/{at}"), Some(new))?,
+                (_, None) => self.step("remove", &format!("{path}/{}", new.len()), None)?,
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,100 @@
+//! What a group says of itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Cursor;
+
+/// One member's own view of itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Status {
+    /// The member's name.
+    pub name: String,
+    /// The release that it runs.
+    pub release: String,
+    /// Its part in the group.
+    pub role: Role,
+    /// The leader, as far as it knows.
+    pub leader: Option<String>,
+    /// Its Raft term.
+    pub term: u64,
+    /// The state of its copy. All zeros until it is in a group.
+    pub cursor: Cursor,
+    /// The oldest cursor that it can continue.
+    pub oldest_cursor: Cursor,
+    /// A hash of the sections. Equal cursors have equal digests on every member.
+    pub digest: String,
+    /// How many sections there are.
+    pub sections: u64,
+    /// How many streams and long polls it serves.
+    pub watchers: u64,
+    /// How much of the quota is used.
+    pub used_bytes: u64,
+    /// The quota.
+    pub quota_bytes: u64,
+}
+
+/// A member's part in its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// It orders the writes.
+    Leader,
+    /// It votes, and copies the leader.
+    Follower,
+    /// It is standing for election.
+    Candidate,
+    /// It copies the leader, and has no vote yet.
+    Learner,
+    /// It is not in a group yet.
+    #[default]
+    Joining,
+    /// It is no member, and serves reads from a mirror.
+    Relay,
+    /// Something that a later release added.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The members of a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Members {
+    /// The leader's name.
+    pub leader: Option<String>,
+    /// The members, sorted by name.
+    pub members: Vec<Member>,
+}
+
+impl Members {
+    /// A group of `members`.
+    pub fn new(leader: Option<String>, members: Vec<Member>) -> Self {
+        Self { leader, members }
+    }
+}
+
+/// One server of a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name.
+    pub name: String,
+    /// Where clients reach it.
+    pub url: String,
+    /// Where the other members reach it.
+    pub peer_address: String,
+    /// Whether it votes.
+    pub voter: bool,
+}
+
+impl Member {
+    /// Describes a member.
+    pub fn new(name: String, url: String, peer_address: String, voter: bool) -> Self {
+        Self { name, url, peer_address, voter }
+    }
+}

@@ -1,0 +1,178 @@
+//! Sections as they are read: singly, in snapshots and in history.
+
+use std::{fmt, sync::Arc, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cursor, Json, Name, Op};
+
+/// The opaque id of a lease.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String))]
+pub struct LeaseId(Arc<str>);
+
+impl LeaseId {
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for LeaseId {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl std::str::FromStr for LeaseId {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(text.into())
+    }
+}
+
+impl fmt::Display for LeaseId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+crate::serde_as_text!(LeaseId);
+
+/// A named JSON document.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Section {
+    /// Its name.
+    pub name: Name,
+    /// The number of the commit that last wrote it.
+    pub version: u64,
+    /// Its value.
+    pub value: Json,
+    /// The lease that it goes with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<LeaseId>,
+    /// The term that it was written with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub term: Option<u64>,
+}
+
+impl Section {
+    /// A section with no lease and no term.
+    pub fn new(name: Name, version: u64, value: Json) -> Self {
+        Self { name, version, value, lease: None, term: None }
+    }
+}
+
+/// A section without its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct SectionInfo {
+    /// Its name.
+    pub name: Name,
+    /// The number of the commit that last wrote it.
+    pub version: u64,
+    /// The lease that it goes with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<LeaseId>,
+    /// The term that it was written with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub term: Option<u64>,
+}
+
+impl From<&Section> for SectionInfo {
+    fn from(section: &Section) -> Self {
+        Self { name: section.name.clone(), version: section.version, lease: section.lease.clone(), term: section.term }
+    }
+}
+
+/// The sections under some prefixes at one cursor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Snapshot<S = Section> {
+    /// Where to follow changes from.
+    pub cursor: Cursor,
+    /// The sections, sorted by name.
+    pub sections: Vec<S>,
+}
+
+/// Part of a snapshot in a stream. Page 0 starts afresh; after the last, replace all that you hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct SnapshotPage {
+    /// The cursor of the whole snapshot.
+    pub cursor: Cursor,
+    /// Why the stream sends a snapshot.
+    pub reason: SnapshotReason,
+    /// The number of this page, from 0.
+    pub page: u64,
+    /// The sections, sorted by name.
+    pub sections: Vec<Section>,
+    /// Whether another page follows.
+    pub more: bool,
+}
+
+/// Why a stream sends a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SnapshotReason {
+    /// The stream was opened without a cursor.
+    Initial,
+    /// The stream's cursor could not be continued.
+    CursorExpired,
+    /// Something that a later release added.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The versions of one section that are still kept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct History {
+    /// The state that was read.
+    pub cursor: Cursor,
+    /// The versions, newest first.
+    pub history: Vec<HistoryEntry>,
+}
+
+impl History {
+    /// The history at `cursor`.
+    pub fn new(cursor: Cursor, history: Vec<HistoryEntry>) -> Self {
+        Self { cursor, history }
+    }
+}
+
+/// One write or delete of a section.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The number of the commit.
+    pub version: u64,
+    /// When, by the leader's clock. For people only.
+    #[serde(with = "crate::rfc3339")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+    pub time: SystemTime,
+    /// Who made the commit.
+    pub author: String,
+    /// The commit's note.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// A put or a delete.
+    pub op: Op,
+}
+
+impl HistoryEntry {
+    /// An entry with no note.
+    pub fn new(version: u64, time: SystemTime, author: String, op: Op) -> Self {
+        Self { version, time, author, note: None, op }
+    }
+}

@@ -1,0 +1,34 @@
+//! How long to wait before trying again.
+
+use std::time::Duration;
+
+/// Delays that double up to a cap, each drawn from its upper half so that clients drift apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backoff {
+    pub(crate) first: Duration,
+    pub(crate) cap: Duration,
+}
+
+impl Backoff {
+    /// The delay after this many failures in a row. The first retry is at once.
+    pub(crate) fn delay(self, failures: u32, rng: &mut fastrand::Rng) -> Duration {
+        let Some(doublings) = failures.checked_sub(2) else { return Duration::ZERO };
+        let most = self.first.saturating_mul(2u32.saturating_pow(doublings)).min(self.cap);
+        most - (most / 2).mul_f64(rng.f64())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_start_at_once_double_and_never_pass_the_cap() {
+        let backoff = Backoff { first: Duration::from_secs(1), cap: Duration::from_secs(120) };
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (failures, most) in [(1, 0), (2, 1), (3, 2), (8, 64), (9, 120), (u32::MAX, 120)] {
+            let most = Duration::from_secs(most);
+            assert!((0..200).all(|_| (most / 2..=most).contains(&backoff.delay(failures, &mut rng))), "{failures}");
+        }
+    }
+}

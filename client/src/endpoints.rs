@@ -1,0 +1,103 @@
+//! Which members the client knows, and the order in which it tries them.
+
+use std::{fmt, sync::Arc};
+
+use http::Uri;
+
+use crate::Error;
+
+/// A member's base URL, with no slash at its end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint(Arc<str>);
+
+impl Endpoint {
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        let invalid =
+            |why: &str| Error::Invalid(format!("{text:?} is not an endpoint such as http://127.0.0.1:7400: {why}"));
+        let url = if text.contains("://") { text.trim().to_owned() } else { format!("http://{}", text.trim()) };
+        let uri: Uri = url.parse().map_err(|error: http::uri::InvalidUri| invalid(&error.to_string()))?;
+        let authority = uri
+            .authority()
+            .filter(|authority| !authority.host().is_empty())
+            .ok_or_else(|| invalid("it has no host"))?;
+        if uri.scheme_str() != Some("http") {
+            return Err(invalid("its scheme is not http"));
+        }
+        if url.contains(['?', '#', '@']) {
+            return Err(invalid("it has a query, a fragment or a user"));
+        }
+        if authority.as_str() != authority.host() && authority.port_u16().is_none() {
+            return Err(invalid("its port is not valid"));
+        }
+        Ok(Self(url.trim_end_matches('/').into()))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The client stays with the first member until that fails.
+pub(crate) struct Endpoints {
+    given: Vec<Endpoint>,
+    order: Vec<Endpoint>,
+}
+
+impl Endpoints {
+    pub(crate) fn new(given: Vec<Endpoint>) -> Self {
+        Self { order: given.clone(), given }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub(crate) fn in_order(&self) -> Vec<Endpoint> {
+        self.order.clone()
+    }
+
+    pub(crate) fn failed(&mut self, endpoint: &Endpoint) {
+        if let Some(at) = self.order.iter().position(|known| known == endpoint) {
+            self.order[at..].rotate_left(1);
+        }
+    }
+
+    /// Takes the group's own list. Members that have left it go, unless the user gave them.
+    pub(crate) fn learn(&mut self, members: Vec<Endpoint>) {
+        self.order.retain(|known| self.given.contains(known) || members.contains(known));
+        for member in members {
+            if !self.order.contains(&member) {
+                self.order.push(member);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endpoints_are_tidied_or_refused() {
+        for (text, url) in [("127.0.0.1:7400", "http://127.0.0.1:7400"), (" http://[::1]:1/wp/ ", "http://[::1]:1/wp")]
+        {
+            assert_eq!(Endpoint::parse(text).unwrap().to_string(), url);
+        }
+        for text in ["", "http://", "ftp://a", "a:99999", "a:b", "http://a?x", "http://u:p@a", "a b"] {
+            assert!(matches!(Endpoint::parse(text), Err(Error::Invalid(_))), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_failed_member_goes_last_and_only_learned_ones_are_forgotten() {
+        let list = |hosts: &str| hosts.split(' ').map(|host| Endpoint::parse(host).unwrap()).collect::<Vec<_>>();
+        let mut endpoints = Endpoints::new(list("a"));
+        endpoints.learn(list("b c"));
+        endpoints.failed(&list("a")[0]);
+        assert_eq!(endpoints.in_order(), list("b c a"));
+        endpoints.learn(list("c d"));
+        assert_eq!(endpoints.in_order(), list("c a d"));
+    }
+}

@@ -1,0 +1,54 @@
+//! The Rust client for Waypost.
+//!
+//! A [`Client`] reads and writes sections through whichever member answers. A [`Mirror`] keeps a
+//! local copy of some of them current.
+//!
+//! ```no_run
+//! use waypost_client::Client;
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Limits {
+//!     requests_per_second: u32,
+//! }
+//!
+//! # async fn run() -> Result<(), waypost_client::Error> {
+//! let client = Client::builder(["http://127.0.0.1:7400"]).cache_dir("cache").build()?;
+//! client.put("config/limits", &Limits { requests_per_second: 100 }).await?;
+//!
+//! let limits = client.mirror("config/limits").await?.typed::<Limits>();
+//! if let Some(limits) = limits.get() {
+//!     println!("{} a second", limits.requests_per_second);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Everything here needs a Tokio runtime.
+
+mod backoff;
+mod client;
+mod endpoints;
+mod error;
+mod mirror;
+mod read;
+mod sse;
+mod task;
+mod transport;
+mod watch;
+mod write;
+
+pub use waypost_api as api;
+#[doc(no_inline)]
+pub use waypost_api::{Code, Cursor, Json, Name, Section};
+
+pub use self::{
+    client::{Client, ClientBuilder},
+    error::Error,
+    mirror::{Follow, Mirror, MirrorBuilder, MirrorState, Typed, Update, Updates, View},
+    read::Read,
+    watch::{Event, Watch, WatchBuilder},
+    write::{Txn, Write},
+};
+
+/// What a request builder becomes when it is awaited.
+type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;

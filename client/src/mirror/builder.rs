@@ -1,0 +1,136 @@
+//! A mirror's options, and its start.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::{sync::watch, time::timeout};
+
+use super::{
+    Inner, Mirror, MirrorState,
+    cache::{self, Cache},
+    copy::LocalCopy,
+    follower::Follower,
+};
+use crate::{Client, Error, Pending, read::parse_prefixes, task::Task};
+
+/// How a mirror learns of changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Follow {
+    /// One stream of server-sent events. It is the cheapest and the quickest.
+    #[default]
+    Stream,
+    /// Long polls, for a proxy that holds streams back.
+    LongPoll,
+    /// A poll at this interval, which holds no request open.
+    Poll(Duration),
+}
+
+/// A [`Mirror`] that starts when it is awaited.
+///
+/// That returns as soon as the copy is current. If no member with a quorum answers, it returns a
+/// stale mirror of the best copy that the members or the cache have, and fails only if there is
+/// none within the client's timeout.
+#[derive(Debug)]
+#[must_use = "a mirror does not start until it is awaited"]
+pub struct MirrorBuilder {
+    client: Client,
+    prefixes: Vec<String>,
+    follow: Follow,
+    deltas: bool,
+}
+
+impl Client {
+    /// Mirrors the sections under `prefix`, which may be one section's name, or `""` for all.
+    pub fn mirror(&self, prefix: impl AsRef<str>) -> MirrorBuilder {
+        MirrorBuilder {
+            client: self.clone(),
+            prefixes: vec![prefix.as_ref().into()],
+            follow: Follow::default(),
+            deltas: true,
+        }
+    }
+}
+
+impl MirrorBuilder {
+    /// Mirrors another prefix too, consistently with the rest.
+    pub fn prefix(mut self, prefix: impl AsRef<str>) -> Self {
+        self.prefixes.push(prefix.as_ref().into());
+        self
+    }
+
+    /// How to learn of changes.
+    pub fn follow(self, follow: Follow) -> Self {
+        Self { follow, ..self }
+    }
+
+    /// Whether to take small changes to large values as deltas. On by default. A key that a delta
+    /// adds goes last in its object, so turn this off if you need the writer's key order.
+    pub fn deltas(self, deltas: bool) -> Self {
+        Self { deltas, ..self }
+    }
+
+    async fn start(self) -> Result<Mirror, Error> {
+        let Self { client, prefixes: given, follow, deltas } = self;
+        let prefixes = parse_prefixes(&given)?;
+        let copy = Arc::new(LocalCopy::new());
+        let cache = client.cache_dir().map(|dir| Cache::new(dir, &prefixes));
+        let mut current_at = SystemTime::now();
+        if let Some(cache) = cache.clone() {
+            match tokio::task::spawn_blocking(move || cache.load()).await.unwrap_or(Ok(None)) {
+                Ok(Some((view, saved_at))) => {
+                    current_at = saved_at;
+                    copy.view.store(Some(Arc::new(view)));
+                    copy.health.send_modify(|health| health.state = MirrorState::Stale { since: saved_at });
+                }
+                Ok(None) => {}
+                Err(error) => cache::report(&copy, error),
+            }
+        }
+
+        let (sync_requests, requests) = watch::channel(0);
+        let follower = Follower {
+            client: client.clone(),
+            prefixes,
+            follow,
+            deltas,
+            copy: copy.clone(),
+            requests,
+            current_at,
+            needs_snapshot: false,
+            failed_rounds: 0,
+        };
+        let mut tasks = vec![Task::spawn(follower.run())];
+        let mut health = copy.health.subscribe();
+        let is_hopeless = |error: &Option<Error>| matches!(error, Some(Error::Refused(_) | Error::Invalid(_)));
+        let settled =
+            health.wait_for(|health| health.is_settled && (copy.cursor().is_some() || is_hopeless(&health.last_error)));
+        let _ = timeout(client.timeout(), settled).await;
+        if copy.cursor().is_none() {
+            return Err(copy
+                .health
+                .borrow()
+                .last_error
+                .clone()
+                .unwrap_or_else(|| Error::Unavailable("no snapshot came within the timeout".into())));
+        }
+
+        if let Some(cache) = cache {
+            let saved = cache.save_copy(&copy).await;
+            tasks.push(Task::spawn(cache.keep_saving(copy.clone(), saved)));
+        }
+        let first_prefix = given.first().map_or("", |prefix| prefix.trim_end_matches('/')).into();
+        Ok(Mirror(Arc::new(Inner { client, first_prefix, copy, sync_requests, _tasks: tasks })))
+    }
+}
+
+impl IntoFuture for MirrorBuilder {
+    type Output = Result<Mirror, Error>;
+    type IntoFuture = Pending<Mirror>;
+
+    fn into_future(self) -> Pending<Mirror> {
+        Box::pin(self.start())
+    }
+}

@@ -1,0 +1,189 @@
+//! A mirror's copy on disk.
+//!
+//! The file is a line `waypost cache, format 1, crc32c XXXXXXXX`, and then the JSON of
+//! [`Contents`], which the checksum covers.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use waypost_api::{Cursor, Prefix, Prefixes, Section};
+
+use super::{MirrorState, copy::LocalCopy, view::View};
+use crate::Error;
+
+const FORMAT: u32 = 1;
+const LABEL: &str = "waypost cache, format ";
+/// The least time between saves. A large copy waits longer, so saving takes a tenth of the time.
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a copy whose sections have not changed is saved, to keep its cursor young.
+const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    prefixes: Vec<Prefix>,
+    cursor: Cursor,
+    /// When the copy was last known to be current, in Unix time.
+    current_at_ms: u64,
+    sections: Vec<Section>,
+}
+
+#[derive(Clone)]
+pub(super) struct Cache {
+    path: PathBuf,
+    prefixes: Vec<Prefix>,
+}
+
+impl Cache {
+    /// Each set of prefixes has a file of its own, so mirrors can share a directory.
+    pub(super) fn new(dir: &Path, prefixes: &Prefixes) -> Self {
+        let key = prefixes.iter().flat_map(|prefix| prefix.as_str().bytes().chain([0]));
+        let fnv1a =
+            key.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        Self { path: dir.join(format!("mirror-{fnv1a:016x}.cache")), prefixes: prefixes.iter().cloned().collect() }
+    }
+
+    /// It blocks.
+    pub(super) fn load(&self) -> Result<Option<(View, SystemTime)>, Error> {
+        let ignored = |why: &str| Error::File(format!("the cache {:?} is ignored: {why}", self.path));
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| ignored(&error.to_string()))?,
+        };
+        let parts = str::from_utf8(&bytes).ok().and_then(|text| text.strip_prefix(LABEL)?.split_once('\n'));
+        let (header, body) = parts.ok_or_else(|| ignored("it is damaged"))?;
+        if let Some(format) =
+            header.split(',').next().and_then(|format| format.parse::<u32>().ok()).filter(|format| *format != FORMAT)
+        {
+            return Err(ignored(&format!("it has format {format}, and this release reads format {FORMAT}")));
+        }
+        let contents = serde_json::from_str::<Contents>(body).ok().filter(|_| header == Self::header(body.as_bytes()));
+        let contents = contents.ok_or_else(|| ignored("it is damaged"))?;
+        if contents.prefixes != self.prefixes {
+            return Err(ignored("it holds other prefixes"));
+        }
+        let current_at = SystemTime::UNIX_EPOCH + Duration::from_millis(contents.current_at_ms);
+        Ok(Some((View::new(contents.cursor, contents.sections), current_at)))
+    }
+
+    fn header(body: &[u8]) -> String {
+        format!("{FORMAT}, crc32c {:08x}", crc32c::crc32c(body))
+    }
+
+    /// It blocks.
+    fn save(&self, view: &View, current_at: SystemTime) -> io::Result<()> {
+        let current_at_ms = current_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        let contents = Contents {
+            prefixes: self.prefixes.clone(),
+            cursor: view.cursor(),
+            current_at_ms,
+            sections: view.iter().cloned().collect(),
+        };
+        let body = serde_json::to_vec(&contents)?;
+
+        self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        // Other processes may mirror the same prefixes into the same directory.
+        let lock = File::create(self.path.with_extension("lock"))?;
+        lock.lock()?;
+        let draft = self.path.with_extension("new");
+        let mut options = File::options();
+        // Configuration often holds secrets.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.write(true).create(true).truncate(true).open(&draft)?;
+        writeln!(file, "{LABEL}{}", Self::header(&body))?;
+        file.write_all(&body)?;
+        file.sync_all()?;
+        fs::rename(draft, &self.path)
+    }
+
+    /// Returns the view that is now on disk. A failure is reported through the copy.
+    pub(super) async fn save_copy(&self, copy: &LocalCopy) -> Option<View> {
+        let current_at = match copy.health.borrow().state {
+            MirrorState::Stale { since } => since,
+            MirrorState::Live => SystemTime::now(),
+        };
+        let (cache, view) = (self.clone(), copy.view());
+        match tokio::task::spawn_blocking(move || cache.save(&view, current_at).map(|()| view)).await.ok()? {
+            Ok(view) => Some(view),
+            Err(error) => {
+                report(copy, Error::File(format!("the cache {:?} cannot be saved: {error}", self.path)));
+                None
+            }
+        }
+    }
+
+    /// Saves the copy whenever it differs from `saved`.
+    pub(super) async fn keep_saving(self, copy: Arc<LocalCopy>, mut saved: Option<View>) {
+        let mut changes = copy.health.subscribe();
+        let mut saved_at = Instant::now();
+        loop {
+            let is_due =
+                |saved: &View| !saved.has_same_sections(&copy.view()) || saved_at.elapsed() >= IDLE_SAVE_INTERVAL;
+            if saved.as_ref().is_none_or(is_due) {
+                saved_at = Instant::now();
+                saved = self.save_copy(&copy).await;
+                sleep(if saved.is_some() { SAVE_INTERVAL.max(9 * saved_at.elapsed()) } else { 50 * SAVE_INTERVAL })
+                    .await;
+            } else {
+                let _ = tokio::time::timeout(IDLE_SAVE_INTERVAL, changes.changed()).await;
+            }
+        }
+    }
+}
+
+pub(super) fn report(copy: &LocalCopy, error: Error) {
+    if copy.health.borrow().cache_error.as_ref() != Some(&error) {
+        tracing::warn!("{error}");
+        copy.health.send_modify(|health| health.cache_error = Some(error));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waypost_api::Epoch;
+
+    use super::*;
+
+    fn saved(dir: &Path) -> Cache {
+        let cache = Cache::new(dir, &"app".parse::<Prefix>().unwrap().into());
+        let section = Section::new("app/x".parse().unwrap(), 3, r#"{"z":1.10,"a":null}"#.parse().unwrap());
+        cache.save(&View::new(Cursor::new(Epoch::from_bits(1), 4), vec![section]), SystemTime::UNIX_EPOCH).unwrap();
+        cache
+    }
+
+    #[test]
+    fn a_cache_loads_exactly_or_not_at_all() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = saved(dir.path());
+        let (view, _) = cache.load().unwrap().unwrap();
+        assert_eq!((view.cursor().commit(), view.get("app/x").unwrap().value.as_str()), (4, r#"{"z":1.10,"a":null}"#));
+
+        let bytes = fs::read(&cache.path).unwrap();
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1;
+            for damaged in [&changed[..], &bytes[..at]] {
+                fs::write(&cache.path, damaged).unwrap();
+                assert!(matches!(cache.load(), Err(Error::File(_))), "at byte {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_cache_of_other_prefixes_or_a_later_format_says_so() {
+        let dir = tempfile::tempdir().unwrap();
+        let (cache, other) = (saved(dir.path()), Cache::new(dir.path(), &Prefixes::default()));
+        assert!(other.load().unwrap().is_none());
+        fs::copy(&cache.path, &other.path).unwrap();
+        assert!(other.load().unwrap_err().to_string().ends_with("it holds other prefixes"));
+        fs::write(&cache.path, format!("{LABEL}2\n")).unwrap();
+        assert!(cache.load().unwrap_err().to_string().contains("it has format 2"));
+    }
+}

@@ -1,0 +1,67 @@
+//! A mirror's changes, as a stream.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use waypost_api::Commit;
+
+use super::{Mirror, MirrorState, View};
+
+/// One thing that happened to a mirror.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Update {
+    /// Replace all that you hold with this. It comes first, and again wherever commits were
+    /// missed: by the mirror, or by a reader that fell over 1,024 updates behind.
+    Reset(View),
+    /// The next commit. Each change is a put with its whole value, or a delete.
+    Commit(Commit),
+    /// The mirror became live or stale. One follows the first reset.
+    State(MirrorState),
+}
+
+/// The updates of a mirror, in order. It never ends, and keeps the mirror running.
+///
+/// The mirror stays current whether or not this is polled.
+pub struct Updates(BoxStream<'static, Update>);
+
+impl Updates {
+    pub(super) fn new(mirror: Mirror) -> Self {
+        let from_now = move || {
+            let (view, state, receiver) = mirror.0.copy.subscribe();
+            // This ends when the reader has fallen too far behind.
+            let later = stream::unfold(receiver, async |mut receiver| Some((receiver.recv().await.ok()?, receiver)));
+            stream::iter([Update::Reset(view), Update::State(state)]).chain(later)
+        };
+        Self(from_now().chain(stream::repeat_with(from_now).flatten()).boxed())
+    }
+
+    /// Waits for the next update. Cancelling it loses nothing.
+    pub async fn recv(&mut self) -> Update {
+        match self.0.next().await {
+            Some(update) => update,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Stream for Updates {
+    type Item = Update;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Update>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Updates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Updates").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,158 @@
+//! Requests that read.
+
+use std::{fmt, time::Duration};
+
+use serde::de::DeserializeOwned;
+use waypost_api::{
+    Changes, Code, Cursor, History, Log, Members, Name, Prefixes, Section, SectionInfo, Snapshot, Status,
+};
+
+use crate::{Client, Error, Pending, error::parse_name, transport::Call};
+
+/// A read that is sent when it is awaited. It is linearizable unless it is made [local](Self::local).
+#[must_use = "a request does nothing until it is awaited"]
+pub struct Read<T> {
+    client: Client,
+    call: Result<Call, Error>,
+    /// What a 404 means, where it is no error.
+    absent: Option<T>,
+}
+
+pub(crate) fn parse_prefixes(prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Prefixes, Error> {
+    prefixes.into_iter().map(|text| parse_name(text.as_ref())).collect()
+}
+
+/// The path of a route that ends in a name.
+pub(crate) fn path(route: &str, name: &str) -> Result<String, Error> {
+    Ok(format!("/v1/{route}/{}", parse_name::<Name>(name)?))
+}
+
+impl Client {
+    pub(crate) fn read<T>(&self, call: Result<Call, Error>) -> Read<T> {
+        Read { client: self.clone(), call, absent: None }
+    }
+
+    fn read_under<T>(&self, route: &str, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<T> {
+        self.read(parse_prefixes(prefixes).map(|prefixes| Call::get(route).with_prefixes(&prefixes)))
+    }
+
+    /// Reads a section, or `None` if there is none.
+    pub fn get(&self, name: impl AsRef<str>) -> Read<Option<Section>> {
+        Read { absent: Some(None), ..self.read(path("sections", name.as_ref()).map(|path| Call::get(&path))) }
+    }
+
+    /// Reads every section under `prefixes` at one cursor. The prefix `""` is everything.
+    pub fn snapshot(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<Snapshot> {
+        self.read_under("/v1/snapshot", prefixes)
+    }
+
+    /// Like [`Client::snapshot`], without the values.
+    pub fn list(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<Snapshot<SectionInfo>> {
+        self.read_under("/v1/snapshot", prefixes).with("values", false)
+    }
+
+    /// Polls for the commits after `cursor`, which must have been read with the same `prefixes`.
+    /// A [`Mirror`](crate::Mirror) does this for you.
+    pub fn changes(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>, cursor: Cursor) -> Read<Changes> {
+        self.read_under("/v1/changes", prefixes).with("cursor", cursor)
+    }
+
+    /// Lists the versions of a section that are kept.
+    pub fn history(&self, name: impl AsRef<str>) -> Read<History> {
+        self.read(path("history", name.as_ref()).map(|path| Call::get(&path)))
+    }
+
+    /// Lists recent commits under `prefixes`, without their values.
+    pub fn log(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<Log> {
+        self.read_under("/v1/log", prefixes)
+    }
+
+    /// Lists the members of the group.
+    pub fn members(&self) -> Read<Members> {
+        self.read(Ok(Call::get("/v1/members")))
+    }
+
+    /// Asks the first member that answers about itself.
+    pub async fn status(&self) -> Result<Status, Error> {
+        let mut call = Call::get("/v1/status");
+        call.is_linearizable = false;
+        self.call(&call).await
+    }
+}
+
+impl<T> Read<T> {
+    fn map(self, change: impl FnOnce(Call) -> Call) -> Self {
+        Self { call: self.call.map(change), ..self }
+    }
+
+    pub(crate) fn with(self, key: &'static str, value: impl fmt::Display) -> Self {
+        self.map(|call| call.with(key, value))
+    }
+
+    /// Answers from one member's copy, with or without a quorum. That may be behind the group, but
+    /// never behind what this client has seen.
+    pub fn local(self) -> Self {
+        self.map(Call::local)
+    }
+
+    /// Answers only from a copy that has reached `cursor`, such as one that another program wrote.
+    pub fn min_cursor(self, cursor: Cursor) -> Self {
+        self.map(|call| Call { min_cursor: Some(cursor), ..call })
+    }
+}
+
+impl Read<Option<Section>> {
+    /// Reads exactly this version, or `None` if history no longer has it.
+    pub fn version(self, version: u64) -> Self {
+        self.with("version", version)
+    }
+}
+
+impl Read<Changes> {
+    /// Waits up to this long for a commit, at most 5 minutes. The client's timeout comes on top.
+    pub fn wait(self, wait: Duration) -> Self {
+        self.map(|call| call.with_wait(wait))
+    }
+
+    /// Whether to take a patch in the place of a value, where that is smaller. Off by default.
+    pub fn deltas(self, deltas: bool) -> Self {
+        self.with("delta", deltas)
+    }
+}
+
+impl Read<Log> {
+    /// Only commits younger than `age`.
+    pub fn since(self, age: Duration) -> Self {
+        self.map(|call| call.with_duration("since", age))
+    }
+
+    /// At most this many commits. The default is 100.
+    pub fn limit(self, commits: u32) -> Self {
+        self.with("limit", commits)
+    }
+}
+
+impl<T: DeserializeOwned + Send + 'static> IntoFuture for Read<T> {
+    type Output = Result<T, Error>;
+    type IntoFuture = Pending<T>;
+
+    fn into_future(self) -> Pending<T> {
+        Box::pin(async move {
+            let mut call = self.call?;
+            if let Some(seen) = self.client.seen().filter(|_| !call.is_linearizable) {
+                call.min_cursor =
+                    call.min_cursor.filter(|asked| asked.epoch() != seen.epoch() || *asked > seen).or(Some(seen));
+            }
+            match (self.client.call(&call).await, self.absent) {
+                (Err(error), Some(absent)) if error.code() == Some(Code::NotFound) => Ok(absent),
+                (result, _) => result,
+            }
+        })
+    }
+}
+
+impl<T> fmt::Debug for Read<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Read").field(&self.call).finish()
+    }
+}

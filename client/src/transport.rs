@@ -1,0 +1,213 @@
+//! One HTTP request to one member.
+
+use std::{fmt::Display, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use waypost_api::{CURSOR_HEADER, Cursor, IDEMPOTENCY_KEY_HEADER, Prefixes, Problem};
+
+use crate::{Error, endpoints::Endpoint};
+
+/// An answer that has begun is given up on after this much silence.
+pub(crate) const SILENCE: Duration = Duration::from_millis(4500);
+/// A member is not hurried while a request's body could still be on its way at this speed.
+const SLOWEST_BYTES_PER_MS: u64 = 2000;
+/// Shorter than the server's, so that the client is the one to close an idle connection.
+const POOL_IDLE: Duration = Duration::from_secs(30);
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+
+/// A request that any member could be sent.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub(crate) method: Method,
+    pub(crate) path: String,
+    pub(crate) query: Vec<(&'static str, String)>,
+    pub(crate) body: Bytes,
+    pub(crate) content_type: &'static str,
+    /// Set on every write, and on nothing else.
+    pub(crate) idempotency_key: Option<HeaderValue>,
+    /// How long the member may hold the request on purpose.
+    pub(crate) wait: Duration,
+    /// Whether a quorum vouches for the answer.
+    pub(crate) is_linearizable: bool,
+    pub(crate) min_cursor: Option<Cursor>,
+}
+
+impl Call {
+    pub(crate) fn new(method: Method, path: &str) -> Self {
+        let path = utf8_percent_encode(path, ESCAPED).to_string();
+        Self {
+            method,
+            path,
+            query: Vec::new(),
+            body: Bytes::new(),
+            content_type: "application/json",
+            idempotency_key: None,
+            wait: Duration::ZERO,
+            is_linearizable: true,
+            min_cursor: None,
+        }
+    }
+
+    pub(crate) fn get(path: &str) -> Self {
+        Self::new(Method::GET, path)
+    }
+
+    /// Sets a parameter, in the place of any earlier value.
+    pub(crate) fn with(mut self, key: &'static str, value: impl Display) -> Self {
+        self.query.retain(|(earlier, _)| *earlier != key);
+        self.query.push((key, value.to_string()));
+        self
+    }
+
+    pub(crate) fn with_duration(self, key: &'static str, duration: Duration) -> Self {
+        self.with(key, format_args!("{}ms", duration.as_millis()))
+    }
+
+    /// Makes it a long poll.
+    pub(crate) fn with_wait(self, wait: Duration) -> Self {
+        Self { wait, ..self.with_duration("wait", wait) }
+    }
+
+    pub(crate) fn with_prefixes(mut self, prefixes: &Prefixes) -> Self {
+        self.query.extend(prefixes.iter().map(|prefix| ("prefix", prefix.to_string())));
+        self
+    }
+
+    pub(crate) fn local(self) -> Self {
+        Self { is_linearizable: false, ..self.with("consistency", "local") }
+    }
+
+    fn request(&self, endpoint: &Endpoint) -> Result<Request<Full<Bytes>>, http::Error> {
+        let mut url = format!("{endpoint}{}", self.path);
+        let min_cursor = self.min_cursor.map(|cursor| ("min_cursor", cursor.to_string()));
+        for (position, (key, value)) in self.query.iter().chain(&min_cursor).enumerate() {
+            url.extend([if position == 0 { "?" } else { "&" }, key, "="]);
+            url.extend(utf8_percent_encode(value, ESCAPED));
+        }
+        let mut request = Request::builder().method(&self.method).uri(url);
+        if let Some(key) = &self.idempotency_key {
+            request = request.header(IDEMPOTENCY_KEY_HEADER, key);
+        }
+        if !self.body.is_empty() {
+            request = request.header(header::CONTENT_TYPE, self.content_type);
+        }
+        request.body(Full::new(self.body.clone()))
+    }
+}
+
+/// Why one attempt failed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Failure {
+    /// Any member would answer the same.
+    Final(Error),
+    /// The member certainly did nothing. Another may do better.
+    NotDone(String),
+    /// The member may have acted on the request.
+    Uncertain(String),
+}
+
+impl From<Failure> for Error {
+    /// For a request that changes nothing.
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Final(error) => error,
+            Failure::NotDone(why) | Failure::Uncertain(why) => Self::Unavailable(why),
+        }
+    }
+}
+
+/// A successful answer whose body has yet to be read.
+pub(crate) struct Reply {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) cursor: Option<Cursor>,
+    body: Incoming,
+}
+
+impl Reply {
+    pub(crate) fn broken(&self, why: impl Display) -> Failure {
+        Failure::Uncertain(format!("{}: {why}", self.endpoint))
+    }
+
+    /// The next piece of the body, or `None` at its end.
+    pub(crate) async fn piece(&mut self) -> Result<Option<Bytes>, Failure> {
+        let frame = self.body.frame().await.transpose().map_err(|error| self.broken(innermost(&error)))?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(mut self, silence: Duration) -> Result<T, Failure> {
+        let mut bytes = Vec::new();
+        while let Some(piece) =
+            timeout(silence, self.piece()).await.map_err(|_| self.broken("the answer stopped short"))??
+        {
+            bytes.extend_from_slice(&piece);
+        }
+        serde_json::from_slice(&bytes)
+            .map_err(|error| self.broken(format_args!("the answer is not Waypost's: {error}")))
+    }
+}
+
+/// The root cause says "connection refused" where the outer ones say "client error".
+fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+pub(crate) struct Transport(legacy::Client<HttpConnector, Full<Bytes>>);
+
+impl Transport {
+    /// `connect_timeout` is shorter than any attempt's patience, so that a member that cannot be
+    /// reached is known to have done nothing.
+    pub(crate) fn new(connect_timeout: Duration) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(connect_timeout));
+        Self(
+            legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(POOL_IDLE)
+                .build(connector),
+        )
+    }
+
+    /// `patience` is how long the member may take to begin its answer, beyond any time that the
+    /// call itself accounts for.
+    pub(crate) async fn open(&self, endpoint: &Endpoint, call: &Call, patience: Duration) -> Result<Reply, Failure> {
+        let request = call
+            .request(endpoint)
+            .map_err(|error| Failure::Final(Error::Invalid(format!("the request cannot be sent: {error}"))))?;
+        let allowed = patience
+            .saturating_add(call.wait)
+            .saturating_add(Duration::from_millis(call.body.len() as u64 / SLOWEST_BYTES_PER_MS));
+        let (head, body) = match timeout(allowed, self.0.request(request)).await {
+            Ok(Ok(response)) => response.into_parts(),
+            Ok(Err(error)) if error.is_connect() => {
+                return Err(Failure::NotDone(format!("{endpoint}: {}", innermost(&error))));
+            }
+            Ok(Err(error)) => return Err(Failure::Uncertain(format!("{endpoint}: {}", innermost(&error)))),
+            Err(_) => return Err(Failure::Uncertain(format!("{endpoint}: no answer in {allowed:.1?}"))),
+        };
+        let cursor = head.headers.get(CURSOR_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let reply = Reply { endpoint: endpoint.clone(), cursor, body };
+        if head.status.is_success() {
+            return Ok(reply);
+        }
+        Err(match reply.json::<Problem>(patience).await {
+            Ok(problem) if matches!(problem.status, 429 | 503) => Failure::NotDone(format!("{endpoint}: {problem}")),
+            Ok(problem) if problem.status == 504 => Failure::Uncertain(format!("{endpoint}: {problem}")),
+            Ok(problem) => Failure::Final(Error::Refused(Box::new(problem))),
+            // A proxy's error says nothing of what the member behind it did.
+            Err(_) if head.status.is_server_error() => Failure::Uncertain(format!("{endpoint}: {}", head.status)),
+            Err(_) => Failure::NotDone(format!("{endpoint}: {}, and not from Waypost", head.status)),
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! The flags that every client command takes, before or after its name.
+
+use std::time::Duration;
+
+use waypost_client::{Client, ClientBuilder};
+
+use super::flags::{self, Usage};
+
+/// About a second of retries: enough for a member that is restarting, and no long wait at a typo.
+const ROUNDS: u32 = 7;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of client commands")]
+pub(super) struct Connect {
+    /// The members to try, in this order
+    #[arg(
+        long,
+        global = true,
+        env = "WAYPOST_ENDPOINTS",
+        value_name = "URL,…",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7400"
+    )]
+    pub(super) endpoints: Vec<String>,
+    /// How long a request may take over all its attempts
+    #[arg(long, global = true, env = "WAYPOST_REQUEST_TIMEOUT", value_name = "DURATION", value_parser = flags::duration, default_value = "10s")]
+    request_timeout: Duration,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+impl Connect {
+    pub(super) fn builder(&self, endpoints: &[String]) -> ClientBuilder {
+        Client::builder(endpoints).shuffle(false).timeout(self.request_timeout).rounds(ROUNDS)
+    }
+
+    pub(super) fn client(&self) -> Result<Client, Usage> {
+        self.builder(&self.endpoints).build().map_err(|error| Usage(error.to_string()))
+    }
+}
+
+/// The options that every command that writes takes.
+#[derive(clap::Args)]
+pub(super) struct WriteFlags {
+    /// Only if the section is at this version; 0 means absent
+    #[arg(long, value_name = "N")]
+    if_version: Option<u64>,
+    /// Say why, for the section's history
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Check everything and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl WriteFlags {
+    /// Sends `write`, and says what became of `name`.
+    pub(super) async fn send(
+        &self,
+        connect: &Connect,
+        name: &str,
+        mut write: waypost_client::Write,
+    ) -> anyhow::Result<()> {
+        if let Some(version) = self.if_version {
+            write = write.if_version(version);
+        }
+        if let Some(note) = &self.note {
+            write = write.note(note);
+        }
+        if self.dry_run {
+            write = write.dry_run();
+        }
+        let written = write.await?;
+        if connect.json {
+            return super::output::json(&written);
+        }
+        let lines = match (&written.changes, written.version, written.changed) {
+            (Some(changes), _, true) => {
+                changes.iter().map(|change| format!("would {}", super::output::change(change))).collect()
+            }
+            (_, Some(version), true) => vec![format!("{name} is now at version {version}")],
+            (_, Some(version), false) => vec![format!("{name} is unchanged, at version {version}")],
+            (_, None, true) => vec![format!("deleted {name} in commit {}", written.cursor.commit())],
+            (_, None, false) => vec![format!("there is no {name} to delete")],
+        };
+        lines.iter().try_for_each(super::output::line)
+    }
+}

@@ -1,0 +1,22 @@
+//! `waypost delete`
+
+use super::connect::{Connect, WriteFlags};
+
+#[derive(clap::Args)]
+pub(super) struct Delete {
+    /// The section, or with --recursive the prefix
+    name: String,
+    /// Delete everything under the prefix, in one commit
+    #[arg(long, short, conflicts_with = "if_version")]
+    recursive: bool,
+    #[command(flatten)]
+    write: WriteFlags,
+}
+
+impl Delete {
+    pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
+        let client = connect.client()?;
+        let write = if self.recursive { client.delete_prefix(&self.name) } else { client.delete(&self.name) };
+        self.write.send(connect, &self.name, write).await
+    }
+}

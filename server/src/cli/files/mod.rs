@@ -1,0 +1,160 @@
+//! Reads users' files as JSON values, keeping their key order and digits.
+
+#[cfg(test)]
+mod tests;
+mod toml;
+mod yaml;
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::ValueEnum;
+use waypost_api::Json;
+
+use crate::limits::VALUE_BYTES;
+
+/// Room for the largest value in UTF-16, with comments and indentation.
+const FILE_BYTES: u64 = 16 * VALUE_BYTES as u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Format {
+    Json,
+    Yaml,
+    Toml,
+    Text,
+}
+
+impl Format {
+    fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "json" => Some(Self::Json),
+            "yaml" | "yml" => Some(Self::Yaml),
+            "toml" => Some(Self::Toml),
+            "txt" => Some(Self::Text),
+            _ => None,
+        }
+    }
+
+    fn parse(self, bytes: &[u8]) -> anyhow::Result<Json> {
+        let text = decode(bytes)?;
+        ensure!(
+            self == Self::Text || !text.trim().is_empty(),
+            "it is empty; write null or {{}} if that is what you mean"
+        );
+        match self {
+            Self::Json => Ok(text.parse()?),
+            Self::Yaml => yaml::parse(&text),
+            Self::Toml => toml::parse(&text),
+            Self::Text => Ok(Json::string(&text)),
+        }
+    }
+}
+
+/// A value on the command line, or in a file.
+#[derive(clap::Args)]
+pub(super) struct Input {
+    /// The value, as JSON
+    #[arg(allow_negative_numbers = true, required_unless_present = "file", conflicts_with = "file")]
+    value: Option<String>,
+    /// Read it from a .json, .yaml, .yml, .toml or .txt file, or from standard input (-)
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// How to read the input [default: by the file's extension, and otherwise JSON]
+    #[arg(long)]
+    pub(super) format: Option<Format>,
+}
+
+impl Input {
+    pub(super) fn read(&self) -> anyhow::Result<Json> {
+        match self.file.as_deref() {
+            None => {
+                let value = self.value.as_deref().unwrap_or_default();
+                let parsed = self.format.unwrap_or(Format::Json).parse(value.as_bytes());
+                parsed.map_err(|error| anyhow!("the value is not valid: {error}; for plain text, pass --text"))
+            }
+            Some(path) if path == "-" => {
+                read(io::stdin(), self.format.unwrap_or(Format::Json)).context("standard input")
+            }
+            Some(path) => {
+                let format = self
+                    .format
+                    .or_else(|| Format::of(path))
+                    .context("its extension does not tell its format; pass --format json, yaml, toml or text");
+                File::open(path)
+                    .map_err(Into::into)
+                    .and_then(|file| read(file, format?))
+                    .with_context(|| path.display().to_string())
+            }
+        }
+    }
+}
+
+fn read(source: impl Read, format: Format) -> anyhow::Result<Json> {
+    let mut bytes = Vec::new();
+    source.take(FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= FILE_BYTES, "it is too large: a value is at most {VALUE_BYTES} bytes");
+    format.parse(&bytes)
+}
+
+/// UTF-8, or the UTF-16 with a byte-order mark that PowerShell writes. The mark is dropped.
+fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => bail!("it is UTF-32; save it as UTF-8"),
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            let line = |end: usize| bytes[..end].split(|byte| *byte == b'\n').count();
+            let text = str::from_utf8(bytes)
+                .map_err(|error| anyhow!("line {} is not UTF-8; save the file as UTF-8", line(error.valid_up_to())))?;
+            if let Some(at) = text.find('\0') {
+                bail!("line {} has a zero byte, so this is not UTF-8 text; save the file as UTF-8", line(at));
+            }
+            return Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into());
+        }
+    };
+    let (pairs, odd) = bytes[2..].as_chunks();
+    let text = char::decode_utf16(pairs.iter().copied().map(unit))
+        .collect::<Result<String, _>>()
+        .ok()
+        .filter(|_| odd.is_empty());
+    text.context("it starts as UTF-16 but is not; save it as UTF-8")
+}
+
+/// A decimal number in the looser syntax of YAML and TOML, as JSON with the same digits.
+fn json_number(text: &str) -> Option<String> {
+    let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (mantissa, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
+    let (whole, fraction) =
+        mantissa.split_once('.').map_or((mantissa, None), |(whole, fraction)| (whole, Some(fraction)));
+    let power = exponent.get(1..).map(|power| power.strip_prefix(['+', '-']).unwrap_or(power));
+    if matches!(mantissa, "" | ".")
+        || !digits(whole)
+        || !fraction.is_none_or(digits)
+        || power.is_some_and(|power| power.is_empty() || !digits(power))
+    {
+        return None;
+    }
+    let or_zero = |digits: &str| if digits.is_empty() { "0".to_owned() } else { digits.to_owned() };
+    let sign = if text.starts_with('-') { "-" } else { "" };
+    let fraction = fraction.map_or_else(String::new, |fraction| format!(".{}", or_zero(fraction)));
+    Some(format!("{sign}{}{fraction}{exponent}", or_zero(whole.trim_start_matches('0'))))
+}
+
+fn json_array(items: &[String]) -> String {
+    format!("[{}]", items.join(","))
+}
+
+fn json_object(members: &[(String, String)]) -> String {
+    let members: Vec<String> = members.iter().map(|(key, value)| format!("{}:{value}", Json::string(key))).collect();
+    format!("{{{}}}", members.join(","))
+}
+
+/// Checks converted text. An error's position in it would mean nothing to the user.
+fn converted(text: &str) -> anyhow::Result<Json> {
+    text.parse().map_err(|error: waypost_api::JsonError| anyhow!(error.reason))
+}

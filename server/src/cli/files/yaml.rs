@@ -1,0 +1,183 @@
+//! YAML as JSON, typed by the core schema of YAML 1.2.
+//!
+//! It works from the parser's events, because going through serde would round numbers.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use waypost_api::Json;
+
+use super::{converted, json_array, json_number, json_object};
+use crate::limits::{VALUE_BYTES, VALUE_DEPTH};
+
+#[derive(Clone)]
+enum Node {
+    /// `text` is what it is as a key, and `is_merge` marks a bare `<<`.
+    Scalar {
+        json: String,
+        text: String,
+        is_merge: bool,
+    },
+    Sequence(Vec<Node>),
+    /// Each key, with its value as JSON.
+    Mapping(Vec<(String, String)>),
+}
+
+impl Node {
+    fn json(&self) -> String {
+        match self {
+            Self::Scalar { json, .. } => json.clone(),
+            Self::Sequence(items) => json_array(&items.iter().map(Self::json).collect::<Vec<_>>()),
+            Self::Mapping(members) => json_object(members),
+        }
+    }
+}
+
+struct Reader<'a> {
+    events: Parser<'a, StrInput<'a>>,
+    /// The line of the last event.
+    line: usize,
+    anchors: HashMap<usize, Node>,
+    /// A few lines of aliases of aliases can otherwise fill the machine.
+    aliased_bytes: usize,
+}
+
+pub(super) fn parse(text: &str) -> anyhow::Result<Json> {
+    let mut reader = Reader { events: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), aliased_bytes: 0 };
+    let mut root = None;
+    // A document with nothing in it, as after a closing `---`, does not count.
+    while let Some(node) = reader.node(0).map_err(|error| anyhow!("{error} at line {}", reader.line))? {
+        if !matches!(&node, Node::Scalar { json, text, .. } if json == "null" && text.is_empty()) {
+            ensure!(
+                root.replace(node).is_none(),
+                "it has a second document, which ends at line {}; a section is one document",
+                reader.line
+            );
+        }
+    }
+    converted(&root.context("it has no value; write null or {} if that is what you mean")?.json())
+}
+
+impl Reader<'_> {
+    /// The next node, or `None` at the end of the enclosing sequence, mapping or stream.
+    fn node(&mut self, depth: usize) -> anyhow::Result<Option<Node>> {
+        ensure!(depth <= VALUE_DEPTH, "a value is nested more than {VALUE_DEPTH} levels deep");
+        while let Some(next) = self.events.next() {
+            let (event, span) = next.map_err(|error| {
+                self.line = error.marker().line();
+                anyhow!(error.info())
+            })?;
+            self.line = span.start.line();
+            let tag = event.tag().map(core_tag).transpose()?;
+            let node = match &event {
+                Event::Scalar { value, style, .. } => {
+                    let is_implied = matches!(style, ScalarStyle::Plain { implicit: true, .. });
+                    scalar(if is_implied { "" } else { value }, matches!(style, ScalarStyle::Plain { .. }), tag)?
+                }
+                Event::SequenceStart { .. } => Node::Sequence(
+                    std::iter::from_fn(|| self.node(depth + 1).transpose()).collect::<anyhow::Result<_>>()?,
+                ),
+                Event::MappingStart { .. } => self.mapping(depth + 1)?,
+                Event::Alias { anchor_id, .. } => self.alias(*anchor_id)?,
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                _ => continue,
+            };
+            if let Some(anchor) = event.anchor_id() {
+                self.anchors.insert(anchor, node.clone());
+            }
+            return Ok(Some(node));
+        }
+        Ok(None)
+    }
+
+    fn alias(&mut self, anchor: usize) -> anyhow::Result<Node> {
+        let node = self.anchors.get(&anchor).context("an alias refers to the value that it is in")?;
+        let json = node.json();
+        self.aliased_bytes += json.len();
+        ensure!(self.aliased_bytes <= VALUE_BYTES, "aliases expand to more than {VALUE_BYTES} bytes");
+        // Keeps every node within the depth that can be walked.
+        converted(&json)?;
+        Ok(node.clone())
+    }
+
+    /// A key of the mapping's own wins over a merged one, and an earlier merged one over a later.
+    fn mapping(&mut self, depth: usize) -> anyhow::Result<Node> {
+        let mut members: Vec<(String, String)> = Vec::new();
+        let (mut positions, mut own) = (HashMap::<String, usize>::new(), HashSet::new());
+        let mut set = |key: String, value: String, wins: bool| match positions.get(&key) {
+            Some(at) if wins => members[*at].1 = value,
+            Some(_) => {}
+            None => {
+                positions.insert(key.clone(), members.len());
+                members.push((key, value));
+            }
+        };
+        while let Some(key) = self.node(depth)? {
+            let Node::Scalar { text: key, is_merge, .. } = key else {
+                bail!("JSON cannot hold a key that is a list or a mapping")
+            };
+            ensure!(own.insert((key.clone(), is_merge)), "duplicate key {key:?}");
+            let sources = match self.node(depth)?.context("a key has no value")? {
+                value if !is_merge => {
+                    set(key, value.json(), true);
+                    continue;
+                }
+                Node::Sequence(sources) => sources,
+                source => vec![source],
+            };
+            for source in sources {
+                let Node::Mapping(merged) = source else { bail!("<< takes a mapping or a list of mappings") };
+                merged.into_iter().for_each(|(key, value)| set(key, value, false));
+            }
+        }
+        Ok(Node::Mapping(members))
+    }
+}
+
+fn core_tag(tag: &Tag) -> anyhow::Result<&str> {
+    match tag.core_suffix() {
+        Some(name @ ("str" | "int" | "float" | "bool" | "null" | "map" | "seq")) => Ok(name),
+        _ if tag.original() == "!" => Ok("str"),
+        _ => bail!("JSON cannot hold the tag {}", tag.original()),
+    }
+}
+
+fn scalar(text: &str, is_plain: bool, tag: Option<&str>) -> anyhow::Result<Node> {
+    let typed = if tag.map_or(is_plain, |tag| tag != "str") { not_a_string(text)? } else { None };
+    let fits = |tag| {
+        matches!(
+            (tag, &typed),
+            ("str", _)
+                | ("null", Some(("null", _)))
+                | ("bool", Some(("bool", _)))
+                | ("int" | "float", Some(("number", _)))
+        )
+    };
+    if let Some(tag) = tag.filter(|tag| !fits(*tag)) {
+        bail!("{text:?} is not a valid !!{tag}");
+    }
+    let json = typed.map_or_else(|| Json::string(text).to_string(), |(_, json)| json);
+    Ok(Node::Scalar { json, text: text.into(), is_merge: is_plain && tag.is_none() && text == "<<" })
+}
+
+/// The kind and the JSON of a plain scalar, unless it is a string.
+fn not_a_string(text: &str) -> anyhow::Result<Option<(&'static str, String)>> {
+    let cannot_hold = || anyhow!("JSON cannot hold the number {text}; put it in quotes");
+    for (prefix, radix) in [("0x", 16), ("0o", 8)] {
+        if let Some(digits) =
+            text.strip_prefix(prefix).filter(|digits| !digits.is_empty() && digits.chars().all(|c| c.is_digit(radix)))
+        {
+            return Ok(Some(("number", u128::from_str_radix(digits, radix).map_err(|_| cannot_hold())?.to_string())));
+        }
+    }
+    Ok(match text {
+        "" | "~" | "null" | "Null" | "NULL" => Some(("null", "null".into())),
+        "true" | "True" | "TRUE" | "false" | "False" | "FALSE" => Some(("bool", text.to_ascii_lowercase())),
+        ".nan" | ".NaN" | ".NAN" => return Err(cannot_hold()),
+        _ if matches!(text.strip_prefix(['+', '-']).unwrap_or(text), ".inf" | ".Inf" | ".INF") => {
+            return Err(cannot_hold());
+        }
+        _ => json_number(text).map(|number| ("number", number)),
+    })
+}

@@ -1,0 +1,122 @@
+//! The command line. One file a command.
+
+mod completions;
+mod connect;
+mod delete;
+mod demo;
+mod files;
+mod flags;
+mod get;
+mod history;
+mod list;
+mod logging;
+mod output;
+mod patch;
+mod put;
+mod serve;
+mod signals;
+mod status;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, error::ErrorKind};
+
+use self::connect::Connect;
+
+/// Tells routers and clients where things are and how they are configured, the moment that changes.
+#[derive(Parser)]
+#[command(name = "waypost", bin_name = "waypost", version)]
+struct Arguments {
+    #[command(flatten)]
+    connect: Connect,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a member
+    Serve(Box<serve::Serve>),
+    /// Run three members on this machine, with example data
+    Demo(demo::Demo),
+    /// Print a section's value
+    Get(get::Get),
+    /// Write a section
+    Put(put::Put),
+    /// Change part of a section
+    Patch(patch::Patch),
+    /// Delete a section, or all under a prefix
+    Delete(delete::Delete),
+    /// List sections
+    List(list::List),
+    /// Print sections, and then their changes as they happen
+    Watch(watch::Watch),
+    /// List a section's versions
+    History(history::History),
+    /// Show the members and how far each has got
+    Status(status::Status),
+    /// Print a completion script for a shell
+    Completions(completions::Completions),
+}
+
+/// Runs the `waypost` command on this process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            error.exit()
+        }
+        Err(error) => {
+            output::complain(&one_line(&error));
+            return ExitCode::from(2);
+        }
+    };
+    match run(arguments) {
+        Ok(code) => code,
+        // The reader of a pipe has all that it wanted.
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&format!("{error:#}"));
+            ExitCode::from(if error.is::<flags::Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// clap's message and its tip, without the usage block.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let paragraphs = text
+        .trim_start_matches("error: ")
+        .split("\n\n")
+        .take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more"));
+    let paragraphs: Vec<String> =
+        paragraphs.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    format!("{} (see --help)", paragraphs.join("; "))
+}
+
+fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
+    if let Command::Serve(serve) = command {
+        match serve.run()? {}
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(_) => unreachable!("it has its own runtimes"),
+            Command::Demo(command) => command.run().await,
+            Command::Get(command) => command.run(&connect).await,
+            Command::Put(command) => command.run(&connect).await,
+            Command::Patch(command) => command.run(&connect).await,
+            Command::Delete(command) => command.run(&connect).await,
+            Command::List(command) => command.run(&connect).await,
+            Command::Watch(command) => command.run(&connect).await,
+            Command::History(command) => command.run(&connect).await,
+            Command::Status(command) => command.run(&connect).await,
+            Command::Completions(command) => command.run(),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,77 @@
+//! Prints for people and for programs.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::SystemTime,
+};
+
+use serde::Serialize;
+use waypost_api::Change;
+
+/// Nobody reads the output any more.
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
+pub(super) struct Closed;
+
+/// Prints exactly these bytes.
+pub(super) fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        result => Ok(result?),
+    }
+}
+
+/// Escapes control characters as JSON does, so that users' text can neither start a line nor
+/// drive a terminal.
+pub(super) fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { out.push_str(&format!("\\u{:04x}", u32::from(c))) } else { out.push(c) }
+    }
+    out
+}
+
+pub(super) fn line(text: impl Display) -> anyhow::Result<()> {
+    bytes((printable(&text.to_string()) + "\n").as_bytes())
+}
+
+pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    bytes((serde_json::to_string(value)? + "\n").as_bytes())
+}
+
+/// One line on standard error.
+pub(super) fn complain(text: &str) {
+    let _ = writeln!(io::stderr(), "waypost: {}", printable(text));
+}
+
+pub(super) fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
+    let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in rows {
+        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        line(cells.join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+pub(super) fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+pub(super) fn change(change: &Change) -> String {
+    match &change.value {
+        Some(value) => format!("put {} {value}", change.name),
+        None => format!("delete {}", change.name),
+    }
+}
+
+/// The word that stands for `value` on the wire.
+pub(super) fn word(value: impl Serialize) -> String {
+    serde_json::to_string(&value).unwrap_or_default().trim_matches('"').into()
+}

@@ -1,0 +1,196 @@
+//! `waypost serve`: wires a member together, and stops it cleanly.
+
+use std::{collections::BTreeMap, convert::Infallible, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::anyhow;
+use clap::{builder::BoolishValueParser, value_parser};
+use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    runtime::Builder,
+};
+
+use super::{
+    flags::{self, Usage},
+    logging::Logging,
+    signals::Stop,
+};
+use crate::{
+    consensus::{Group, Settings, random_id},
+    feed::{Condition, Feed},
+    http::{App, Server},
+    limits::{RESERVED_FILES, RING_BYTES},
+    storage::{OrStop, Retention, Store},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Serve {
+    /// This member's name
+    #[arg(long, env = "WAYPOST_NAME", default_value = "n1", value_parser = flags::member_name)]
+    name: String,
+    /// Where this member keeps its data
+    #[arg(long, env = "WAYPOST_DATA_DIR", value_name = "DIR", default_value = "waypost-data")]
+    data_dir: PathBuf,
+    /// Where to listen for clients
+    #[arg(long, env = "WAYPOST_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7400", value_parser = flags::listen_address)]
+    listen: SocketAddr,
+    /// Where to listen for the other members
+    #[arg(long, env = "WAYPOST_PEER_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7401", value_parser = flags::listen_address)]
+    peer_listen: SocketAddr,
+    /// How each member, this one included, is reached by the others [default: this member alone]
+    #[arg(long, env = "WAYPOST_PEERS", value_name = "NAME=HOST:PORT,…", value_parser = flags::peers)]
+    peers: Option<BTreeMap<String, String>>,
+    /// The URL at which clients reach this member [default: from --listen]
+    #[arg(long, env = "WAYPOST_ADVERTISE", value_name = "URL", value_parser = flags::url)]
+    advertise: Option<String>,
+    /// Never found a group; only join one
+    #[arg(long, env = "WAYPOST_JOIN_ONLY", value_parser = BoolishValueParser::new())]
+    join_only: bool,
+    /// Listen beyond loopback, although anybody who can connect may read and write everything
+    #[arg(long, env = "WAYPOST_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    /// The most that the sections may take. The leader's value counts
+    #[arg(long, env = "WAYPOST_QUOTA", value_name = "SIZE", default_value = "1GiB", value_parser = flags::size)]
+    quota: u64,
+    /// How many commits to keep for watchers that resume
+    #[arg(long, env = "WAYPOST_RETAIN_COMMITS", value_name = "N", default_value = "1000000", value_parser = value_parser!(u64).range(1..))]
+    retain_commits: u64,
+    /// The same as a size. The smaller of the two counts
+    #[arg(long, env = "WAYPOST_RETAIN_BYTES", value_name = "SIZE", default_value = "256MiB", value_parser = flags::size)]
+    retain_bytes: u64,
+    /// A silent leader is replaced after 1.5 to 2 times this. Keep it above ten round trips
+    #[arg(long, env = "WAYPOST_ELECTION_TIMEOUT", value_name = "DURATION", default_value = "300ms", value_parser = election_timeout)]
+    election_timeout: Duration,
+    /// How many Raft log entries to keep. A member that is further behind gets a snapshot
+    #[arg(long, env = "WAYPOST_RAFT_LOG_ENTRIES", value_name = "N", default_value = "50000", value_parser = value_parser!(u64).range(1..))]
+    raft_log_entries: u64,
+    #[command(flatten)]
+    logging: Logging,
+    /// Stop when standard input closes, so that a member cannot outlive what started it
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+fn election_timeout(text: &str) -> Result<Duration, String> {
+    // A longer election would look to watchers like a lost quorum.
+    let range = Duration::from_millis(60)..=Duration::from_secs(1);
+    flags::duration(text)
+        .and_then(|timeout| if range.contains(&timeout) { Ok(timeout) } else { Err("use 60ms to 1s".into()) })
+}
+
+pub(super) fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // Thousands of watchers may come back at once. The kernel lowers this to its own limit.
+        socket.listen(65_535)
+    };
+    bind().map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("{address} is already in use; stop what is listening there, or pass another {flag}")
+        }
+        _ => anyhow!("cannot listen on {address}: {error}; pass another {flag}"),
+    })
+}
+
+/// Raises the open-file limit as far as it goes, and returns how many connections that allows.
+fn max_connections() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum.unwrap_or(1 << 20);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum), maximum: Some(maximum) });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(maximum).min(1 << 20);
+    files.saturating_sub(RESERVED_FILES).max(files / 4) as usize
+}
+
+impl Serve {
+    fn check(&self) -> Result<(), Usage> {
+        if self.peers.as_ref().is_some_and(|peers| !peers.contains_key(&self.name)) {
+            return Err(Usage(format!("--peers does not list this member, {}; add it, or pass its --name", self.name)));
+        }
+        if self.join_only && self.peers.as_ref().is_none_or(|peers| peers.len() < 2) {
+            return Err(Usage("--join-only needs --peers with a member to join".into()));
+        }
+        match [self.listen, self.peer_listen].iter().find(|address| !address.ip().is_loopback()) {
+            Some(address) if !self.insecure => Err(Usage(format!(
+                "{address} is not a loopback address, and anybody who reaches it could write; pass --insecure to accept that"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn settings(&self, mut listen: SocketAddr, peer_listen: SocketAddr) -> Settings {
+        let peers = self.peers.clone().unwrap_or_else(|| [(self.name.clone(), peer_listen.to_string())].into());
+        let peer_host = peers[&self.name].rsplit_once(':').map(|(host, _)| host).filter(|_| self.peers.is_some());
+        let address = match peer_host {
+            Some(host) if listen.ip().is_unspecified() => format!("{host}:{}", listen.port()),
+            _ => {
+                if listen.ip().is_unspecified() {
+                    listen.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+                }
+                listen.to_string()
+            }
+        };
+        Settings {
+            name: self.name.clone(),
+            url: self.advertise.clone().unwrap_or(format!("http://{address}")),
+            peers,
+            join_only: self.join_only,
+            election_timeout: self.election_timeout,
+            quota_bytes: self.quota,
+            retention: Retention { commits: self.retain_commits, bytes: self.retain_bytes },
+            raft_log_entries: self.raft_log_entries,
+        }
+    }
+
+    pub(super) fn run(self) -> anyhow::Result<Infallible> {
+        self.check()?;
+        let max_connections = max_connections();
+        let requests = Builder::new_multi_thread().thread_name("requests").enable_all().build()?;
+        let fan_out = Builder::new_multi_thread().thread_name("fan-out").enable_all().build()?;
+        let _entered = requests.enter();
+
+        let mut stop = Stop::listen()?;
+        let (listener, peer_listener) = (listen(self.listen, "--listen")?, listen(self.peer_listen, "--peer-listen")?);
+        let settings = self.settings(listener.local_addr()?, peer_listener.local_addr()?);
+        let (store, identity) = Store::open(&self.data_dir, &self.name, random_id()?)?;
+
+        self.logging.start();
+        // A thread that has died leaves a member that looks healthy and is not.
+        std::panic::set_hook(Box::new(|panic| crate::fatal(panic)));
+        if self.stop_with_stdin {
+            std::thread::spawn(|| {
+                let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                kill_process(getpid(), Signal::TERM)
+            });
+        }
+        tracing::info!(name = self.name, url = settings.url, data_dir = ?self.data_dir, release = env!("CARGO_PKG_VERSION"), "listening");
+
+        let store = Arc::new(store);
+        let feed = Arc::new(Feed::new(store.clone(), RING_BYTES));
+        fan_out.spawn(feed.clone().dispatch_for_ever());
+        let group = Group::start(settings, identity, store.clone(), feed.clone(), peer_listener.into_std()?)?;
+        let server = Server::start(
+            App::new(group.clone(), feed.clone(), store.clone()),
+            listener,
+            fan_out.handle().clone(),
+            max_connections,
+        );
+
+        requests.block_on(async {
+            stop.asked().await;
+            tracing::info!("stopping");
+            let in_order = async {
+                group.hand_over().await;
+                feed.set_condition(Condition::Stopping);
+                server.stop().await;
+            };
+            tokio::select! {
+                () = in_order => {}
+                () = stop.asked() => {}
+            }
+        });
+        store.sync().or_stop();
+        tracing::info!("stopped");
+        crate::exit_now(0)
+    }
+}

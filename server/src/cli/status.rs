@@ -1,0 +1,51 @@
+//! `waypost status`
+
+use futures_util::future::join_all;
+use waypost_api::Member;
+
+use super::{Connect, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "With --json, it prints the status of the first endpoint that answers.")]
+pub(super) struct Status {}
+
+impl Status {
+    pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
+        let client = connect.client()?;
+        let first = client.status().await?;
+        if connect.json {
+            return output::json(&first);
+        }
+        // A member that has not joined knows no members, and is then the only row.
+        let alone = || vec![Member::new(first.name.clone(), String::new(), String::new(), false)];
+        let members = client.members().local().await.map_or_else(|_| alone(), |answer| answer.members);
+        let rows = members.into_iter().map(async |member| {
+            let ask = async {
+                connect.builder(std::slice::from_ref(&member.url)).rounds(1).discover(false).build()?.status().await
+            };
+            let status = if member.name == first.name {
+                Some(first.clone())
+            } else {
+                ask.await.ok().filter(|status| status.name == member.name)
+            };
+            let [role, term, cursor, sections, watchers] = status.map_or_else(
+                || ["unreachable", "", "", "", ""].map(String::from),
+                |status| {
+                    [
+                        output::word(status.role),
+                        status.term.to_string(),
+                        status.cursor.to_string(),
+                        status.sections.to_string(),
+                        status.watchers.to_string(),
+                    ]
+                },
+            );
+            [member.name.clone(), member.url.clone(), role, term, cursor, sections, watchers]
+        });
+        output::table(["MEMBER", "URL", "ROLE", "TERM", "CURSOR", "SECTIONS", "WATCHERS"], join_all(rows).await)?;
+        if first.leader.is_none() {
+            output::line(format_args!("{} knows no leader.", first.name))?;
+        }
+        Ok(())
+    }
+}

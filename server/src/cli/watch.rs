@@ -1,0 +1,68 @@
+//! `waypost watch`
+
+use serde::Serialize;
+use waypost_api::{Commit, Cursor, Prefix, Section};
+use waypost_client::Update;
+
+use super::{Connect, output, signals::Stop};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "With --json, each line is a snapshot, {\"cursor\",\"sections\"}, or a commit, {\"cursor\",\"changes\",…}."
+)]
+pub(super) struct Watch {
+    /// Whole leading segments of names [default: everything]
+    #[arg(value_name = "PREFIX")]
+    prefixes: Vec<Prefix>,
+}
+
+#[derive(Serialize)]
+struct SnapshotLine<'a> {
+    cursor: Cursor,
+    sections: Vec<&'a Section>,
+}
+
+impl Watch {
+    pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
+        let first = connect.client()?.mirror(self.prefixes.first().map_or("", Prefix::as_str));
+        // Deltas would change the order of added keys.
+        let mirror =
+            self.prefixes.iter().skip(1).fold(first, |mirror, prefix| mirror.prefix(prefix)).deltas(false).await?;
+        let (mut updates, mut stop, mut was_live) = (mirror.updates(), Stop::listen()?, true);
+        loop {
+            let update = tokio::select! {
+                update = updates.recv() => update,
+                () = stop.asked() => return Ok(()),
+            };
+            match update {
+                Update::Reset(view) if connect.json => {
+                    output::json(&SnapshotLine { cursor: view.cursor(), sections: view.iter().collect() })?
+                }
+                Update::Reset(view) => {
+                    output::line(format_args!("snapshot at {}", view.cursor()))?;
+                    view.iter()
+                        .try_for_each(|section| output::line(format_args!("  {} {}", section.name, section.value)))?;
+                }
+                Update::Commit(commit) if connect.json => output::json(&commit)?,
+                Update::Commit(commit) => print(&commit)?,
+                Update::State(state) if state.is_live() != was_live => {
+                    was_live = state.is_live();
+                    let why = mirror.last_error().map_or_else(String::new, |error| format!(": {error}"));
+                    output::complain(&if was_live { "following again".into() } else { format!("reconnecting{why}") });
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn print(commit: &Commit) -> anyhow::Result<()> {
+    let note = commit.note.as_ref().map_or_else(String::new, |note| format!(": {note}"));
+    output::line(format_args!(
+        "commit {} at {} by {}{note}",
+        commit.cursor.commit(),
+        output::time(commit.time),
+        commit.author
+    ))?;
+    commit.changes.iter().try_for_each(|change| output::line(format_args!("  {}", output::change(change))))
+}

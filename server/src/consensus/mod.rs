@@ -1,0 +1,222 @@
+//! Raft, and all that goes with it: the peer transport, founding and joining, and the way that
+//! reads and writes reach the leader. Nothing outside this folder names openraft.
+//!
+//! It runs on a thread of its own, so that no load on the HTTP side can cause an election.
+
+mod contact;
+mod founding;
+mod gates;
+mod handover;
+mod joining;
+mod log_store;
+mod machine;
+mod peer;
+mod proposer;
+mod reads;
+mod replica;
+mod types;
+mod writes;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use openraft::{ServerState, async_runtime::WatchReceiver};
+use tokio::{net::TcpListener, sync::SetOnce};
+use waypost_api::{Member, Members, Role, Status};
+
+use self::{
+    contact::Contact,
+    peer::{Target, messages::Profile},
+    replica::Replica,
+};
+use crate::{
+    feed::{Condition, Feed},
+    state::Data,
+    storage::{
+        OrStop, Retention, Store,
+        records::{Founding, Identity, Node},
+    },
+};
+
+pub(crate) struct Settings {
+    pub(crate) name: String,
+    /// Where clients reach this member.
+    pub(crate) url: String,
+    /// The peer address of each member by name, this one included.
+    pub(crate) peers: BTreeMap<String, String>,
+    pub(crate) join_only: bool,
+    pub(crate) election_timeout: Duration,
+    pub(crate) quota_bytes: u64,
+    pub(crate) retention: Retention,
+    pub(crate) raft_log_entries: u64,
+}
+
+impl Settings {
+    fn node(&self) -> Node {
+        Node {
+            name: self.name.clone(),
+            peer_address: self.peers.get(&self.name).cloned().unwrap_or_default(),
+            url: self.url.clone(),
+        }
+    }
+
+    /// This member's flags outrank the group's record, so a group whose addresses all changed
+    /// while it was down can still meet.
+    fn target(&self, group: u64, id: u64, node: &Node) -> Target {
+        Target { group, id, address: self.peers.get(&node.name).unwrap_or(&node.peer_address).clone() }
+    }
+}
+
+/// An id that is never drawn twice.
+pub(crate) fn random_id() -> anyhow::Result<u64> {
+    Ok(getrandom::u64().map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?.max(1))
+}
+
+/// The group, as the rest of this member uses it.
+pub(crate) struct Group {
+    id: u64,
+    settings: Arc<Settings>,
+    store: Arc<Store>,
+    feed: Arc<Feed>,
+    contact: Contact,
+    /// Set once it is on disk.
+    founding: OnceLock<Founding>,
+    replica: SetOnce<Arc<Replica>>,
+    /// Set once this member has been a voter, and so has held a current copy.
+    joined: SetOnce<()>,
+}
+
+impl Group {
+    /// Starts the consensus thread, which serves `peer_listener` until the process ends.
+    pub(crate) fn start(
+        settings: Settings,
+        identity: Identity,
+        store: Arc<Store>,
+        feed: Arc<Feed>,
+        peer_listener: std::net::TcpListener,
+    ) -> anyhow::Result<Arc<Self>> {
+        let group = Arc::new(Self {
+            id: identity.id,
+            settings: Arc::new(settings),
+            store,
+            feed,
+            contact: Contact::new(),
+            founding: identity.founding.clone().map_or_else(OnceLock::new, OnceLock::from),
+            replica: SetOnce::new(),
+            joined: SetOnce::new(),
+        });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_name("apply").build()?;
+        let run = group.clone().run(identity, peer_listener);
+        std::thread::Builder::new().name("consensus".into()).spawn(move || {
+            let Err(error) = runtime.block_on(run);
+            crate::fatal(format_args!("{error:#}"))
+        })?;
+        Ok(group)
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        identity: Identity,
+        peer_listener: std::net::TcpListener,
+    ) -> anyhow::Result<std::convert::Infallible> {
+        tokio::spawn(peer::serve(self.clone(), TcpListener::from_std(peer_listener)?));
+        let founding = match self.founding.get() {
+            Some(founding) => founding,
+            None => {
+                let founding = founding::find_group(&self).await?;
+                let first_entry = founding.members.contains_key(&self.id).then(|| founding::first_entry(&founding));
+                self.store.enter_group(&identity, &founding, first_entry).or_stop();
+                self.founding.get_or_init(|| founding)
+            }
+        };
+        let replica = Replica::start(&self, founding).await?;
+        let _ = self.replica.set(replica.clone());
+        tokio::spawn(self.clone().check_contact());
+        if replica.membership().voter_ids().any(|id| id == self.id) {
+            let _ = self.joined.set(());
+        }
+        replica.join().await;
+        let _ = self.joined.set(());
+        std::future::pending().await
+    }
+
+    async fn replica(&self) -> &Replica {
+        self.replica.wait().await
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            id: self.id,
+            node: self.settings.node(),
+            peers: self.settings.peers.keys().cloned().collect(),
+            founding: self.founding.get().cloned(),
+            leader: self.replica.get().and_then(|replica| replica.leader()),
+        }
+    }
+
+    /// Whether the copy is worth reading without a quorum. A joiner's is not.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.joined.initialized()
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.has_joined() && self.feed.condition() == Condition::Live
+    }
+
+    /// The state as far as this member has applied it.
+    pub(crate) fn data(&self) -> Arc<Data> {
+        self.replica.get().map(|replica| replica.published.data.load_full()).unwrap_or_default()
+    }
+
+    pub(crate) fn quota_bytes(&self) -> u64 {
+        self.settings.quota_bytes
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let (oldest, data) = (self.feed.view().oldest, self.data());
+        let mut status = Status::default();
+        status.name = self.settings.name.clone();
+        status.release = env!("CARGO_PKG_VERSION").into();
+        status.cursor = data.cursor;
+        status.oldest_cursor = data.cursor.at(oldest);
+        status.digest = format!("{:032x}", data.digest);
+        status.sections = data.sections.len() as u64;
+        status.watchers = self.feed.watchers() as u64;
+        status.used_bytes = data.used_bytes;
+        status.quota_bytes = self.settings.quota_bytes;
+        if let Some(replica) = self.replica.get() {
+            let raft = replica.raft.server_metrics().borrow_watched().clone();
+            status.term = raft.vote.leader_id.term;
+            // Raft remembers a leader for as long as no other is elected, however long it is gone.
+            let is_cut_off = self.feed.condition() == Condition::NoQuorum;
+            status.leader = replica.leader().filter(|_| !is_cut_off).map(|leader| leader.node.name);
+            status.role = match raft.state {
+                ServerState::Leader if is_cut_off => Role::Candidate,
+                ServerState::Leader => Role::Leader,
+                ServerState::Follower => Role::Follower,
+                ServerState::Candidate => Role::Candidate,
+                _ if raft.membership_config.get_node(&self.id).is_some() => Role::Learner,
+                _ => Role::Joining,
+            };
+        }
+        status
+    }
+
+    pub(crate) fn members(&self) -> Members {
+        let membership = self.replica.get().map(|replica| replica.membership()).unwrap_or_default();
+        let describe = |(id, node): (&u64, &Node)| {
+            Member::new(
+                node.name.clone(),
+                node.url.clone(),
+                node.peer_address.clone(),
+                membership.voter_ids().any(|voter| voter == *id),
+            )
+        };
+        let mut members: Vec<Member> = membership.nodes().map(describe).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Members::new(self.status().leader, members)
+    }
+}

@@ -1,0 +1,183 @@
+//! What members say to each other.
+//!
+//! Members of adjacent releases must understand each other: add fields, and never reuse a tag.
+
+use prost::{Message, Oneof};
+
+use crate::{
+    state::{Command, Outcome},
+    storage::records::{Applied, Founding, LogEntry, LogId, Node, Row, Vote},
+};
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Request {
+    /// Repeated in the reply.
+    #[prost(uint64, tag = 1)]
+    pub(crate) serial: u64,
+    /// With `recipient`, it must match on all but a probe. Otherwise a member whose disk was wiped
+    /// would vote as its predecessor.
+    #[prost(fixed64, tag = 2)]
+    pub(crate) group: u64,
+    #[prost(fixed64, tag = 3)]
+    pub(crate) recipient: u64,
+    /// `None` if it is of a kind that a later release added.
+    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    pub(crate) ask: Option<Ask>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(crate) enum Ask {
+    /// Who are you?
+    #[prost(message, tag = 4)]
+    Probe(()),
+    #[prost(message, tag = 5)]
+    Append(Append),
+    #[prost(message, tag = 6)]
+    PreVote(Campaign),
+    #[prost(message, tag = 7)]
+    Vote(Campaign),
+    #[prost(message, tag = 8)]
+    Transfer(Transfer),
+    #[prost(message, tag = 9)]
+    SnapshotPiece(SnapshotPiece),
+    #[prost(message, tag = 10)]
+    SnapshotEnd(SnapshotEnd),
+    /// How many entries must I apply to be current?
+    #[prost(message, tag = 11)]
+    ReadIndex(()),
+    #[prost(message, tag = 12)]
+    Write(Command),
+    #[prost(message, tag = 13)]
+    Join(Join),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Reply {
+    #[prost(uint64, tag = 1)]
+    pub(crate) serial: u64,
+    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    pub(crate) answer: Option<Answer>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(crate) enum Answer {
+    /// Nothing was done, for this reason.
+    #[prost(string, tag = 2)]
+    Refused(String),
+    #[prost(message, tag = 3)]
+    Done(()),
+    #[prost(message, tag = 4)]
+    Profile(Profile),
+    /// The log does not have the entry that an append follows.
+    #[prost(message, tag = 5)]
+    Conflict(()),
+    /// The recipient's vote: after an append, one that is higher.
+    #[prost(message, tag = 6)]
+    Vote(Vote),
+    #[prost(message, tag = 7)]
+    Ballot(Ballot),
+    #[prost(uint64, tag = 8)]
+    ReadIndex(u64),
+    #[prost(message, tag = 9)]
+    Outcome(Outcome),
+    /// The write may or may not apply.
+    #[prost(message, tag = 10)]
+    OutcomeUnknown(()),
+    /// The join is under way. Ask again.
+    #[prost(message, tag = 11)]
+    Pending(()),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Profile {
+    #[prost(fixed64, tag = 1)]
+    pub(crate) id: u64,
+    #[prost(message, required, tag = 2)]
+    pub(crate) node: Node,
+    /// The names in its `--peers`, sorted.
+    #[prost(string, repeated, tag = 3)]
+    pub(crate) peers: Vec<String>,
+    /// `None` while it is empty.
+    #[prost(message, optional, tag = 4)]
+    pub(crate) founding: Option<Founding>,
+    /// The leader that it knows.
+    #[prost(message, optional, tag = 5)]
+    pub(crate) leader: Option<Peer>,
+}
+
+#[derive(Clone, PartialEq, Eq, Message)]
+pub(crate) struct Peer {
+    #[prost(fixed64, tag = 1)]
+    pub(crate) id: u64,
+    #[prost(message, required, tag = 2)]
+    pub(crate) node: Node,
+}
+
+/// Make me a voter, reached like this.
+pub(crate) type Join = Peer;
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Append {
+    #[prost(message, required, tag = 1)]
+    pub(crate) vote: Vote,
+    #[prost(message, optional, tag = 2)]
+    pub(crate) previous: Option<LogId>,
+    #[prost(message, repeated, tag = 3)]
+    pub(crate) entries: Vec<LogEntry>,
+    #[prost(message, optional, tag = 4)]
+    pub(crate) committed: Option<LogId>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Campaign {
+    #[prost(message, required, tag = 1)]
+    pub(crate) vote: Vote,
+    #[prost(message, optional, tag = 2)]
+    pub(crate) last: Option<LogId>,
+    /// The leader asked for this election.
+    #[prost(bool, tag = 3)]
+    pub(crate) is_transfer: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Ballot {
+    #[prost(message, required, tag = 1)]
+    pub(crate) vote: Vote,
+    #[prost(message, optional, tag = 2)]
+    pub(crate) last: Option<LogId>,
+    #[prost(bool, tag = 3)]
+    pub(crate) granted: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Transfer {
+    #[prost(message, required, tag = 1)]
+    pub(crate) vote: Vote,
+    #[prost(fixed64, tag = 2)]
+    pub(crate) to: u64,
+    #[prost(message, optional, tag = 3)]
+    pub(crate) last: Option<LogId>,
+}
+
+/// The pieces of a snapshot and its end travel on one connection, each after the last's reply.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SnapshotPiece {
+    /// The data format that the rows are in.
+    #[prost(uint32, tag = 1)]
+    pub(crate) format: u32,
+    /// From 0.
+    #[prost(uint64, tag = 2)]
+    pub(crate) number: u64,
+    #[prost(message, repeated, tag = 3)]
+    pub(crate) rows: Vec<Row>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SnapshotEnd {
+    #[prost(message, required, tag = 1)]
+    pub(crate) vote: Vote,
+    #[prost(message, required, tag = 2)]
+    pub(crate) applied: Applied,
+    #[prost(uint64, tag = 3)]
+    pub(crate) pieces: u64,
+}

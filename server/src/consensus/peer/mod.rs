@@ -1,0 +1,13 @@
+//! How members talk to each other: requests and replies over TCP, many at once on a connection.
+
+mod frame;
+mod link;
+pub(super) mod messages;
+mod network;
+mod server;
+
+pub(super) use self::{
+    link::{Link, LinkError, Target},
+    network::Network,
+    server::serve,
+};

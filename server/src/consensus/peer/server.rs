@@ -1,0 +1,177 @@
+//! The answering end of peer connections.
+
+use std::{io, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse};
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use super::{
+    frame::{Outgoing, Reader, greet},
+    messages::{Answer, Ask, Ballot, Campaign, Reply, Request, SnapshotEnd, SnapshotPiece},
+};
+use crate::{
+    consensus::{
+        Group,
+        machine::{Snapshot, SnapshotData},
+        types::{Entry, Raft, Types},
+        writes::Attempt,
+    },
+    limits::{PEER_CONNECT, PEER_REQUESTS},
+    storage::{FORMAT, OrStop, Staging},
+};
+
+/// The snapshot that is arriving on a connection, and how many pieces it has.
+type Arriving = Arc<Mutex<Option<(Staging, u64)>>>;
+
+pub(crate) async fn serve(group: Arc<Group>, listener: TcpListener) {
+    loop {
+        let Ok((stream, from)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let group = group.clone();
+        tokio::spawn(async move {
+            if let Err(error) = converse(group, stream).await {
+                tracing::debug!(%from, %error, "a peer connection ended");
+            }
+        });
+    }
+}
+
+async fn converse(group: Arc<Group>, mut stream: TcpStream) -> io::Result<()> {
+    timeout(PEER_CONNECT, greet(&mut stream)).await??;
+    // A peer that vanished sends no close, and its connection would otherwise stay for ever.
+    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+    let (reader, mut writer) = stream.split();
+    let (replies, mut queue) = mpsc::channel::<Reply>(PEER_REQUESTS);
+    let arriving = Arriving::default();
+
+    let receive = async {
+        let mut reader = Reader::new(reader);
+        while let Ok(slot) = replies.clone().reserve_owned().await {
+            let request: Request = reader.next().await?;
+            let (group, arriving, serial) = (group.clone(), arriving.clone(), request.serial);
+            // This runtime has one thread and starts tasks in order, so appends keep theirs.
+            tokio::spawn(async move {
+                let answer =
+                    answer(&group, request, arriving).await.unwrap_or_else(|why| Answer::Refused(why.to_string()));
+                slot.send(Reply { serial, answer: Some(answer) });
+            });
+        }
+        Ok(())
+    };
+    let send = async {
+        let mut ready = Vec::new();
+        while queue.recv_many(&mut ready, 1024).await > 0 {
+            let mut outgoing = Outgoing::default();
+            for reply in ready.drain(..) {
+                outgoing.push(&reply);
+            }
+            outgoing.send(&mut writer).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        result = receive => result,
+        result = send => result,
+    }
+}
+
+async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::Result<Answer> {
+    let ask = request.ask.context("this release does not know the request")?;
+    let replica = || {
+        let replica = group.replica.get().context("that member is not in a group yet")?;
+        ensure!(request.group == replica.group, "that member belongs to another group");
+        ensure!(request.recipient == replica.id, "another member has taken that address");
+        Ok(replica)
+    };
+    Ok(match ask {
+        Ask::Probe(()) => Answer::Profile(group.profile()),
+        Ask::Append(append) => {
+            let request = AppendEntriesRequest {
+                vote: append.vote.into(),
+                prev_log_id: append.previous.map(Into::into),
+                entries: append.entries.into_iter().map(Entry::try_from).collect::<io::Result<_>>()?,
+                leader_commit: append.committed.map(Into::into),
+            };
+            match replica()?.raft.append_entries(request).await? {
+                AppendEntriesResponse::Success => Answer::Done(()),
+                AppendEntriesResponse::Conflict => Answer::Conflict(()),
+                AppendEntriesResponse::HigherVote(vote) => Answer::Vote(vote.into()),
+                AppendEntriesResponse::PartialSuccess(_) => bail!("only part of the entries was taken"),
+            }
+        }
+        Ask::PreVote(campaign) => ballot(replica()?.raft.pre_vote(vote_request(campaign)).await?),
+        Ask::Vote(campaign) => ballot(replica()?.raft.vote(vote_request(campaign)).await?),
+        Ask::Transfer(transfer) => {
+            let request = TransferLeaderRequest::new(transfer.vote.into(), transfer.to, transfer.last.map(Into::into));
+            Answer::Done(replica()?.raft.handle_transfer_leader(request).await??)
+        }
+        Ask::SnapshotPiece(piece) => {
+            replica()?;
+            stage(group, piece, arriving).await?
+        }
+        Ask::SnapshotEnd(end) => install(&replica()?.raft, end, arriving).await?,
+        Ask::ReadIndex(()) => {
+            Answer::ReadIndex(replica()?.read_index_as_leader().await.context("that member does not lead")?)
+        }
+        Ask::Write(command) => {
+            ensure!(command.is_understood(), "the leader's release does not know this kind of write");
+            match replica()?.write_as_leader(&command).await {
+                Attempt::Done(outcome) => Answer::Outcome(outcome),
+                Attempt::Unknown => Answer::OutcomeUnknown(()),
+                Attempt::NotAppended => bail!("that member does not lead"),
+            }
+        }
+        Ask::Join(joiner) => replica()?.admit(joiner).await?,
+    })
+}
+
+fn vote_request(campaign: Campaign) -> VoteRequest<Types> {
+    VoteRequest {
+        vote: campaign.vote.into(),
+        last_log_id: campaign.last.map(Into::into),
+        leadership_transfer: campaign.is_transfer,
+    }
+}
+
+fn ballot(response: VoteResponse<Types>) -> Answer {
+    Answer::Ballot(Ballot {
+        vote: response.vote.into(),
+        last: response.last_log_id.map(Into::into),
+        granted: response.vote_granted,
+    })
+}
+
+async fn stage(group: &Group, piece: SnapshotPiece, arriving: Arriving) -> anyhow::Result<Answer> {
+    ensure!(piece.format == FORMAT, "the snapshot has format {}, and that member reads {FORMAT}", piece.format);
+    let store = group.store.clone();
+    crate::blocking(move || {
+        let earlier = arriving.lock().take();
+        let staging = match earlier {
+            _ if piece.number == 0 => Staging::new(store),
+            Some((staging, pieces)) if pieces == piece.number => staging,
+            _ => bail!("a piece of the snapshot is missing"),
+        };
+        staging.add(&piece.rows).or_stop();
+        *arriving.lock() = Some((staging, piece.number + 1));
+        Ok(Answer::Done(()))
+    })
+    .await
+}
+
+async fn install(raft: &Raft, end: SnapshotEnd, arriving: Arriving) -> anyhow::Result<Answer> {
+    let (staging, _) = arriving
+        .lock()
+        .take()
+        .filter(|(_, pieces)| *pieces == end.pieces)
+        .context("a piece of the snapshot is missing")?;
+    let snapshot = Snapshot { meta: end.applied.try_into()?, snapshot: SnapshotData::Arrived(staging) };
+    Ok(Answer::Vote(raft.install_full_snapshot(end.vote.into(), snapshot).await?.vote.into()))
+}

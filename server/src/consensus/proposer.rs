@@ -1,0 +1,100 @@
+//! Puts the leader's commands into log entries.
+//!
+//! A lone command goes at once. Those that arrive while earlier entries are under way share the
+//! next entry, and so its round trip and its fsync.
+
+use std::{sync::Arc, time::SystemTime};
+
+use bytes::Bytes;
+use openraft::errors::{ClientWriteError, RaftError};
+use prost::Message;
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::timeout,
+};
+
+use super::types::{EncodedBatch, Raft};
+use crate::{
+    limits::{COMMIT_WAIT, ENTRIES_IN_FLIGHT, ENTRY_BYTES},
+    state::{Batch, Command, Context, Outcome},
+};
+
+#[derive(Clone)]
+pub(super) enum Proposed {
+    /// `None` if a guard failed.
+    Applied(Option<Outcome>),
+    NotAppended,
+    Unknown,
+}
+
+struct Proposal {
+    command: Bytes,
+    reply: oneshot::Sender<Proposed>,
+}
+
+pub(super) struct Proposer {
+    proposals: mpsc::Sender<Proposal>,
+    /// One for each entry that may be under way.
+    slots: Arc<Semaphore>,
+}
+
+pub(super) fn unix_time_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+impl Proposer {
+    pub(super) fn start(raft: Raft, quota_bytes: u64) -> Self {
+        let (proposals, queue) = mpsc::channel(4096);
+        let slots = Arc::new(Semaphore::new(ENTRIES_IN_FLIGHT as usize));
+        tokio::spawn(run(raft, quota_bytes, queue, slots.clone()));
+        Self { proposals, slots }
+    }
+
+    pub(super) async fn propose(&self, command: &Command) -> Proposed {
+        let (reply, proposed) = oneshot::channel();
+        match self.proposals.send(Proposal { command: command.encode_to_vec().into(), reply }).await {
+            Ok(()) => proposed.await.unwrap_or(Proposed::Unknown),
+            Err(_) => Proposed::NotAppended,
+        }
+    }
+
+    /// Lets the entries under way finish, and appends no more.
+    pub(super) async fn close(&self, wait: std::time::Duration) {
+        let _all = timeout(wait, self.slots.acquire_many(ENTRIES_IN_FLIGHT)).await;
+        self.slots.close();
+    }
+}
+
+async fn run(raft: Raft, quota_bytes: u64, mut queue: mpsc::Receiver<Proposal>, slots: Arc<Semaphore>) {
+    while let Some(first) = queue.recv().await {
+        let Ok(slot) = slots.clone().acquire_owned().await else {
+            let _ = first.reply.send(Proposed::NotAppended);
+            continue;
+        };
+        let (mut commands, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut next = Some(first);
+        while let Some(Proposal { command, reply }) = next {
+            bytes += command.len();
+            commands.push(command);
+            replies.push(reply);
+            next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
+        }
+        let batch =
+            EncodedBatch(Batch { context: Context::new(unix_time_ms(), quota_bytes), commands }.encode_to_vec().into());
+        let raft = raft.clone();
+        tokio::spawn(async move {
+            let results: Vec<Proposed> = match timeout(COMMIT_WAIT, raft.client_write(batch)).await {
+                Ok(Ok(response)) => response.data.into_iter().map(Proposed::Applied).collect(),
+                Ok(Err(RaftError::APIError(ClientWriteError::ForwardToLeader(_)))) => {
+                    vec![Proposed::NotAppended; replies.len()]
+                }
+                // An entry that this member discarded may still commit through another.
+                _ => vec![Proposed::Unknown; replies.len()],
+            };
+            for (reply, result) in replies.into_iter().zip(results) {
+                let _ = reply.send(result);
+            }
+            drop(slot);
+        });
+    }
+}

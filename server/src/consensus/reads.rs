@@ -1,0 +1,88 @@
+//! Brings this member's copy up to date for a linearizable read.
+//!
+//! The leader confirms with a quorum that it still leads, and names the entries that were committed
+//! by then. Every read that was waiting when a round began shares that round.
+
+use std::sync::Arc;
+
+use openraft::ReadPolicy;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Group,
+    peer::messages::{Answer, Ask},
+    replica::{Replica, Retry},
+};
+use crate::refusal::Refusal;
+
+/// Answered with the number of entries that must be applied.
+pub(super) type ReadRequest = oneshot::Sender<u64>;
+
+impl Group {
+    /// Returns once the feed holds every write that was acknowledged before the call.
+    pub(crate) async fn catch_up(&self) -> Result<(), Refusal> {
+        self.catch_up_by(self.leader_deadline()).await
+    }
+
+    pub(super) async fn catch_up_by(&self, deadline: Instant) -> Result<(), Refusal> {
+        let caught_up = async {
+            let replica = self.replica().await;
+            let (request, index) = oneshot::channel();
+            replica.read_requests.send(request).await.ok()?;
+            let index = index.await.ok()?;
+            let confirmed = Instant::now();
+            replica.published.applied.subscribe().wait_for(|applied| *applied >= index).await.ok().map(|_| confirmed)
+        };
+        let confirmed = timeout_at(deadline, caught_up).await.ok().flatten().ok_or_else(Refusal::no_quorum)?;
+        self.note_contact(confirmed);
+        Ok(())
+    }
+
+    /// Returns once the feed holds what `is_enough` asks for, whether or not there is a quorum.
+    pub(crate) async fn wait_for_copy(&self, is_enough: impl Fn() -> bool) {
+        let _ = self.replica().await.published.applied.subscribe().wait_for(|_| is_enough()).await;
+    }
+}
+
+impl Replica {
+    pub(super) async fn answer_reads(self: Arc<Self>, mut queue: mpsc::Receiver<ReadRequest>) {
+        let mut waiting = Vec::new();
+        while queue.recv_many(&mut waiting, queue.max_capacity()).await > 0 {
+            let mut retry = Retry::new(&self);
+            while !waiting.is_empty() {
+                if let Some(index) = self.read_index(&mut retry).await {
+                    waiting.drain(..).for_each(|request| request.send(index).unwrap_or(()));
+                } else {
+                    retry.pause().await;
+                    waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+                    waiting.retain(|request| !request.is_closed());
+                }
+            }
+        }
+    }
+
+    async fn read_index(&self, retry: &mut Retry) -> Option<u64> {
+        let leader = retry.leader()?;
+        let round = async {
+            if leader.id == self.id {
+                return self.read_index_as_leader().await;
+            }
+            match self.upstream(&leader).reads.ask(Ask::ReadIndex(())).await {
+                Ok(Answer::ReadIndex(index)) => Some(index),
+                _ => None,
+            }
+        };
+        tokio::select! {
+            index = round => index,
+            () = retry.leader_changed() => None,
+        }
+    }
+
+    pub(super) async fn read_index_as_leader(&self) -> Option<u64> {
+        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+        Some(linearizer.read_log_id().index() + 1)
+    }
+}

@@ -1,0 +1,221 @@
+//! This member's running part of the group.
+
+use std::{sync::Arc, time::Duration};
+
+use openraft::{Config, ServerState, SnapshotPolicy, async_runtime::WatchReceiver};
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, watch},
+    time::sleep,
+};
+use waypost_api::Epoch;
+
+use super::{
+    Group, Settings,
+    gates::Gates,
+    log_store::LogStore,
+    machine::{Machine, Published},
+    peer::{Link, Network, messages::Peer},
+    proposer::Proposer,
+    reads::ReadRequest,
+    types::{Membership, Raft},
+};
+use crate::{
+    fatal,
+    limits::{COMMIT_WAIT, LOG_PURGE_BYTES},
+    storage::records::Founding,
+};
+
+/// How often the leader looks for unfinished business, and every member at its log's size.
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(200);
+
+/// The links that carry this member's requests to the leader. Reads have their own, so that they
+/// do not wait behind large writes.
+#[derive(Clone)]
+pub(super) struct Upstream {
+    pub(super) reads: Link,
+    pub(super) writes: Link,
+}
+
+pub(super) struct Replica {
+    pub(super) id: u64,
+    pub(super) group: u64,
+    pub(super) settings: Arc<Settings>,
+    pub(super) raft: Raft,
+    pub(super) published: Arc<Published>,
+    /// The leader, as far as this member knows.
+    pub(super) route: watch::Sender<Option<Peer>>,
+    pub(super) proposer: Proposer,
+    pub(super) gates: Gates,
+    pub(super) read_requests: mpsc::Sender<ReadRequest>,
+    pub(super) changing_members: tokio::sync::Mutex<()>,
+    upstream: Mutex<Option<(Peer, Upstream)>>,
+    runtime: Handle,
+}
+
+fn config(settings: &Settings) -> anyhow::Result<Config> {
+    let election_ms = settings.election_timeout.as_millis() as u64;
+    let config = Config {
+        // A follower campaigns after the maximum plus a random time between the two.
+        election_timeout_min: election_ms / 2,
+        election_timeout_max: election_ms,
+        heartbeat_interval: election_ms / 6,
+        enable_pre_vote: Some(true),
+        // A restarted leader that led on could reuse the id of an entry that it had not synced.
+        enable_leader_restore: Some(false),
+        // A leader that has lost its quorum falls silent in turns, so that the rest can elect.
+        quorum_loss_probe_interval: Some(3 * election_ms),
+        // openraft's policies count entries and not bytes, so `purge_log` does this instead.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        // A returning member must hear from the leader before it thinks of an election.
+        backoff: "10ms 20ms 40ms ...200ms".into(),
+        ..Config::default()
+    };
+    Ok(config.validate()?)
+}
+
+impl Replica {
+    /// Loads the state and starts Raft, on the current runtime.
+    pub(super) async fn start(group: &Group, founding: &Founding) -> anyhow::Result<Arc<Self>> {
+        let settings = group.settings.clone();
+        let (store, feed, retention, epoch) =
+            (group.store.clone(), group.feed.clone(), settings.retention, Epoch::from_bits(founding.epoch));
+        let machine = crate::blocking(move || Machine::load(store, feed, retention, epoch)).await;
+        let published = machine.published.clone();
+        let log = LogStore::new(group.store.clone())?;
+        let network = Network { settings: settings.clone(), group: founding.group };
+        let raft = Raft::new(group.id, Arc::new(config(&settings)?), network, log.clone(), machine).await?;
+        // Raft's metrics are blank until its loop has run once.
+        raft.with_raft_state(|_| ()).await?;
+
+        let (read_requests, read_queue) = mpsc::channel(1024);
+        let replica = Arc::new(Self {
+            id: group.id,
+            group: founding.group,
+            proposer: Proposer::start(raft.clone(), settings.quota_bytes),
+            settings,
+            raft,
+            published,
+            route: watch::Sender::new(None),
+            gates: Gates::new(),
+            read_requests,
+            changing_members: tokio::sync::Mutex::new(()),
+            upstream: Mutex::new(None),
+            runtime: Handle::current(),
+        });
+        tokio::spawn(replica.clone().track_leader());
+        tokio::spawn(replica.clone().answer_reads(read_queue));
+        tokio::spawn(replica.clone().purge_log(log));
+        tokio::spawn(replica.clone().finish_joint_changes());
+        Ok(replica)
+    }
+
+    pub(super) fn leader(&self) -> Option<Peer> {
+        self.route.borrow().clone()
+    }
+
+    pub(super) fn leads(&self) -> bool {
+        self.raft.server_metrics().borrow_watched().state == ServerState::Leader
+    }
+
+    /// The latest membership in this member's log.
+    pub(super) fn membership(&self) -> Membership {
+        self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
+    }
+
+    pub(super) fn link_to(&self, peer: &Peer) -> Link {
+        Link::new(&self.runtime, self.settings.target(self.group, peer.id, &peer.node), COMMIT_WAIT)
+    }
+
+    pub(super) fn upstream(&self, leader: &Peer) -> Upstream {
+        let mut cached = self.upstream.lock();
+        cached.take_if(|(peer, _)| peer != leader);
+        let connect = || (leader.clone(), Upstream { reads: self.link_to(leader), writes: self.link_to(leader) });
+        cached.get_or_insert_with(connect).1.clone()
+    }
+
+    async fn track_leader(self: Arc<Self>) {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            let now = metrics.borrow_and_update().clone();
+            let leader =
+                now.current_leader.and_then(|id| Some(Peer { id, node: now.membership_config.get_node(&id)?.clone() }));
+            if leader != self.leader() {
+                match &leader {
+                    Some(leader) => tracing::info!(
+                        leader = leader.node.name,
+                        term = now.vote.leader_id.term,
+                        "the group has a leader"
+                    ),
+                    None => tracing::info!("this member knows no leader"),
+                }
+                self.route.send_replace(leader);
+            }
+            if metrics.changed().await.is_err() {
+                let cause = self.raft.metrics().borrow_watched().running_state.clone().err();
+                fatal(format_args!(
+                    "Raft has stopped: {}",
+                    cause.map_or("no cause is known".into(), |cause| cause.to_string())
+                ));
+            }
+        }
+    }
+
+    /// Each time that a span of the log has been applied, drops the span before it. The span that
+    /// stays lets a member that was briefly away catch up without a snapshot.
+    async fn purge_log(self: Arc<Self>, log: LogStore) {
+        let mut mark_index = self.raft.data_metrics().borrow_watched().purged.map_or(0, |id| id.index);
+        let mut mark_bytes = 0;
+        loop {
+            sleep(UPKEEP_INTERVAL).await;
+            let (index, bytes) = (self.published.applied.borrow().saturating_sub(1), log.appended_bytes());
+            if index.saturating_sub(mark_index) >= self.settings.raft_log_entries
+                || bytes - mark_bytes >= LOG_PURGE_BYTES
+            {
+                tracing::debug!(through = mark_index, "purging the Raft log");
+                // openraft purges only what it knows a snapshot to cover. A failure stops Raft.
+                let _ = self.raft.trigger().snapshot().await;
+                let _ = self.raft.trigger().purge_log(mark_index).await;
+                (mark_index, mark_bytes) = (index, bytes);
+            }
+        }
+    }
+
+    async fn finish_joint_changes(self: Arc<Self>) {
+        loop {
+            sleep(UPKEEP_INTERVAL).await;
+            self.finish_joint_change().await;
+        }
+    }
+}
+
+/// Paces the attempts of one request to reach a leader.
+pub(super) struct Retry {
+    route: watch::Receiver<Option<Peer>>,
+    pause: Duration,
+}
+
+impl Retry {
+    pub(super) fn new(replica: &Replica) -> Self {
+        Self { route: replica.route.subscribe(), pause: Duration::from_millis(1) }
+    }
+
+    /// Whom to try now.
+    pub(super) fn leader(&mut self) -> Option<Peer> {
+        self.route.borrow_and_update().clone()
+    }
+
+    /// Returns when the leader is no longer the one that was tried.
+    pub(super) async fn leader_changed(&mut self) {
+        let _ = self.route.changed().await;
+        self.route.mark_changed();
+    }
+
+    /// A new leader takes requests only after its first round, so the first pauses are short.
+    pub(super) async fn pause(&mut self) {
+        let changed = tokio::time::timeout(self.pause, self.route.changed()).await.is_ok();
+        self.pause = if changed { Duration::from_millis(1) } else { (self.pause * 2).min(Duration::from_millis(50)) };
+    }
+}

@@ -1,0 +1,109 @@
+//! Takes a write to the leader, wherever that is, and says truthfully what became of it.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+use waypost_api::Code;
+
+use super::{
+    Group,
+    peer::{
+        LinkError,
+        messages::{Answer, Ask, Peer},
+    },
+    proposer::Proposed,
+    replica::{Replica, Retry},
+};
+use crate::{
+    limits::COMMIT_WAIT,
+    refusal::Refusal,
+    state::{Action, Command, Outcome, resolve},
+};
+
+/// How long a leader that has been replaced may take to say what became of a write.
+const DEPOSED_LEADER_WAIT: Duration = Duration::from_millis(250);
+
+pub(super) enum Attempt {
+    Done(Outcome),
+    NotAppended,
+    /// It may have applied, or may yet.
+    Unknown,
+}
+
+impl Group {
+    pub(crate) async fn write(&self, command: Command) -> Result<Outcome, Refusal> {
+        let deadline = self.leader_deadline();
+        // A write sent into a partition could only be answered with "unknown".
+        if !self.contact.is_fresh() {
+            self.catch_up_by(deadline).await?;
+        }
+        let replica = self.replica.get().ok_or_else(Refusal::no_quorum)?;
+        let mut retry = Retry::new(replica);
+        let mut may_apply = false;
+        loop {
+            let attempt = match retry.leader() {
+                Some(leader) => timeout(COMMIT_WAIT, replica.attempt(&leader, &command, &mut retry))
+                    .await
+                    .unwrap_or(Attempt::Unknown),
+                None => Attempt::NotAppended,
+            };
+            match attempt {
+                Attempt::Done(outcome) => return outcome.into_result(),
+                Attempt::NotAppended => {}
+                Attempt::Unknown => may_apply = true,
+            }
+            // Only a key makes it safe to send again what may have applied.
+            if Instant::now() >= deadline || (may_apply && command.key.is_none()) {
+                let detail = "the leader was lost while the write was under way, so it may yet apply; read to find out, or retry with the same Idempotency-Key";
+                return Err(if may_apply { Refusal::new(Code::OutcomeUnknown, detail) } else { Refusal::no_quorum() });
+            }
+            retry.pause().await;
+        }
+    }
+}
+
+impl Replica {
+    async fn attempt(&self, leader: &Peer, command: &Command, retry: &mut Retry) -> Attempt {
+        if leader.id == self.id {
+            return self.write_as_leader(command).await;
+        }
+        let link = self.upstream(leader).writes;
+        let deposed = async {
+            retry.leader_changed().await;
+            sleep(DEPOSED_LEADER_WAIT).await;
+        };
+        tokio::select! {
+            answer = link.ask(Ask::Write(command.clone())) => match answer {
+                Ok(Answer::Outcome(outcome)) => Attempt::Done(outcome),
+                Err(LinkError::NotDone(_)) => Attempt::NotAppended,
+                _ => Attempt::Unknown,
+            },
+            () = deposed => Attempt::Unknown,
+        }
+    }
+
+    pub(super) async fn write_as_leader(&self, command: &Command) -> Attempt {
+        let Some(Action::Txn(txn)) = &command.action else { return Attempt::NotAppended };
+        let _turn = self.gates.enter(txn).await;
+        loop {
+            let proposed = if txn.ops.iter().any(|op| op.is_patch()) {
+                let (data, mut resolved) = (self.published.data.load_full(), command.clone());
+                let resolved = crate::blocking(move || {
+                    if let Some(Action::Txn(txn)) = &mut resolved.action {
+                        resolve(&data, txn);
+                    }
+                    resolved
+                });
+                self.proposer.propose(&resolved.await).await
+            } else {
+                self.proposer.propose(command).await
+            };
+            match proposed {
+                Proposed::Applied(Some(outcome)) => return Attempt::Done(outcome),
+                Proposed::Applied(None) => {}
+                Proposed::NotAppended => return Attempt::NotAppended,
+                Proposed::Unknown => return Attempt::Unknown,
+            }
+        }
+    }
+}

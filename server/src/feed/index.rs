@@ -1,0 +1,99 @@
+//! Finds the watchers that a commit concerns, at a cost that does not grow with the others.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use tokio::sync::Notify;
+use waypost_api::Prefixes;
+
+use super::Entry;
+
+/// All that the feed holds for a watcher: no commits, only where to look for them.
+pub(super) struct Signal {
+    /// The first matching commit since the watcher last looked, or `u64::MAX`.
+    due: AtomicU64,
+    pub(super) wake: Notify,
+}
+
+impl Signal {
+    pub(super) fn new() -> Self {
+        Self { due: AtomicU64::new(u64::MAX), wake: Notify::new() }
+    }
+
+    fn raise(&self, commit: u64) {
+        self.due.fetch_min(commit, Ordering::AcqRel);
+        self.wake.notify_one();
+    }
+
+    pub(super) fn take_due(&self) -> Option<u64> {
+        Some(self.due.swap(u64::MAX, Ordering::AcqRel)).filter(|due| *due != u64::MAX)
+    }
+}
+
+#[derive(Default)]
+struct Audience {
+    /// By the signal's address.
+    signals: HashMap<usize, Arc<Signal>>,
+    /// The last call of [`Index::raise`] that reached them.
+    round: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Index {
+    by_prefix: HashMap<Box<str>, Audience>,
+    round: u64,
+    pub(super) watchers: usize,
+}
+
+impl Index {
+    pub(super) fn add(&mut self, prefixes: &Prefixes, signal: &Arc<Signal>) {
+        self.watchers += 1;
+        for prefix in prefixes.iter() {
+            let audience = self.by_prefix.entry(prefix.as_str().into()).or_default();
+            audience.signals.insert(Arc::as_ptr(signal).addr(), signal.clone());
+        }
+    }
+
+    pub(super) fn remove(&mut self, prefixes: &Prefixes, signal: &Arc<Signal>) {
+        self.watchers -= 1;
+        for prefix in prefixes.iter() {
+            if let Some(audience) = self.by_prefix.get_mut(prefix.as_str()) {
+                audience.signals.remove(&Arc::as_ptr(signal).addr());
+                if audience.signals.is_empty() {
+                    self.by_prefix.remove(prefix.as_str());
+                }
+            }
+        }
+    }
+
+    /// Tells each watcher of the first of `entries` that concerns it. It finds the rest itself.
+    pub(super) fn raise(&mut self, entries: &[Arc<Entry>]) {
+        self.round += 1;
+        for entry in entries {
+            for prefix in entry.commit.changes.iter().flat_map(|change| change.name.ancestors()) {
+                if let Some(audience) = self.by_prefix.get_mut(prefix).filter(|audience| audience.round != self.round) {
+                    audience.round = self.round;
+                    audience.signals.values().for_each(|signal| signal.raise(entry.number()));
+                }
+            }
+        }
+    }
+
+    /// Has every watcher look at everything after its cursor.
+    pub(super) fn raise_all(&self) {
+        self.signals().for_each(|signal| signal.raise(0));
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.signals().for_each(|signal| signal.wake.notify_one());
+    }
+
+    fn signals(&self) -> impl Iterator<Item = &Arc<Signal>> {
+        self.by_prefix.values().flat_map(|audience| audience.signals.values())
+    }
+}

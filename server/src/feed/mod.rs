@@ -1,0 +1,189 @@
+//! The readable copy of the sections, and the fan-out of commits to watchers.
+//!
+//! A watcher is a cursor and not a queue. Publishing only appends to a ring; a dispatcher then
+//! wakes the watchers of the prefixes that were touched, and each reads what it is owed.
+
+mod chunks;
+mod entry;
+mod index;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+use std::{
+    collections::VecDeque,
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use waypost_api::{Commit, Cursor};
+
+use self::index::Index;
+pub(crate) use self::{
+    chunks::Chunks,
+    entry::{Entry, Framing},
+    watcher::{Expired, Watcher},
+};
+use crate::{limits::DISK_READERS, sections::Sections};
+
+/// The sections at one cursor.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub(crate) cursor: Cursor,
+    /// The number of the oldest cursor that can be continued.
+    pub(crate) oldest: u64,
+    pub(crate) sections: Sections,
+}
+
+impl View {
+    pub(crate) fn can_continue(&self, cursor: Cursor) -> bool {
+        cursor <= self.cursor && cursor.commit() >= self.oldest
+    }
+}
+
+/// Where commits that have left the ring are kept.
+pub(crate) trait CommitLog: Send + Sync {
+    /// Visits those of the numbered commits that are kept, oldest first, until `visit` says no.
+    /// It may block.
+    fn read(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(Commit) -> bool);
+}
+
+/// Whether the copy can be trusted to be current.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Live,
+    NoQuorum,
+    /// Final.
+    Stopping,
+}
+
+struct Recent {
+    view: Arc<View>,
+    /// Consecutive commits that end at the view's cursor.
+    ring: VecDeque<Arc<Entry>>,
+    ring_bytes: usize,
+}
+
+impl Recent {
+    /// The commits after number `commit`, if the ring reaches back that far.
+    fn after(&self, commit: u64) -> Option<impl Iterator<Item = &Arc<Entry>>> {
+        let count = usize::try_from(self.view.cursor.commit().checked_sub(commit)?).ok()?;
+        Some(self.ring.range(self.ring.len().checked_sub(count)?..))
+    }
+}
+
+pub(crate) struct Feed {
+    /// Where both are held, this is locked first.
+    index: Mutex<Index>,
+    recent: RwLock<Recent>,
+    ring_limit_bytes: usize,
+    /// Every commit up to this one has raised the signals of its watchers. So a watcher whose
+    /// signal is clear can move its cursor here without reading anything.
+    dispatched: AtomicU64,
+    published: Notify,
+    condition: AtomicU8,
+    log: Arc<dyn CommitLog>,
+    disk_readers: Semaphore,
+}
+
+impl Feed {
+    pub(crate) fn new(log: Arc<dyn CommitLog>, ring_limit_bytes: usize) -> Self {
+        Self {
+            index: Mutex::default(),
+            recent: RwLock::new(Recent { view: Arc::default(), ring: VecDeque::new(), ring_bytes: 0 }),
+            ring_limit_bytes,
+            dispatched: AtomicU64::new(0),
+            published: Notify::new(),
+            condition: AtomicU8::new(Condition::NoQuorum as u8),
+            log,
+            disk_readers: Semaphore::new(DISK_READERS),
+        }
+    }
+
+    pub(crate) fn view(&self) -> Arc<View> {
+        self.recent.read().view.clone()
+    }
+
+    pub(crate) fn watchers(&self) -> usize {
+        self.index.lock().watchers
+    }
+
+    /// Hold the result while reading the commit log.
+    pub(crate) async fn turn_at_the_disk(&self) -> Option<SemaphorePermit<'_>> {
+        self.disk_readers.acquire().await.ok()
+    }
+
+    /// Moves the copy on by `entries`, which must already be in the commit log.
+    pub(crate) fn publish(&self, view: View, entries: Vec<Entry>) {
+        let has_commits = !entries.is_empty();
+        let mut evicted = Vec::new();
+        let mut recent = self.recent.write();
+        assert_eq!(recent.view.cursor.commit() + entries.len() as u64, view.cursor.commit(), "commits have no holes");
+        let old_view = std::mem::replace(&mut recent.view, Arc::new(view));
+        for entry in entries {
+            recent.ring_bytes += entry.footprint();
+            recent.ring.push_back(Arc::new(entry));
+        }
+        while recent.ring_bytes > self.ring_limit_bytes && recent.ring.len() > 1 {
+            let oldest = recent.ring.pop_front().expect("the ring is not empty");
+            recent.ring_bytes -= oldest.footprint();
+            evicted.push(oldest);
+        }
+        // Freeing can take long, so it waits until readers may go on.
+        drop(recent);
+        drop((old_view, evicted));
+        if has_commits {
+            self.published.notify_one();
+        }
+    }
+
+    /// Replaces the copy with one that was not reached commit by commit.
+    pub(crate) fn reset(&self, view: View) {
+        let index = self.index.lock();
+        let mut recent = self.recent.write();
+        self.dispatched.store(view.cursor.commit(), Ordering::Release);
+        *recent = Recent { view: Arc::new(view), ring: VecDeque::new(), ring_bytes: 0 };
+        index.raise_all();
+    }
+
+    /// Wakes watchers for as long as the member runs, so that the publisher never has to.
+    pub(crate) async fn dispatch_for_ever(self: Arc<Self>) {
+        loop {
+            self.published.notified().await;
+            self.dispatch();
+        }
+    }
+
+    fn dispatch(&self) {
+        let mut index = self.index.lock();
+        let (head, entries) = {
+            let recent = self.recent.read();
+            let entries = recent.after(self.dispatched.load(Ordering::Acquire));
+            (recent.view.cursor.commit(), entries.map(|entries| entries.cloned().collect::<Vec<_>>()))
+        };
+        match entries {
+            Some(entries) => index.raise(&entries),
+            None => index.raise_all(),
+        }
+        self.dispatched.store(head, Ordering::Release);
+    }
+
+    pub(crate) fn condition(&self) -> Condition {
+        [Condition::Live, Condition::NoQuorum, Condition::Stopping][usize::from(self.condition.load(Ordering::Acquire))]
+    }
+
+    /// Returns whether that was news.
+    pub(crate) fn set_condition(&self, new: Condition) -> bool {
+        let change = |old| (old != new as u8 && old != Condition::Stopping as u8).then_some(new as u8);
+        let changed = self.condition.fetch_update(Ordering::AcqRel, Ordering::Acquire, change).is_ok();
+        if changed {
+            self.index.lock().wake_all();
+        }
+        changed
+    }
+}

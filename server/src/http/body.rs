@@ -1,0 +1,56 @@
+//! Reads the body of a write, within its own limit and the member's budget for all of them.
+
+use axum::body::{Body, HttpBody};
+use http_body_util::BodyExt;
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+use waypost_api::{Code, JsonError};
+
+use super::App;
+use crate::{
+    limits::{BODY_WAIT, WRITE_MIN_BYTES},
+    refusal::Refusal,
+};
+
+/// A body, and its share of the budget, which is held until the write is answered.
+pub(super) struct Received {
+    pub(super) bytes: Vec<u8>,
+    budget: OwnedSemaphorePermit,
+}
+
+/// The budget is taken as bytes arrive, so that announcing a large body reserves nothing.
+pub(super) async fn receive(app: &App, mut body: Body, limit: usize) -> Result<Received, Refusal> {
+    let too_large = || Refusal::too_large("the body", limit, "bytes");
+    let take = |bytes: usize| {
+        let permit = app.write_budget.clone().try_acquire_many_owned(bytes as u32);
+        permit.map_err(|_| Refusal::new(Code::Overloaded, "this member has too many writes under way; retry shortly"))
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let mut received = Received { bytes: Vec::new(), budget: take(WRITE_MIN_BYTES)? };
+    let read = async {
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| Refusal::invalid(format!("the body did not arrive whole: {error}")))?;
+            let Some(data) = frame.data_ref() else { continue };
+            let total = received.bytes.len() + data.len();
+            if total > limit {
+                return Err(too_large());
+            }
+            if total > received.budget.num_permits() {
+                received.budget.merge(take(total - received.budget.num_permits())?);
+            }
+            received.bytes.extend_from_slice(data);
+        }
+        Ok(())
+    };
+    timeout(BODY_WAIT, read)
+        .await
+        .map_err(|_| Refusal::invalid(format!("the body took more than {} s to arrive", BODY_WAIT.as_secs())))??;
+    Ok(received)
+}
+
+impl From<JsonError> for Refusal {
+    fn from(error: JsonError) -> Self {
+        Self::new(Code::InvalidJson, format!("the body is not valid JSON: {error}"))
+    }
+}

@@ -1,0 +1,130 @@
+//! What all streams of server-sent events share.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    http::{HeaderMap, HeaderValue},
+    response::Response,
+};
+use futures_util::{Stream, StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use waypost_api::{Bye, ByeReason, Cursor};
+
+use super::{
+    Answer,
+    query::{Query, shown},
+    read::ReadOptions,
+    respond,
+};
+use crate::{
+    feed::{Chunks, Condition, Feed},
+    limits::READER_STALL,
+    refusal::Refusal,
+};
+
+pub(super) type Events = BoxStream<'static, Chunks>;
+
+/// A stream rides beside its response and not in its body, so that the connection can choose how
+/// to send it.
+#[derive(Clone)]
+struct Attached(Arc<Mutex<Option<Events>>>);
+
+pub(super) fn response(cursor: Cursor, events: impl Stream<Item = Chunks> + Send + 'static) -> Response {
+    let mut response = respond::ok(cursor, "text/event-stream", Body::empty());
+    // Without this nginx holds events back until its buffer fills.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response.extensions_mut().insert(Attached(Arc::new(Mutex::new(Some(events.boxed())))));
+    response
+}
+
+pub(super) fn detach(response: &mut Response) -> Option<Events> {
+    let events = response.extensions_mut().remove::<Attached>()?.0.lock().take();
+    response.headers_mut().remove(axum::http::header::CONTENT_LENGTH);
+    events
+}
+
+/// Makes a body of `events`, and the task that feeds it. hyper never polls the body of a stalled
+/// HTTP/2 stream, so only a task outside it can cut that reader off.
+pub(super) fn into_body(mut events: Events) -> (Body, impl Future<Output = ()>) {
+    let (sender, receiver) = mpsc::channel(1);
+    let feed_body = async move {
+        while let Ok(Ok(slot)) = tokio::time::timeout(READER_STALL, sender.reserve()).await {
+            tokio::select! {
+                chunks = events.next() => match chunks {
+                    Some(chunks) => slot.send(chunks),
+                    None => break,
+                },
+                () = sender.closed() => break,
+            }
+        }
+    };
+    (respond::streamed(ReceiverStream::new(receiver)), feed_body)
+}
+
+/// Where a stream starts, and how it shows that it is alive.
+pub(super) struct StreamOptions {
+    pub(super) cursor: Option<Cursor>,
+    pub(super) heartbeat: Duration,
+    is_reconnect: bool,
+}
+
+impl StreamOptions {
+    pub(super) fn parse(query: &mut Query, headers: &HeaderMap) -> Result<Self, Refusal> {
+        let cursor = query.parsed("cursor", str::parse)?;
+        let heartbeat = query
+            .duration("heartbeat", Duration::from_secs(1)..=Duration::from_secs(60))?
+            .unwrap_or(Duration::from_secs(10));
+        let last_id =
+            headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| String::from_utf8_lossy(id.as_bytes()));
+        let parse = |id: &str| {
+            id.parse().map_err(|why| Refusal::invalid(format!("Last-Event-ID {} is not valid: {why}", shown(id))))
+        };
+        let last_id = last_id.as_deref().map(parse).transpose()?;
+        Ok(Self { cursor: last_id.or(cursor), heartbeat, is_reconnect: last_id.is_some() })
+    }
+
+    /// The answer to a stream that cannot be served now. A browser gives up for good on any status
+    /// but 200, so a reconnect gets that, and a `bye`.
+    pub(super) fn turn_away(&self, feed: &Feed, refusal: Refusal) -> Answer {
+        let Some(cursor) = self.cursor.filter(|_| self.is_reconnect) else { return Err(refusal) };
+        let reason =
+            if feed.condition() == Condition::Stopping { ByeReason::ShuttingDown } else { ByeReason::NoQuorum };
+        Ok(response(cursor, futures_util::stream::iter([bye(reason)])))
+    }
+}
+
+/// Why a watcher must go elsewhere, if it must.
+pub(super) fn bye_reason(feed: &Feed, read: ReadOptions) -> Option<ByeReason> {
+    match feed.condition() {
+        Condition::Stopping => Some(ByeReason::ShuttingDown),
+        Condition::NoQuorum if !read.is_local() => Some(ByeReason::NoQuorum),
+        _ => None,
+    }
+}
+
+impl From<ByeReason> for Refusal {
+    fn from(reason: ByeReason) -> Self {
+        if reason == ByeReason::ShuttingDown { Self::unavailable("this member is stopping") } else { Self::no_quorum() }
+    }
+}
+
+pub(super) fn event(kind: &str, id: Cursor, data: &impl Serialize) -> Chunks {
+    let mut out = Chunks::default();
+    out.text(&format!("event: {kind}\nid: {id}\ndata: "));
+    out.json(data);
+    out.text("\n\n");
+    out
+}
+
+/// The random `retry` keeps browsers from all coming back at once.
+pub(super) fn bye(reason: ByeReason) -> Chunks {
+    let mut out = Chunks::default();
+    out.text(&format!("retry: {}\nevent: bye\ndata: ", fastrand::u32(250..2000)));
+    out.json(&Bye::from(reason));
+    out.text("\n\n");
+    out
+}

@@ -1,0 +1,93 @@
+//! The HTTP API: parse, call, encode. One file a resource.
+
+mod body;
+mod changes;
+mod connections;
+mod events;
+mod history;
+mod metrics;
+mod openapi;
+mod operations;
+mod query;
+mod read;
+mod respond;
+mod sections;
+mod snapshot;
+mod socket;
+mod txn;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    http::{Method, Uri},
+    routing::{get, post},
+};
+use tokio::sync::Semaphore;
+use waypost_api::Code;
+
+pub(crate) use self::connections::Server;
+use self::metrics::Metrics;
+use crate::{consensus::Group, feed::Feed, limits::WRITES_IN_FLIGHT_BYTES, refusal::Refusal, storage::Store};
+
+/// What every handler has at hand.
+pub(crate) struct App {
+    group: Arc<Group>,
+    feed: Arc<Feed>,
+    store: Arc<Store>,
+    metrics: Metrics,
+    /// One permit for each byte of the writes under way.
+    write_budget: Arc<Semaphore>,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+type Answer = Result<axum::response::Response, Refusal>;
+
+impl App {
+    pub(crate) fn new(group: Arc<Group>, feed: Arc<Feed>, store: Arc<Store>) -> Self {
+        Self {
+            group,
+            feed,
+            store,
+            metrics: Metrics::new(),
+            write_budget: Arc::new(Semaphore::new(WRITES_IN_FLIGHT_BYTES)),
+        }
+    }
+}
+
+fn router(app: Arc<App>) -> Router {
+    let section = get(sections::get).put(sections::put).patch(sections::patch).delete(sections::delete);
+    Router::new()
+        // A wildcard needs one character, and an empty name deserves its own error.
+        .route("/v1/sections/", section.clone())
+        .route("/v1/sections/{*name}", section)
+        .route("/v1/history/", get(history::history))
+        .route("/v1/history/{*name}", get(history::history))
+        .route("/v1/txn", post(txn::txn))
+        .route("/v1/log", get(history::log))
+        .route("/v1/snapshot", get(snapshot::snapshot))
+        .route("/v1/changes", get(changes::changes))
+        .route("/v1/watch", get(watch::watch))
+        .route("/v1/status", get(operations::status))
+        .route("/v1/members", get(operations::members))
+        .route("/healthz", get(operations::healthz))
+        .route("/readyz", get(operations::readyz))
+        .route("/metrics", get(metrics::metrics))
+        .merge(openapi::routes())
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(no_route)
+        .with_state(app)
+}
+
+async fn wrong_method(method: Method) -> Refusal {
+    Refusal::new(
+        Code::MethodNotAllowed,
+        format!("this route does not take {method}; the Allow header lists what it takes"),
+    )
+}
+
+async fn no_route(uri: Uri) -> Refusal {
+    Refusal::new(Code::NotFound, format!("there is no route {}; /docs lists the routes", query::shown(uri.path())))
+}

@@ -1,0 +1,231 @@
+//! `/v1/sections/{name}`
+
+use axum::{
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode, header, request::Parts},
+};
+use utoipa::IntoParams;
+use waypost_api::{Code, Cursor, Json, Name, Patch, Section, Written};
+
+use super::{
+    Answer, App, Shared,
+    body::{Received, receive},
+    query::{self, Query, path_tail},
+    read::ReadOptions,
+    respond,
+    write::{header_text, submit},
+};
+use crate::{
+    feed::View,
+    limits::VALUE_BYTES,
+    refusal::Refusal,
+    state::{IfMatch, Txn, TxnOp, Verb},
+    storage::OrStop,
+};
+
+/// An entity tag is the cursor of the commit that wrote the version, so that a group founded anew
+/// repeats none.
+fn entity_tags(headers: &HeaderMap, name: header::HeaderName) -> Option<IfMatch> {
+    // Proxies that compress weaken a tag. It still names the same version.
+    let tag = |text: &str| {
+        text.trim().trim_start_matches("W/").trim_matches('"').parse::<Cursor>().ok().map(|cursor| cursor.to_string())
+    };
+    header_text(headers, name)
+        .map(|list| IfMatch { any: list.trim() == "*", tags: list.split(',').filter_map(tag).collect() })
+}
+
+/// Read a section
+#[utoipa::path(get, path = "/v1/sections/{name}", tag = "sections", operation_id = "get_section",
+    params(
+        ("name" = String, Path, description = "The section's name. It may have slashes."),
+        ("raw" = Option<bool>, Query, description = "Answers with the value alone."),
+        ("text" = Option<bool>, Query, description = "Answers with a string value as `text/plain`."),
+        ("version" = Option<u64>, Query, description = "Reads exactly this version, while history has it."),
+        ("If-None-Match" = Option<String>, Header), ("If-Match" = Option<String>, Header),
+        ReadOptions,
+    ),
+    responses(
+        (status = 200, description = "The section, with an `ETag`.", content((Section = "application/json"), (String = "text/plain"))),
+        (status = 304, description = "The section still has the tag in `If-None-Match`."),
+    ))]
+pub(super) async fn get(State(app): Shared, request: Parts) -> Answer {
+    let name: Name = query::name(&path_tail(&request.uri)?)?;
+    let mut query = Query::parse(&request.uri)?;
+    let (raw, text) = (query.flag("raw")?.unwrap_or(false), query.flag("text")?.unwrap_or(false));
+    let version = query.number("version", 1..=u64::MAX)?;
+    let read = ReadOptions::parse(&mut query)?;
+    query.finish()?;
+
+    let view = read.view(&app).await?;
+    let section = find(&app, &view, &name, version).await?;
+    let written = view.cursor.at(section.version);
+    if entity_tags(&request.headers, header::IF_MATCH).is_some_and(|tags| !tags.holds(Some(written))) {
+        return Err(Refusal::version_mismatch(&name, section.version));
+    }
+    let mut response = if entity_tags(&request.headers, header::IF_NONE_MATCH)
+        .is_some_and(|tags| tags.holds(Some(written)))
+    {
+        let mut response = respond::ok(view.cursor, respond::JSON, Body::empty());
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        response.headers_mut().remove(header::CONTENT_TYPE);
+        response
+    } else if text {
+        let not_text = |_| {
+            Refusal::new(Code::Conflict, format!("the value of {name:?} is not a string; read it without text=true"))
+        };
+        respond::ok(view.cursor, respond::TEXT, section.value.decode::<String>().map_err(not_text)?)
+    } else if raw {
+        respond::ok(view.cursor, respond::JSON, section.value.to_string())
+    } else {
+        respond::json(view.cursor, &section)
+    };
+    response.headers_mut().insert(header::ETAG, respond::ascii(format!("\"{written}\"")));
+    Ok(response)
+}
+
+async fn find(app: &App, view: &View, name: &Name, version: Option<u64>) -> Result<Section, Refusal> {
+    let current = view.sections.get(name).map(|stored| stored.section.clone());
+    let Some(version) = version.filter(|version| current.as_ref().is_none_or(|section| section.version != *version))
+    else {
+        return current.ok_or_else(|| Refusal::no_section(name));
+    };
+    let (store, wanted, last) = (app.store.clone(), name.clone(), version.min(view.cursor.commit()));
+    let past = crate::blocking(move || {
+        let mut found = None;
+        store.past_versions(&wanted, version..=last, |past| found = past.into_section()).or_stop();
+        found
+    });
+    past.await.ok_or_else(|| {
+        Refusal::new(
+            Code::NotFound,
+            format!("no value of {name:?} is kept at version {version}; its history lists what is kept"),
+        )
+        .about(name)
+    })
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct WriteOptions {
+    /// Only if the section is at this version. 0 means absent.
+    if_version: Option<u64>,
+    /// Kept in history.
+    note: Option<String>,
+    /// Checks everything and changes nothing. The answer adds the `changes` that would be made.
+    dry_run: Option<bool>,
+}
+
+impl WriteOptions {
+    /// Takes the last of the parameters.
+    fn parse(mut query: Query, headers: &HeaderMap) -> Result<Self, Refusal> {
+        let mut options = Self {
+            if_version: query.number("if_version", 0..=u64::MAX)?,
+            note: query.text("note")?,
+            dry_run: query.flag("dry_run")?,
+        };
+        query.finish()?;
+        if let Some(tags) = entity_tags(headers, header::IF_NONE_MATCH)
+            && (!tags.any || options.if_version.replace(0).is_some_and(|version| version != 0))
+        {
+            return Err(Refusal::invalid("on a write, If-None-Match can only be *, which is the same as if_version=0"));
+        }
+        Ok(options)
+    }
+
+    async fn write(self, app: &App, request: &Parts, body: &Received, op: TxnOp) -> Answer {
+        let has_version = !matches!(op.verb(), Verb::Delete | Verb::DeletePrefix);
+        let op = TxnOp { if_version: self.if_version, if_match: entity_tags(&request.headers, header::IF_MATCH), ..op };
+        if op.verb() == Verb::DeletePrefix && (op.if_version.is_some() || op.if_match.is_some()) {
+            return Err(Refusal::invalid(
+                "a recursive delete takes no if_version or If-Match; use a txn for conditions",
+            ));
+        }
+        let submitted =
+            submit(app, request, body, Txn { ops: vec![op], note: self.note }, self.dry_run.unwrap_or(false));
+        let mut written = submitted.await.map_err(|refusal| refusal.with(|problem| problem.op = None))?;
+        written.version = written.version.filter(|_| has_version);
+        Ok(respond::json(written.cursor, &written))
+    }
+}
+
+/// Write a section
+#[utoipa::path(put, path = "/v1/sections/{name}", tag = "sections", operation_id = "put_section",
+    params(
+        ("name" = String, Path, description = "The section's name. It may have slashes."),
+        ("text" = Option<bool>, Query, description = "Stores the UTF-8 body as a JSON string."),
+        WriteOptions,
+        ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
+    ),
+    request_body(content = Json, description = "The value. It is JSON whatever the `Content-Type` says."),
+    responses((status = 200, description = "The write is durable.", body = Written)))]
+pub(super) async fn put(State(app): Shared, request: Parts, body: Body) -> Answer {
+    let name: Name = query::name(&path_tail(&request.uri)?)?;
+    let mut query = Query::parse(&request.uri)?;
+    let text = query.flag("text")?.unwrap_or(false);
+    let options = WriteOptions::parse(query, &request.headers)?;
+
+    let body = receive(&app, body, VALUE_BYTES).await?;
+    let value = if text {
+        let text = str::from_utf8(&body.bytes)
+            .map_err(|error| Refusal::invalid(format!("with text=true the body must be UTF-8: {error}")))?;
+        Json::string(text.strip_prefix('\u{feff}').unwrap_or(text))
+    } else {
+        Json::parse(&body.bytes)?
+    };
+    if value.as_str().len() > VALUE_BYTES {
+        return Err(Refusal::too_large("the text, as a JSON string,", VALUE_BYTES, "bytes"));
+    }
+    options.write(&app, &request, &body, TxnOp::new(Verb::Put, name.as_str(), value.as_str())).await
+}
+
+/// Patch a section
+///
+/// The body is a JSON Patch (RFC 6902) if its type is `application/json-patch+json`, and otherwise
+/// a merge patch (RFC 7396).
+#[utoipa::path(patch, path = "/v1/sections/{name}", tag = "sections", operation_id = "patch_section",
+    params(
+        ("name" = String, Path, description = "The section's name. It may have slashes."),
+        WriteOptions,
+        ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
+    ),
+    request_body(content((Json = "application/merge-patch+json"), (Patch = "application/json-patch+json"))),
+    responses((status = 200, description = "The write is durable.", body = Written)))]
+pub(super) async fn patch(State(app): Shared, request: Parts, body: Body) -> Answer {
+    let name: Name = query::name(&path_tail(&request.uri)?)?;
+    let options = WriteOptions::parse(Query::parse(&request.uri)?, &request.headers)?;
+    let content_type = header_text(&request.headers, header::CONTENT_TYPE).unwrap_or_default();
+    let is_json_patch = content_type
+        .split(';')
+        .next()
+        .is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json-patch+json"));
+
+    let body = receive(&app, body, VALUE_BYTES).await?;
+    let op = if is_json_patch {
+        TxnOp::new(Verb::Patch, name.as_str(), Patch::try_from(Json::parse_envelope(&body.bytes)?)?.as_json().as_str())
+    } else {
+        TxnOp::new(Verb::Merge, name.as_str(), Json::parse(&body.bytes)?.as_str())
+    };
+    options.write(&app, &request, &body, op).await
+}
+
+/// Delete a section, or a prefix
+#[utoipa::path(delete, path = "/v1/sections/{name}", tag = "sections", operation_id = "delete_section",
+    params(
+        ("name" = String, Path, description = "The section's name. It may have slashes."),
+        ("recursive" = Option<bool>, Query, description = "Deletes the whole prefix, in one commit."),
+        WriteOptions,
+        ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
+    ),
+    responses((status = 200, description = "The delete is durable, or there was nothing to delete.", body = Written)))]
+pub(super) async fn delete(State(app): Shared, request: Parts, body: Body) -> Answer {
+    let tail = path_tail(&request.uri)?;
+    let mut query = Query::parse(&request.uri)?;
+    let (verb, name): (_, Name) = match query.flag("recursive")? {
+        Some(true) => (Verb::DeletePrefix, query::name(tail.strip_suffix('/').unwrap_or(&tail))?),
+        _ => (Verb::Delete, query::name(&tail)?),
+    };
+    let options = WriteOptions::parse(query, &request.headers)?;
+    let body = receive(&app, body, VALUE_BYTES).await?;
+    options.write(&app, &request, &body, TxnOp::new(verb, name.as_str(), "")).await
+}

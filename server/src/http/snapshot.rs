@@ -1,0 +1,74 @@
+//! `/v1/snapshot`, and the writing of sections that a stream's snapshot shares with it.
+
+use axum::{extract::State, http::Uri};
+use futures_util::stream;
+use waypost_api::{Prefixes, SectionInfo, Snapshot};
+
+use super::{Answer, Shared, query::Query, read::ReadOptions, respond};
+use crate::{
+    feed::{Chunks, View},
+    limits::BATCH_BYTES,
+    sections::Walk,
+};
+
+/// Writes sections as the items of JSON arrays, a bounded amount at a time.
+pub(super) struct SectionWriter {
+    walk: Walk,
+    values: bool,
+    /// How much the open array holds. Set it to zero to start another.
+    pub(super) array_bytes: usize,
+}
+
+impl SectionWriter {
+    pub(super) fn new(view: &View, prefixes: &Prefixes, values: bool) -> Self {
+        Self { walk: Walk::new(&view.sections, prefixes), values, array_bytes: 0 }
+    }
+
+    /// Returns whether any sections are left.
+    pub(super) fn write_some(&mut self, out: &mut Chunks) -> bool {
+        self.walk.resume(|stored| {
+            let start = out.len();
+            if start >= BATCH_BYTES {
+                return false;
+            }
+            out.text(if self.array_bytes > 0 { "," } else { "" });
+            if self.values {
+                out.json(&stored.section);
+            } else {
+                out.json(&SectionInfo::from(&stored.section));
+            }
+            self.array_bytes += out.len() - start;
+            true
+        })
+    }
+}
+
+/// Read all sections under some prefixes
+#[utoipa::path(get, path = "/v1/snapshot", tag = "following",
+    params(
+        ("prefix" = Option<Vec<String>>, Query, description = "Whole leading segments of names. None means everything."),
+        ("values" = Option<bool>, Query, description = "`false` leaves the values out."),
+        ReadOptions,
+    ),
+    responses((status = 200, description = "The sections at one cursor, sorted by name.", body = Snapshot<waypost_api::Section>)))]
+pub(super) async fn snapshot(State(app): Shared, uri: Uri) -> Answer {
+    let mut query = Query::parse(&uri)?;
+    let (prefixes, values) = (query.prefixes()?, query.flag("values")?.unwrap_or(true));
+    let read = ReadOptions::parse(&mut query)?;
+    query.finish()?;
+
+    let view = read.view(&app).await?;
+    let mut opening = Chunks::default();
+    opening.text(&format!(r#"{{"cursor":"{}","sections":["#, view.cursor));
+    let (mut writer, mut next) = (SectionWriter::new(&view, &prefixes, values), Some(opening));
+    let pieces = std::iter::from_fn(move || {
+        let mut out = next.take()?;
+        if writer.write_some(&mut out) {
+            next = Some(Chunks::default());
+        } else {
+            out.text("]}\n");
+        }
+        Some(out)
+    });
+    Ok(respond::ok(view.cursor, respond::JSON, respond::streamed(stream::iter(pieces))))
+}

@@ -1,0 +1,140 @@
+//! A client's socket: it cuts off readers that stall, and can carry a stream without hyper.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use axum::http::response::Parts;
+use futures_util::StreamExt;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
+    net::TcpStream,
+    time::{Sleep, sleep, timeout},
+};
+
+use super::events::Events;
+use crate::limits::{LINGER, READER_STALL};
+
+pub(super) struct Socket {
+    pub(super) stream: TcpStream,
+    /// Runs while writes make no progress.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl Socket {
+    pub(super) fn new(stream: TcpStream) -> Self {
+        Self { stream, stall: None }
+    }
+
+    /// Closing with input unread sends a reset, which can destroy an answer that the client has
+    /// not read yet, such as the 413 for the body that it is still sending.
+    pub(super) async fn close_gently(mut self) {
+        let _ = self.stream.shutdown().await;
+        let _ = timeout(LINGER, tokio::io::copy(&mut self.stream, &mut tokio::io::sink())).await;
+    }
+
+    /// Sends a chunked HTTP/1.1 response, each batch of events in one write, until either side
+    /// ends it. An idle stream holds no buffer, where hyper would keep several kilobytes.
+    pub(super) async fn send_events(&mut self, head: Vec<u8>, mut events: Events) -> io::Result<()> {
+        self.write_all(&head).await?;
+        drop(head);
+        let mut ignored = [0; 32];
+        loop {
+            let chunks = tokio::select! {
+                biased;
+                chunks = events.next() => chunks,
+                read = self.stream.read(&mut ignored) => if read? == 0 { return Ok(()) } else { continue },
+            };
+            let Some(chunks) = chunks else { return self.write_all(b"0\r\n\r\n").await };
+            let size = format!("{:x}\r\n", chunks.len());
+            let parts = chunks.into_parts();
+            let pieces = [size.as_bytes()].into_iter().chain(parts.iter().map(|part| &part[..])).chain([&b"\r\n"[..]]);
+            let mut slices: Vec<IoSlice<'_>> = pieces.map(IoSlice::new).collect();
+            let mut unsent = &mut slices[..];
+            while !unsent.is_empty() {
+                let sent = self.write_vectored(unsent).await?;
+                IoSlice::advance_slices(&mut unsent, sent);
+            }
+        }
+    }
+}
+
+/// The head of a response after which the connection closes. `framing` is its length's header.
+pub(super) fn head(response: &Parts, framing: &str) -> Vec<u8> {
+    let mut head = format!("HTTP/1.1 {}\r\nconnection: close\r\n{framing}\r\n", response.status).into_bytes();
+    for (name, value) in &response.headers {
+        head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    head.extend(b"\r\n");
+    head
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(result) = Pin::new(&mut self.stream).poll_write_vectored(context, slices) {
+            self.stall = None;
+            return Poll::Ready(result);
+        }
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(READER_STALL))).as_mut().poll(context));
+        // A reset frees the kernel's buffer too, which a close would leave waiting for the reader.
+        let _ = self.stream.set_zero_linger();
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{net::TcpListener, time::Instant};
+
+    use super::*;
+    use crate::feed::Chunks;
+
+    #[tokio::test]
+    async fn a_reader_that_takes_nothing_is_cut_off_after_30_s() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut socket = Socket::new(listener.accept().await.unwrap().0);
+        let endless = futures_util::stream::repeat_with(|| {
+            let mut out = Chunks::default();
+            out.text(&"x".repeat(100_000));
+            out
+        });
+        tokio::time::pause();
+        let started = Instant::now();
+        let error = socket.send_events(Vec::new(), endless.boxed()).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+        assert!(started.elapsed() >= READER_STALL);
+    }
+}

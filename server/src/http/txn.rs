@@ -1,0 +1,144 @@
+//! `/v1/txn`
+
+use std::collections::HashSet;
+
+use axum::{body::Body, extract::State, http::request::Parts};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use waypost_api::{Code, Json, Name, Patch, Written};
+
+use super::{
+    Answer, Shared,
+    body::receive,
+    query::{self, Query},
+    respond,
+    write::submit,
+};
+use crate::{
+    limits::{TXN_BYTES, TXN_OPS, VALUE_BYTES, VALUE_DEPTH},
+    refusal::Refusal,
+    state::{Txn, TxnOp, Verb},
+};
+
+/// Ops that apply as one commit, or not at all.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Txn)]
+struct TxnBody {
+    /// Conditions see the state before the txn, and a name is written at most once.
+    #[schema(value_type = Vec<OpBody>)]
+    ops: Vec<Box<RawValue>>,
+    /// Kept in history.
+    note: Option<String>,
+    /// Checks everything and changes nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = TxnOpKind)]
+enum OpKind {
+    Put,
+    Patch,
+    Delete,
+    Check,
+}
+
+/// A put has `value`; a patch has `merge` or `patch`; a check has `if_version`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = TxnOp)]
+struct OpBody {
+    op: OpKind,
+    name: String,
+    #[serde(default, deserialize_with = "present")]
+    value: Option<Json>,
+    /// A merge patch (RFC 7396).
+    #[serde(default, deserialize_with = "present")]
+    merge: Option<Json>,
+    #[schema(value_type = Option<Patch>)]
+    #[serde(default, deserialize_with = "present")]
+    patch: Option<Json>,
+    /// Only if the section is at this version. 0 means absent.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(nullable = false)]
+    if_version: Option<u64>,
+}
+
+/// Keeps `null` apart from absent.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// Reads the fields of an object. `json` is compact and valid.
+pub(super) fn fields<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Refusal> {
+    if !json.starts_with('{') {
+        return Err(Refusal::invalid(format!("{what} must be a JSON object")));
+    }
+    serde_json::from_str(json).map_err(|error| {
+        // The position is in the compacted text, which the caller never saw.
+        let message = error.to_string();
+        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+        Refusal::invalid(format!("{what} is not valid: {}", &message[..message.floor_char_boundary(400)]))
+    })
+}
+
+fn parse_op(json: &str) -> Result<TxnOp, Refusal> {
+    let OpBody { op, name, value, merge, patch, if_version } = fields("the op", json)?;
+    let name: Name = query::name(&name)?;
+    let (verb, value) = match (op, value, merge, patch) {
+        (OpKind::Put, Some(value), None, None) => (Verb::Put, Some(value)),
+        (OpKind::Put, ..) => return Err(Refusal::invalid("a put takes a value, and no merge or patch")),
+        (OpKind::Patch, None, Some(merge), None) => (Verb::Merge, Some(merge)),
+        (OpKind::Patch, None, None, Some(patch)) => (Verb::Patch, Some(Patch::try_from(patch)?.as_json().clone())),
+        (OpKind::Patch, ..) => return Err(Refusal::invalid("a patch takes either merge or patch, and no value")),
+        (OpKind::Delete, None, None, None) => (Verb::Delete, None),
+        (OpKind::Delete, ..) => return Err(Refusal::invalid("a delete takes no value, merge or patch")),
+        (OpKind::Check, None, None, None) if if_version.is_some() => (Verb::Check, None),
+        (OpKind::Check, ..) => return Err(Refusal::invalid("a check takes if_version, and no value, merge or patch")),
+    };
+    let value = value.as_ref().map_or("", Json::as_str);
+    // The body as a whole was given room for the levels around its values.
+    if matches!(verb, Verb::Put | Verb::Merge) && Json::parse(value.as_bytes()).is_err() {
+        return Err(Refusal::new(
+            Code::InvalidJson,
+            format!("the value is nested more than {VALUE_DEPTH} levels deep"),
+        ));
+    }
+    let op = TxnOp { if_version, ..TxnOp::new(verb, name.as_str(), value) };
+    Ok(if value.len() > VALUE_BYTES { op.refused(&Refusal::too_large("the value", VALUE_BYTES, "bytes")) } else { op })
+}
+
+fn parse(bytes: &[u8]) -> Result<(Txn, bool), Refusal> {
+    let body: TxnBody = fields("the txn", Json::parse_envelope(bytes)?.as_str())?;
+    if body.ops.len() > TXN_OPS {
+        return Err(Refusal::too_large("the txn", TXN_OPS, "ops"));
+    }
+    let parse_at = |(index, json): (usize, &RawValue)| parse_op(json.get()).map_err(|refusal| refusal.at_op(index));
+    let ops = body.ops.iter().map(Box::as_ref).enumerate().map(parse_at).collect::<Result<Vec<_>, _>>()?;
+    let mut written = HashSet::new();
+    if let Some(index) = ops.iter().position(|op| op.verb() != Verb::Check && !written.insert(&op.name)) {
+        return Err(
+            Refusal::invalid(format!("the txn writes {:?} twice; join the two ops", ops[index].name)).at_op(index)
+        );
+    }
+    Ok((Txn { ops, note: body.note }, body.dry_run))
+}
+
+/// Change several sections in one commit
+///
+/// A refusal carries `op`, the index of the op at fault.
+#[utoipa::path(post, path = "/v1/txn", tag = "sections",
+    params(("Idempotency-Key" = Option<String>, Header)),
+    request_body = TxnBody,
+    responses((status = 200, description = "Every op applied, and the commit is durable.", body = Written)))]
+pub(super) async fn txn(State(app): Shared, request: Parts, body: Body) -> Answer {
+    Query::parse(&request.uri)?.finish()?;
+    let body = receive(&app, body, TXN_BYTES).await?;
+    let (txn, dry_run) = parse(&body.bytes)?;
+    let mut written = submit(&app, &request, &body, txn, dry_run).await?;
+    written.version = None;
+    Ok(respond::json(written.cursor, &written))
+}

@@ -1,0 +1,153 @@
+//! `/v1/watch`
+
+use std::time::Duration;
+
+use axum::{extract::State, http::request::Parts};
+use futures_util::stream;
+use tokio::time::{Instant, timeout_at};
+use waypost_api::{Cursor, Progress, SnapshotReason};
+
+use super::{
+    Answer, Shared,
+    events::{self, StreamOptions, bye_reason},
+    query::Query,
+    read::ReadOptions,
+    snapshot::SectionWriter,
+};
+use crate::{
+    feed::{Chunks, Condition, Expired, Framing, Watcher},
+    limits::PAGE_BYTES,
+};
+
+/// Follow commits as server-sent events
+///
+/// | Event | Has an `id` | Data |
+/// |---|---|---|
+/// | `snapshot` | on the last page | `SnapshotPage`: sent first with no cursor, and whenever the cursor cannot be continued |
+/// | `commit` | yes | `Commit`, cut down to the matching changes |
+/// | `progress` | yes | `Progress`, after `heartbeat` of silence |
+/// | `bye` | no | `Bye`. The stream ends; resume on another member |
+#[utoipa::path(get, path = "/v1/watch", tag = "following",
+    params(
+        ("cursor" = Option<Cursor>, Query, description = "Where to resume. With none, the stream starts with a snapshot."),
+        ("Last-Event-ID" = Option<String>, Header, description = "Wins over `cursor`."),
+        ("prefix" = Option<Vec<String>>, Query, description = "Whole leading segments of names. None means everything."),
+        ("heartbeat" = Option<String>, Query, description = "From `1s` to `60s`; `10s` if not given."),
+        ("delta" = Option<bool>, Query, description = "Sends a patch in the place of a value, where that is clearly smaller."),
+        ReadOptions,
+    ),
+    responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = String)))]
+pub(super) async fn watch(State(app): Shared, request: Parts) -> Answer {
+    let mut query = Query::parse(&request.uri)?;
+    let options = StreamOptions::parse(&mut query, &request.headers)?;
+    let (prefixes, deltas) = (query.prefixes()?, query.flag("delta")?.unwrap_or(false));
+    let read = ReadOptions::parse(&mut query)?;
+    query.finish()?;
+
+    let view = match options.cursor {
+        Some(cursor) => read.view_to_continue(&app, cursor).await,
+        None => read.view(&app).await,
+    };
+    let view = match view {
+        Ok(view) => view,
+        Err(refusal) => return options.turn_away(&app.feed, refusal),
+    };
+    let resume_at = options.cursor.filter(|cursor| view.can_continue(*cursor));
+    let watcher = Watcher::new(app.feed.clone(), prefixes, resume_at.unwrap_or(view.cursor));
+    let mut watch = Watch { watcher, read, deltas, heartbeat: options.heartbeat, phase: Phase::Commits };
+    if resume_at.is_none() {
+        watch.start_snapshot(if options.cursor.is_some() {
+            SnapshotReason::CursorExpired
+        } else {
+            SnapshotReason::Initial
+        });
+    }
+    let cursor = watch.watcher.cursor();
+    Ok(events::response(cursor, stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))))
+}
+
+struct Watch {
+    watcher: Watcher,
+    read: ReadOptions,
+    deltas: bool,
+    heartbeat: Duration,
+    phase: Phase,
+}
+
+enum Phase {
+    Snapshot(Box<Pages>),
+    Commits,
+    Ended,
+}
+
+impl Watch {
+    fn start_snapshot(&mut self, reason: SnapshotReason) {
+        let view = self.watcher.resync();
+        let sections = SectionWriter::new(&view, self.watcher.prefixes(), true);
+        self.phase = Phase::Snapshot(Box::new(Pages { sections, cursor: view.cursor, reason, page: 0 }));
+    }
+
+    /// All that can be sent now, within the size of a batch.
+    async fn next(&mut self) -> Option<Chunks> {
+        let heartbeat_at = Instant::now() + self.heartbeat;
+        let mut out = Chunks::default();
+        loop {
+            match &mut self.phase {
+                Phase::Ended => return None,
+                Phase::Snapshot(pages) => {
+                    if !pages.write_some(&mut out) {
+                        self.phase = Phase::Commits;
+                    }
+                    return Some(out);
+                }
+                Phase::Commits => {}
+            }
+            if let Some(reason) = bye_reason(self.watcher.feed(), self.read) {
+                self.phase = Phase::Ended;
+                return Some(events::bye(reason));
+            }
+            match self.watcher.advance().await {
+                Err(Expired) => self.start_snapshot(SnapshotReason::CursorExpired),
+                Ok(entries) if !entries.is_empty() => {
+                    entries
+                        .iter()
+                        .for_each(|entry| entry.write(self.watcher.prefixes(), self.deltas, Framing::Event, &mut out));
+                    return Some(out);
+                }
+                Ok(_) if Instant::now() >= heartbeat_at => {
+                    let progress =
+                        Progress::new(self.watcher.cursor(), self.watcher.feed().condition() == Condition::NoQuorum);
+                    return Some(events::event("progress", progress.cursor, &progress));
+                }
+                Ok(_) => drop(timeout_at(heartbeat_at, self.watcher.woken()).await),
+            }
+        }
+    }
+}
+
+/// A snapshot as events. A page is written in pieces, so a stalled reader never holds a whole one.
+struct Pages {
+    sections: SectionWriter,
+    cursor: Cursor,
+    reason: SnapshotReason,
+    page: u64,
+}
+
+impl Pages {
+    /// Returns whether there is more.
+    fn write_some(&mut self, out: &mut Chunks) -> bool {
+        if self.sections.array_bytes == 0 {
+            out.text(&format!("event: snapshot\ndata: {{\"cursor\":\"{}\",\"reason\":", self.cursor));
+            out.json(&self.reason);
+            out.text(&format!(r#","page":{},"sections":["#, self.page));
+        }
+        let more = self.sections.write_some(out);
+        if !more {
+            out.text(&format!("],\"more\":false}}\nid: {}\n\n", self.cursor));
+        } else if self.sections.array_bytes >= PAGE_BYTES {
+            out.text("],\"more\":true}\n\n");
+            (self.page, self.sections.array_bytes) = (self.page + 1, 0);
+        }
+        more
+    }
+}

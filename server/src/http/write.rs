@@ -1,0 +1,94 @@
+//! What all writes share: idempotency keys, notes, dry runs, and the answer.
+
+use axum::http::{HeaderMap, HeaderName, header, request::Parts};
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+use waypost_api::{IDEMPOTENCY_KEY_HEADER, Written};
+
+use super::{App, body::Received};
+use crate::{
+    limits::{IDEMPOTENCY_KEY_BYTES, NOTE_BYTES},
+    refusal::Refusal,
+    state::{Action, Command, Hash128, IdempotencyKey, Rejection, Txn, decide, resolve},
+};
+
+/// Who writes, when there are no tokens.
+const AUTHOR: &str = "anonymous";
+
+/// A header's value, if it is given. Repeated lines are one list, as HTTP defines.
+pub(super) fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<String> {
+    let lines: Vec<_> = headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes())).collect();
+    (!lines.is_empty()).then(|| lines.join(","))
+}
+
+/// Cryptographic, so that no caller can make a key that collides with another's.
+fn hash(parts: &[&[u8]]) -> Hash128 {
+    let digest = parts
+        .iter()
+        .fold(Sha256::new(), |hasher, part| hasher.chain_update((part.len() as u64).to_be_bytes()).chain_update(part))
+        .finalize();
+    u128::from_be_bytes(*digest.first_chunk().expect("a digest has 32 bytes")).into()
+}
+
+fn idempotency_key(request: &Parts, body: &[u8]) -> Result<Option<IdempotencyKey>, Refusal> {
+    let mut keys = request.headers.get_all(IDEMPOTENCY_KEY_HEADER).iter();
+    let Some(key) = keys.next() else { return Ok(None) };
+    if key.is_empty() || key.len() > IDEMPOTENCY_KEY_BYTES || keys.next().is_some() {
+        return Err(Refusal::invalid(format!("give one Idempotency-Key, of 1 to {IDEMPOTENCY_KEY_BYTES} bytes")));
+    }
+    let [if_match, if_none_match] =
+        [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| header_text(&request.headers, name).unwrap_or_default());
+    let (method, path, query) = (request.method.as_str(), request.uri.path(), request.uri.query().unwrap_or_default());
+    let request = hash(&[
+        method.as_bytes(),
+        path.as_bytes(),
+        query.as_bytes(),
+        if_match.as_bytes(),
+        if_none_match.as_bytes(),
+        body,
+    ]);
+    Ok(Some(IdempotencyKey { id: hash(&[AUTHOR.as_bytes(), key.as_bytes()]), request }))
+}
+
+/// Runs or tries `txn`. The answer has the version of the first op's section.
+pub(super) async fn submit(
+    app: &App,
+    request: &Parts,
+    body: &Received,
+    txn: Txn,
+    dry_run: bool,
+) -> Result<Written, Refusal> {
+    if txn.note.as_ref().is_some_and(|note| note.len() > NOTE_BYTES) {
+        return Err(Refusal::invalid(format!("a note is at most {NOTE_BYTES} bytes; shorten it")));
+    }
+    if dry_run {
+        return try_out(app, txn).await;
+    }
+    let command =
+        Command { author: AUTHOR.into(), key: idempotency_key(request, &body.bytes)?, action: Some(Action::Txn(txn)) };
+    let started = Instant::now();
+    let outcome = app.group.write(command).await;
+    app.metrics.wrote(started.elapsed());
+    let outcome = outcome?;
+    let mut written = Written::new(outcome.cursor(), outcome.changed);
+    written.version = Some(outcome.version);
+    Ok(written)
+}
+
+async fn try_out(app: &App, mut txn: Txn) -> Result<Written, Refusal> {
+    app.group.catch_up().await?;
+    let (data, quota_bytes) = (app.group.data(), app.group.quota_bytes());
+    crate::blocking(move || {
+        resolve(&data, &mut txn);
+        let changes = decide(&data, &txn, quota_bytes).map_err(|rejection| match rejection {
+            Rejection::Refused(refusal) => refusal,
+            Rejection::Stale => unreachable!("a txn is judged by the state that it was resolved against"),
+        })?;
+        let unchanged = || txn.ops.first().and_then(|op| data.section(&op.name)).map(|section| section.version);
+        let mut written = Written::new(data.cursor, !changes.is_empty());
+        written.version = changes.first().map(|change| change.version).or_else(unchanged);
+        written.changes = Some(changes);
+        Ok(written)
+    })
+    .await
+}

@@ -1,0 +1,36 @@
+//! Waypost's server and command line. `docs/architecture.md` explains how the parts fit.
+//!
+//! Programs use the `waypost-client` crate; this one is the `waypost` binary.
+
+mod cli;
+mod consensus;
+mod feed;
+mod http;
+mod limits;
+mod refusal;
+mod sections;
+mod state;
+mod storage;
+
+pub use cli::main;
+
+/// Stops the member over something that it cannot safely go on from.
+fn fatal(cause: impl std::fmt::Display) -> ! {
+    tracing::error!("stopping: {cause}");
+    exit_now(1)
+}
+
+/// Exits without running RocksDB's static destructors under its threads, which can crash.
+fn exit_now(code: i32) -> ! {
+    signal_hook::low_level::exit(code)
+}
+
+/// Runs work that blocks away from the threads that move data.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

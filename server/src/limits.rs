@@ -1,0 +1,120 @@
+//! Every limit of the server, with the reason for its number. Those that are part of the HTTP
+//! contract come from `waypost_api::limits`.
+
+use std::time::Duration;
+
+pub(crate) use waypost_api::limits::*;
+
+// Requests
+
+/// A note is kept with every version that it wrote, so it is a sentence and not a document.
+pub(crate) const NOTE_BYTES: usize = 1024;
+/// Room for any UUID or hash.
+pub(crate) const IDEMPOTENCY_KEY_BYTES: usize = 256;
+/// The longest long poll.
+pub(crate) const POLL_WAIT: Duration = Duration::from_secs(300);
+/// The most commits in one answer from the log.
+pub(crate) const LOG_COMMITS: u64 = 10_000;
+/// An answer from the log stops growing here, since one commit can name every section.
+pub(crate) const LOG_CHANGES: usize = 200_000;
+/// The bodies of all writes under way: eight of the largest txns.
+pub(crate) const WRITES_IN_FLIGHT_BYTES: usize = 8 * TXN_BYTES;
+/// What a write counts as at least, which allows 8,192 at once.
+pub(crate) const WRITE_MIN_BYTES: usize = 16 << 10;
+/// How long a request waits for a leader, or for a cursor. Elections take under a second.
+pub(crate) const LEADER_WAIT: Duration = Duration::from_secs(5);
+/// The same, once an outage is older than that: enough for one election, and short enough that
+/// clients hear "not applied" before they give up on the member.
+pub(crate) const LEADER_WAIT_IN_OUTAGE: Duration = Duration::from_millis(1500);
+/// How long a write that has been handed to the leader may take.
+pub(crate) const COMMIT_WAIT: Duration = Duration::from_secs(5);
+
+// Connections
+
+/// How long a connection may idle, or take over its headers. Load balancers commonly use 60 s.
+pub(crate) const CONNECTION_IDLE: Duration = Duration::from_secs(75);
+/// How long a body may take to arrive: the largest txn at 5 Mbit/s.
+pub(crate) const BODY_WAIT: Duration = Duration::from_secs(30);
+/// A reader that takes nothing for this long is cut off.
+pub(crate) const READER_STALL: Duration = Duration::from_secs(30);
+/// How long a closing connection discards input, so that a reset does not destroy the answer.
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
+/// Descriptors that clients cannot use up: RocksDB's files and the peers' connections.
+pub(crate) const RESERVED_FILES: u64 = 2 * ROCKSDB_OPEN_FILES as u64;
+/// Streams on one HTTP/2 connection, where a proxy may carry many watchers.
+pub(crate) const HTTP2_STREAMS: u32 = 4096;
+/// How long requests get to finish when the member stops.
+pub(crate) const SHUTDOWN_WAIT: Duration = Duration::from_secs(5);
+
+// State
+
+/// What a section counts as beyond its name and value, so that tiny ones also fill the quota.
+pub(crate) const SECTION_OVERHEAD_BYTES: u64 = 64;
+/// The versions of one section in history, the current one included.
+pub(crate) const HISTORY_VERSIONS: u32 = 32;
+/// All of history.
+pub(crate) const HISTORY_BYTES: u64 = 256 << 20;
+/// What a version counts as beyond its text, which bounds the index at a million entries.
+pub(crate) const HISTORY_OVERHEAD_BYTES: u64 = 256;
+/// How long the history of a deleted section stays.
+pub(crate) const HISTORY_OF_DELETED: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How many idempotency keys are remembered.
+pub(crate) const IDEMPOTENCY_KEYS: u32 = 500_000;
+/// How long each is remembered.
+pub(crate) const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(600);
+/// How many aged-out records one command clears away, so that none pays for a long lull.
+pub(crate) const SWEEP_RECORDS: usize = 256;
+
+// Feed
+
+/// Recent commits held in memory: seconds of the heaviest load, and hours of a usual one.
+pub(crate) const RING_BYTES: usize = 32 << 20;
+/// What a watcher sends in one write, and so about what a stalled one holds.
+pub(crate) const BATCH_BYTES: usize = 128 << 10;
+/// How many commits a watcher looks at before it lets others run.
+pub(crate) const BATCH_COMMITS: usize = 2048;
+/// The same for bytes that it reads from disk.
+pub(crate) const BATCH_DISK_BYTES: usize = 4 << 20;
+/// Watchers that read the disk at once, so that a crowd of them leaves it to the writes.
+pub(crate) const DISK_READERS: usize = 4;
+/// A page of a snapshot in a stream.
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
+/// A smaller value is always sent whole: a delta would save less than a packet's headers.
+pub(crate) const DELTA_MIN_BYTES: usize = 256;
+
+// Consensus
+
+/// How long a member may be out of touch with a quorum before it tells its watchers.
+pub(crate) const QUORUM_LOST: Duration = Duration::from_secs(3);
+/// How often an idle member confirms that it is in touch.
+pub(crate) const QUORUM_CHECK: Duration = Duration::from_millis(250);
+/// Commands join one log entry, and entries one message, up to this size. It takes a millisecond
+/// to copy, so a heartbeat never waits long behind it.
+pub(crate) const ENTRY_BYTES: usize = 1 << 20;
+/// Log entries under way at once. Writes that arrive meanwhile share the next entry and its fsync.
+pub(crate) const ENTRIES_IN_FLIGHT: u32 = 2;
+/// Messages to one follower that await their answers.
+pub(crate) const APPENDS_IN_FLIGHT: usize = 16;
+/// Requests from one peer connection that are served at once.
+pub(crate) const PEER_REQUESTS: usize = 16_384;
+/// The largest peer message: a commit that deleted a full default quota of names fits.
+pub(crate) const PEER_FRAME_BYTES: usize = 2 << 30;
+/// How long a peer may take to accept a connection, its DNS lookup included.
+pub(crate) const PEER_CONNECT: Duration = Duration::from_secs(2);
+/// The end of the Raft log that stays in memory for replication and apply.
+pub(crate) const LOG_CACHE_BYTES: usize = 8 << 20;
+/// The Raft log is purged after this many bytes, so it holds once to twice as many.
+pub(crate) const LOG_PURGE_BYTES: u64 = 64 << 20;
+/// How long a stopping leader waits for its writes to finish, and again for a successor.
+pub(crate) const HANDOVER_WAIT: Duration = Duration::from_secs(2);
+
+// Storage
+
+/// One memtable. RocksDB's default of 64 MiB suits a far larger database.
+pub(crate) const MEMTABLE_BYTES: usize = 16 << 20;
+/// Reads come from memory, so the block cache serves only history and old commits.
+pub(crate) const BLOCK_CACHE_BYTES: usize = 8 << 20;
+/// Enough for every file of a full default quota.
+pub(crate) const ROCKSDB_OPEN_FILES: i32 = 192;
+/// The most that one trim of the commit log reads, which bounds the pause that it gives writes.
+pub(crate) const TRIM_BYTES: u64 = 8 << 20;

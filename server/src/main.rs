@@ -1,0 +1,5 @@
+//! The `waypost` binary.
+
+fn main() -> std::process::ExitCode {
+    waypost::main()
+}

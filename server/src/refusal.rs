@@ -1,0 +1,73 @@
+//! The server's error type for requests.
+
+use waypost_api::{Code, Name, PatchError, Problem};
+
+use crate::limits::{TXN_BYTES, TXN_OPS};
+
+/// A problem on its way to the caller.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Refusal(pub(crate) Box<Problem>);
+
+impl Refusal {
+    pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self(Box::new(Problem::new(code, detail)))
+    }
+
+    /// Sets extra fields.
+    pub(crate) fn with(mut self, edit: impl FnOnce(&mut Problem)) -> Self {
+        edit(&mut self.0);
+        self
+    }
+
+    pub(crate) fn at_op(self, index: usize) -> Self {
+        self.with(|problem| problem.op = Some(index))
+    }
+
+    pub(crate) fn about(self, name: &Name) -> Self {
+        self.with(|problem| problem.name = Some(name.clone()))
+    }
+
+    pub(crate) fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(Code::InvalidRequest, detail)
+    }
+
+    pub(crate) fn no_section(name: &Name) -> Self {
+        Self::new(Code::NotFound, format!("there is no section {name:?}; check the name, or put it first")).about(name)
+    }
+
+    /// `version` is the current one, or 0.
+    pub(crate) fn version_mismatch(name: &Name, version: u64) -> Self {
+        let state = if version == 0 { "absent".into() } else { format!("at version {version}") };
+        Self::new(
+            Code::VersionMismatch,
+            format!("{name:?} is {state}, which fails the condition; read it again before you retry"),
+        )
+        .about(name)
+        .with(|problem| problem.version = Some(version))
+    }
+
+    pub(crate) fn too_large(what: &str, limit: usize, unit: &str) -> Self {
+        Self::new(Code::TooLarge, format!("{what} is over the limit of {limit} {unit}; split it up"))
+            .with(|problem| problem.limit = Some(limit as u64))
+    }
+
+    pub(crate) fn unavailable(why: &str) -> Self {
+        Self::new(Code::Unavailable, format!("{why}; retry, on another member if you can"))
+    }
+
+    pub(crate) fn no_quorum() -> Self {
+        Self::unavailable("this member is not in touch with a quorum")
+    }
+}
+
+impl From<PatchError> for Refusal {
+    fn from(error: PatchError) -> Self {
+        match error {
+            PatchError::Failed(why) => Self::new(Code::PatchFailed, format!("{why}; read the section again")),
+            PatchError::TooManySteps => Self::too_large("the patch", TXN_OPS, "steps"),
+            PatchError::TooMuchWork => Self::too_large("what the patch copies, moves and tests", TXN_BYTES, "bytes"),
+            PatchError::TooDeep => Self::new(Code::InvalidJson, error.to_string()),
+            _ => Self::invalid(error.to_string()),
+        }
+    }
+}

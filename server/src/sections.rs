@@ -1,0 +1,73 @@
+//! The immutable map of sections that the state writes and the feed reads.
+
+use std::{
+    collections::VecDeque,
+    ops::Bound,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use waypost_api::{Name, Prefixes, Section};
+
+/// Cloning copies a pointer, so a reader holds a whole state for free and blocks no write.
+pub(crate) type Sections = imbl::OrdMap<Name, Arc<Stored>>;
+
+/// A section, and where its version came from.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Stored {
+    pub(crate) section: Section,
+    pub(crate) origin: Arc<Origin>,
+}
+
+/// Who made a commit, when and why.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Origin {
+    /// Unix time by the leader's clock.
+    #[prost(uint64, tag = 1)]
+    pub(crate) time_ms: u64,
+    #[prost(string, tag = 2)]
+    pub(crate) author: String,
+    #[prost(string, optional, tag = 3)]
+    pub(crate) note: Option<String>,
+}
+
+impl Origin {
+    pub(crate) fn time(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.time_ms)
+    }
+}
+
+/// Visits the sections under some prefixes in name order, and can pause between any two.
+pub(crate) struct Walk {
+    sections: Sections,
+    ranges: VecDeque<(Bound<String>, Bound<String>)>,
+}
+
+impl Walk {
+    pub(crate) fn new(sections: &Sections, prefixes: &Prefixes) -> Self {
+        Self { sections: sections.clone(), ranges: prefixes.ranges().into() }
+    }
+
+    /// Offers sections to `take` until it declines one, which the next call offers again.
+    /// Returns whether any are left.
+    pub(crate) fn resume(&mut self, mut take: impl FnMut(&Arc<Stored>) -> bool) -> bool {
+        while let Some((start, end)) = self.ranges.front_mut() {
+            let bounds = (start.as_ref().map(String::as_str), end.as_ref().map(String::as_str));
+            if let Some((name, _)) = self.sections.range::<_, str>(bounds).find(|(_, stored)| !take(stored)) {
+                *start = Bound::Included(name.to_string());
+                return true;
+            }
+            self.ranges.pop_front();
+        }
+        false
+    }
+
+    pub(crate) fn all(mut self) -> Vec<Arc<Stored>> {
+        let mut all = Vec::new();
+        self.resume(|stored| {
+            all.push(stored.clone());
+            true
+        });
+        all
+    }
+}

@@ -1,0 +1,60 @@
+//! Reads what is not in memory: old commits, and past versions.
+
+use std::ops::RangeInclusive;
+
+use prost::Message;
+use waypost_api::{Commit, Name};
+
+use super::{
+    Family, GO_ON, Order, Result, Store, go_on_if,
+    keys::{Table, number_of},
+    records::{CommitRecord, VersionRecord},
+};
+use crate::state::Past;
+
+impl Store {
+    /// Visits those of the numbered commits that are kept, oldest first, until `visit` says no.
+    pub(crate) fn commits(&self, numbers: RangeInclusive<u64>, visit: impl FnMut(Commit) -> bool) -> Result<()> {
+        self.scan_commits(numbers, Order::Ascending, visit)
+    }
+
+    /// Visits the commits up to `last`, newest first, until `visit` says no.
+    pub(crate) fn commits_backwards(&self, last: u64, visit: impl FnMut(Commit) -> bool) -> Result<()> {
+        self.scan_commits(0..=last, Order::Descending, visit)
+    }
+
+    fn scan_commits(
+        &self,
+        numbers: RangeInclusive<u64>,
+        order: Order,
+        mut visit: impl FnMut(Commit) -> bool,
+    ) -> Result<()> {
+        let generation = self.generation.read();
+        let keys = (
+            generation.numbered(Table::Commits, *numbers.start()),
+            generation.numbered(Table::Commits, numbers.end().saturating_add(1)),
+        );
+        self.scan(Family::Commits, keys, order, |key, record| {
+            go_on_if(visit(CommitRecord::decode(record)?.into_commit(number_of(key)?)))
+        })
+    }
+
+    /// Visits those of the numbered versions of `name` that are in history, newest first.
+    pub(crate) fn past_versions(
+        &self,
+        name: &Name,
+        versions: RangeInclusive<u64>,
+        mut visit: impl FnMut(Past),
+    ) -> Result<()> {
+        if versions.is_empty() {
+            return Ok(());
+        }
+        let generation = self.generation.read();
+        let keys =
+            (generation.version(name, *versions.start()), generation.version(name, versions.end().saturating_add(1)));
+        self.scan(Family::State, keys, Order::Descending, |_, record| {
+            visit(VersionRecord::decode(record)?.into_past(name.clone()));
+            GO_ON
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Claims a data directory: checks whose it is before anything in it is touched, and locks it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::Path,
+};
+
+use anyhow::{Context, bail};
+
+/// The version of everything that a data directory holds.
+pub(crate) const FORMAT: u32 = 1;
+
+const FORMAT_FILE: &str = "FORMAT";
+const FORMAT_DRAFT: &str = "FORMAT.new";
+const FORMAT_LABEL: &str = "waypost data directory, format ";
+
+/// Returns the lock, which lasts as long as the file is open.
+pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
+    let cannot = || format!("cannot use {dir:?} as the data directory");
+    if dir.exists() && !dir.is_dir() {
+        bail!("{}: it is not a directory", cannot());
+    }
+    fs::create_dir_all(dir).with_context(cannot)?;
+    let lock = File::open(dir).with_context(cannot)?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            bail!("the data directory {dir:?} is in use by another process; stop it, or pass another --data-dir")
+        }
+        Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
+    }
+
+    let foreign =
+        || format!("{dir:?} holds files that are not Waypost's; pass an empty or new directory as --data-dir");
+    match fs::read(dir.join(FORMAT_FILE)) {
+        Ok(label) => match String::from_utf8_lossy(&label).trim_end().strip_prefix(FORMAT_LABEL).map(str::parse::<u32>)
+        {
+            Some(Ok(FORMAT)) => {}
+            Some(Ok(other)) => bail!(
+                "the data directory {dir:?} has format {other}, and this release reads format {FORMAT}; run a later release"
+            ),
+            _ => bail!(foreign()),
+        },
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            for entry in fs::read_dir(dir).with_context(cannot)? {
+                // A freshly formatted volume has a lost+found.
+                if !matches!(entry.with_context(cannot)?.file_name().to_str(), Some("lost+found" | FORMAT_DRAFT)) {
+                    bail!(foreign());
+                }
+            }
+            label(dir).with_context(cannot)?;
+        }
+        Err(error) => return Err(error).with_context(cannot),
+    }
+    Ok(lock)
+}
+
+fn label(dir: &Path) -> io::Result<()> {
+    let mut draft = File::create(dir.join(FORMAT_DRAFT))?;
+    writeln!(draft, "{FORMAT_LABEL}{FORMAT}")?;
+    draft.sync_all()?;
+    fs::rename(dir.join(FORMAT_DRAFT), dir.join(FORMAT_FILE))?;
+    sync_path(dir)
+}
+
+/// Makes the entries of `dir` durable, and its own entry in its parent.
+pub(super) fn sync_path(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()?;
+    // The parent of a mounted volume may be unreadable or read-only, and then needs no sync.
+    let _ = File::open(dir.join("..")).and_then(|parent| parent.sync_all());
+    Ok(())
+}

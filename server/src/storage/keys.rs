@@ -1,0 +1,71 @@
+//! Where the records of the state live: `generation (8 bytes), table (1 byte), key`.
+//!
+//! A snapshot from the leader is written as a new generation beside the present one, and one
+//! small write then switches to it. So an interrupted transfer leaves the old state whole.
+
+use waypost_api::Name;
+
+use super::{Result, StorageError};
+
+pub(super) const GENERATION_BYTES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub(super) enum Table {
+    /// One record.
+    Head = b'H',
+    /// By name.
+    Sections = b's',
+    /// By name, a zero byte, and version.
+    History = b'h',
+    /// By serial number.
+    Outcomes = b'o',
+    /// By commit number. These are in a column family of their own, being written in order.
+    Commits = b'c',
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Generation(pub(super) u64);
+
+/// A start, and an end that is excluded.
+pub(super) type KeyRange = (Vec<u8>, Vec<u8>);
+
+impl Generation {
+    pub(super) fn start(self) -> Vec<u8> {
+        self.0.to_be_bytes().into()
+    }
+
+    pub(super) fn range(self) -> KeyRange {
+        (self.start(), Self(self.0 + 1).start())
+    }
+
+    pub(super) fn key(self, table: Table, rest: &[u8]) -> Vec<u8> {
+        [&self.0.to_be_bytes()[..], &[table as u8], rest].concat()
+    }
+
+    pub(super) fn numbered(self, table: Table, number: u64) -> Vec<u8> {
+        self.key(table, &number.to_be_bytes())
+    }
+
+    /// No name or number that is used starts with the byte 0xff.
+    pub(super) fn table(self, table: Table) -> KeyRange {
+        (self.key(table, &[]), self.key(table, &[0xff]))
+    }
+
+    pub(super) fn version(self, name: &Name, version: u64) -> Vec<u8> {
+        self.key(Table::History, &[name.as_str().as_bytes(), &[0], &version.to_be_bytes()].concat())
+    }
+}
+
+/// The number that a key ends with.
+pub(super) fn number_of(key: &[u8]) -> Result<u64> {
+    key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(StorageError::Damaged("a key is too short"))
+}
+
+/// The name in a key of the sections or of history.
+pub(super) fn name_of(key: &[u8]) -> Result<Name> {
+    let name = key.get(GENERATION_BYTES + 1..).and_then(|rest| rest.split(|byte| *byte == 0).next());
+    name.and_then(|name| str::from_utf8(name).ok())
+        .map(Name::trusted)
+        .ok_or(StorageError::Damaged("a name is not text"))
+}

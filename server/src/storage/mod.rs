@@ -1,0 +1,239 @@
+//! The data directory: the Raft log, the state, history and the commit log, in one RocksDB.
+//!
+//! Everything here blocks. All of it shares one write-ahead log, so what survives a crash is
+//! always a prefix of what was written, and one fsync covers every write before it.
+
+mod archive;
+mod directory;
+mod keys;
+mod raft_log;
+pub(crate) mod records;
+mod state;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+use std::{fs::File, ops::ControlFlow, path::Path, sync::atomic::AtomicU64};
+
+use anyhow::{Context, bail};
+use parking_lot::RwLock;
+use prost::Message;
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, Options, ReadOptions,
+    WriteBatch,
+};
+
+pub(crate) use self::{
+    directory::FORMAT,
+    raft_log::LogWrite,
+    state::{Retention, StateWriter},
+    transfer::{Export, Staging},
+};
+use self::{
+    keys::{Generation, KeyRange},
+    records::{Founding, Identity, LogEntry},
+};
+use crate::limits::{BLOCK_CACHE_BYTES, MEMTABLE_BYTES, ROCKSDB_OPEN_FILES};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StorageError {
+    #[error("the data directory failed: {0}")]
+    Disk(#[from] rocksdb::Error),
+    #[error("the data directory is damaged ({0}); empty it, and the member copies the group's data again")]
+    Damaged(&'static str),
+}
+
+impl From<prost::DecodeError> for StorageError {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::Damaged("a record does not decode")
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, StorageError>;
+
+/// After a storage error nothing is known of what is on disk, so the member stops.
+pub(crate) trait OrStop<T> {
+    fn or_stop(self) -> T;
+}
+
+impl<T> OrStop<T> for Result<T> {
+    fn or_stop(self) -> T {
+        self.unwrap_or_else(|error| crate::fatal(error))
+    }
+}
+
+/// The column families. The default one holds the few records that are about the member itself.
+#[derive(Clone, Copy)]
+enum Family {
+    RaftLog,
+    State,
+    Commits,
+}
+
+const FAMILY_NAMES: [&str; 3] = ["raft-log", "state", "commits"];
+const IDENTITY: &[u8] = b"identity";
+const GENERATION: &[u8] = b"generation";
+
+pub(crate) struct Store {
+    db: DB,
+    /// The generation of the state that is in force. Readers hold the lock while they read, so
+    /// that it is not deleted under them.
+    generation: RwLock<Generation>,
+    /// The highest generation that has been handed out.
+    last_generation: AtomicU64,
+    _lock: File,
+}
+
+impl Store {
+    /// Opens the data directory of the member `name`. A new one becomes the member `new_id`.
+    pub(crate) fn open(dir: &Path, name: &str, new_id: u64) -> anyhow::Result<(Self, Identity)> {
+        let lock = directory::claim(dir)?;
+        let cannot = || format!("cannot open the data directory {dir:?}");
+        let options = options();
+        let families = FAMILY_NAMES.map(|family| (family, options.clone()));
+        let db = DB::open_cf_with_opts(&options, dir.join("rocksdb"), families).with_context(cannot)?;
+        directory::sync_path(dir).with_context(cannot)?;
+
+        let mut store = Self { db, generation: RwLock::default(), last_generation: AtomicU64::new(0), _lock: lock };
+        let identity = store.identify(name, new_id).with_context(cannot)?;
+        if identity.name != name {
+            bail!(
+                "the data directory {dir:?} belongs to the member {:?}, not {name:?}; check --name and --data-dir",
+                identity.name
+            );
+        }
+        store.select_generation().with_context(cannot)?;
+        Ok((store, identity))
+    }
+
+    fn identify(&self, name: &str, new_id: u64) -> Result<Identity> {
+        if let Some(identity) = self.get(IDENTITY)? {
+            return Ok(identity);
+        }
+        let identity = Identity { id: new_id, name: name.into(), founding: None };
+        self.db.put(IDENTITY, identity.encode_to_vec())?;
+        self.sync()?;
+        Ok(identity)
+    }
+
+    /// Also deletes what an interrupted snapshot left behind.
+    fn select_generation(&mut self) -> Result<()> {
+        let generation = Generation(self.get(GENERATION)?.unwrap_or(0));
+        *self.generation.get_mut() = generation;
+        *self.last_generation.get_mut() = generation.0;
+        let mut batch = WriteBatch::default();
+        self.delete_state(&mut batch, (Vec::new(), generation.start()));
+        self.delete_state(&mut batch, (generation.range().1, vec![0xff]));
+        Ok(self.db.write(batch)?)
+    }
+
+    /// Durably binds this member to one group. A founder's log starts with `first_entry`.
+    pub(crate) fn enter_group(
+        &self,
+        identity: &Identity,
+        founding: &Founding,
+        first_entry: Option<LogEntry>,
+    ) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.put(IDENTITY, Identity { founding: Some(founding.clone()), ..identity.clone() }.encode_to_vec());
+        self.add_log_write(&mut batch, &LogWrite::Append(first_entry.into_iter().collect()));
+        self.db.write(batch)?;
+        self.sync()
+    }
+
+    /// Makes every earlier write durable. Unlike a synchronous write, it holds up no other writer.
+    pub(crate) fn sync(&self) -> Result<()> {
+        Ok(self.db.flush_wal(true)?)
+    }
+
+    fn family(&self, family: Family) -> &ColumnFamily {
+        self.db.cf_handle(FAMILY_NAMES[family as usize]).expect("every family is opened at start")
+    }
+
+    fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
+        Ok(self.db.get_pinned(key)?.map(|bytes| M::decode(&*bytes)).transpose()?)
+    }
+
+    fn delete_state(&self, batch: &mut WriteBatch, (start, end): KeyRange) {
+        for family in [Family::State, Family::Commits] {
+            batch.delete_range_cf(self.family(family), &start, &end);
+        }
+    }
+
+    fn scan(
+        &self,
+        family: Family,
+        range: KeyRange,
+        order: Order,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        walk(self.db.raw_iterator_cf_opt(self.family(family), bounded(range)), order, visit)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Order {
+    Ascending,
+    Descending,
+}
+
+const GO_ON: Result<ControlFlow<()>> = Ok(ControlFlow::Continue(()));
+
+fn go_on_if(more: bool) -> Result<ControlFlow<()>> {
+    Ok(if more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+}
+
+fn bounded((start, end): KeyRange) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_iterate_lower_bound(start);
+    options.set_iterate_upper_bound(end);
+    options
+}
+
+fn walk(
+    mut rows: DBRawIterator<'_>,
+    order: Order,
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    match order {
+        Order::Ascending => rows.seek_to_first(),
+        Order::Descending => rows.seek_to_last(),
+    }
+    while let Some((key, value)) = rows.item() {
+        if visit(key, value)?.is_break() {
+            break;
+        }
+        match order {
+            Order::Ascending => rows.next(),
+            Order::Descending => rows.prev(),
+        }
+    }
+    Ok(rows.status()?)
+}
+
+fn options() -> Options {
+    let mut tables = BlockBasedOptions::default();
+    tables.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+    // Tables are scanned, and hardly ever probed.
+    tables.set_block_size(32 << 10);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    // The default stops at the first damage and opens anyway, which drops acknowledged entries.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_block_based_table_factory(&tables);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_write_buffer_size(MEMTABLE_BYTES);
+    options.set_max_write_buffer_number(3);
+    options.set_target_file_size_base(MEMTABLE_BYTES as u64);
+    options.set_max_bytes_for_level_base(4 * MEMTABLE_BYTES as u64);
+    options.set_max_total_wal_size(4 * MEMTABLE_BYTES as u64);
+    options.set_max_open_files(ROCKSDB_OPEN_FILES);
+    options.set_max_manifest_file_size(4 << 20);
+    options.set_max_log_file_size(1 << 20);
+    options.set_keep_log_file_num(2);
+    // There are two writers, so spinning for a turn only burns the core that the other needs.
+    options.set_enable_write_thread_adaptive_yield(false);
+    options
+}

@@ -1,0 +1,248 @@
+//! The records of the data directory. Peers exchange some of them too.
+//!
+//! Add fields, and never reuse a tag. Any other change needs a new format version and a migration.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+use waypost_api::{Change, Commit, Cursor, Epoch, Json, LeaseId, Name, Section};
+
+use crate::{
+    sections::{Origin, Stored},
+    state::{Committed, Hash128, Past},
+};
+
+/// Who this data directory is. Written once when it is made, and once more when it enters a group.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Identity {
+    /// The Raft id, drawn at random and never reused.
+    #[prost(fixed64, tag = 1)]
+    pub(crate) id: u64,
+    #[prost(string, tag = 2)]
+    pub(crate) name: String,
+    #[prost(message, optional, tag = 3)]
+    pub(crate) founding: Option<Founding>,
+}
+
+/// How a group began.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Founding {
+    #[prost(fixed64, tag = 1)]
+    pub(crate) group: u64,
+    #[prost(uint64, tag = 2)]
+    pub(crate) epoch: u64,
+    #[prost(btree_map = "fixed64, message", tag = 3)]
+    pub(crate) members: BTreeMap<u64, Node>,
+}
+
+/// How a member is known and reached.
+#[derive(Clone, PartialEq, Eq, Message)]
+pub(crate) struct Node {
+    #[prost(string, tag = 1)]
+    pub(crate) name: String,
+    #[prost(string, tag = 2)]
+    pub(crate) peer_address: String,
+    #[prost(string, tag = 3)]
+    pub(crate) url: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Vote {
+    #[prost(uint64, tag = 1)]
+    pub(crate) term: u64,
+    #[prost(fixed64, tag = 2)]
+    pub(crate) member: u64,
+    /// Whether a quorum granted it.
+    #[prost(bool, tag = 3)]
+    pub(crate) committed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct LogId {
+    #[prost(uint64, tag = 1)]
+    pub(crate) term: u64,
+    #[prost(uint64, tag = 2)]
+    pub(crate) index: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct LogEntry {
+    #[prost(message, required, tag = 1)]
+    pub(crate) id: LogId,
+    /// `None` is the blank entry with which a leader starts its term.
+    #[prost(oneof = "Payload", tags = "2, 3")]
+    pub(crate) payload: Option<Payload>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(crate) enum Payload {
+    /// An encoded [`crate::state::Batch`].
+    #[prost(bytes = "bytes", tag = 2)]
+    Batch(Bytes),
+    #[prost(message, tag = 3)]
+    Membership(Membership),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Membership {
+    /// Two sets during a joint change, and otherwise one.
+    #[prost(message, repeated, tag = 1)]
+    pub(crate) voters: Vec<Voters>,
+    /// Voters and learners.
+    #[prost(btree_map = "fixed64, message", tag = 2)]
+    pub(crate) nodes: BTreeMap<u64, Node>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Voters {
+    #[prost(fixed64, repeated, tag = 1)]
+    pub(crate) ids: Vec<u64>,
+}
+
+/// How much of the Raft log a state reflects.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Applied {
+    #[prost(message, optional, tag = 1)]
+    pub(crate) last: Option<LogId>,
+    /// The entry that `membership` came from.
+    #[prost(message, optional, tag = 2)]
+    pub(crate) membership_entry: Option<LogId>,
+    #[prost(message, required, tag = 3)]
+    pub(crate) membership: Membership,
+}
+
+/// Rewritten in the same atomic batch as every change to the state.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Head {
+    #[prost(message, required, tag = 1)]
+    pub(super) applied: Applied,
+    #[prost(uint64, tag = 2)]
+    pub(super) epoch: u64,
+    #[prost(uint64, tag = 3)]
+    pub(super) commit: u64,
+    #[prost(message, required, tag = 4)]
+    pub(super) digest: Hash128,
+    /// The commit log holds every commit after this one.
+    #[prost(uint64, tag = 5)]
+    pub(super) oldest: u64,
+    /// The size of the commit log's records.
+    #[prost(uint64, tag = 6)]
+    pub(super) commit_bytes: u64,
+}
+
+/// One version of a section, whose name is in the key: the current one, or one in history.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct VersionRecord {
+    #[prost(uint64, tag = 1)]
+    version: u64,
+    #[prost(message, required, tag = 2)]
+    origin: Origin,
+    /// `None` for a deletion in history.
+    #[prost(string, optional, tag = 3)]
+    value: Option<String>,
+    #[prost(string, optional, tag = 4)]
+    lease: Option<String>,
+    #[prost(uint64, optional, tag = 5)]
+    term: Option<u64>,
+    /// The order in which it entered history.
+    #[prost(uint64, tag = 6)]
+    pub(super) serial: u64,
+}
+
+impl VersionRecord {
+    pub(super) fn from_stored(stored: &Stored) -> Self {
+        Self { lease: stored.section.lease.as_ref().map(LeaseId::to_string), ..Self::from_past(0, &stored.into()) }
+    }
+
+    pub(super) fn from_past(serial: u64, past: &Past) -> Self {
+        let value = past.value.as_ref().map(|value| value.as_str().to_owned());
+        Self { version: past.version, origin: Origin::clone(&past.origin), value, lease: None, term: past.term, serial }
+    }
+
+    pub(super) fn into_stored(self, name: Name) -> Option<Stored> {
+        let lease = self.lease.as_deref().map(LeaseId::from);
+        let past = self.into_past(name);
+        let origin = past.origin.clone();
+        let mut section = past.into_section()?;
+        section.lease = lease;
+        Some(Stored { section, origin })
+    }
+
+    pub(super) fn into_past(self, name: Name) -> Past {
+        let value = self.value.as_deref().map(Json::trusted);
+        Past { name, version: self.version, origin: Arc::new(self.origin), value, term: self.term }
+    }
+}
+
+/// A commit, whose number is in the key.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct CommitRecord {
+    #[prost(uint64, tag = 1)]
+    epoch: u64,
+    #[prost(message, required, tag = 2)]
+    origin: Origin,
+    #[prost(message, repeated, tag = 3)]
+    changes: Vec<ChangeRecord>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ChangeRecord {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(uint64, tag = 2)]
+    previous: u64,
+    /// `None` for a delete.
+    #[prost(string, optional, tag = 3)]
+    value: Option<String>,
+    #[prost(string, optional, tag = 4)]
+    lease: Option<String>,
+    #[prost(uint64, optional, tag = 5)]
+    term: Option<u64>,
+}
+
+impl CommitRecord {
+    pub(super) fn new(committed: &Committed) -> Self {
+        let record = |change: &Change| ChangeRecord {
+            name: change.name.as_str().to_owned(),
+            previous: change.previous,
+            value: change.value.as_ref().map(|value| value.as_str().to_owned()),
+            lease: change.lease.as_ref().map(LeaseId::to_string),
+            term: change.term,
+        };
+        let Committed { commit, origin, .. } = committed;
+        Self {
+            epoch: commit.cursor.epoch().to_bits(),
+            origin: Origin::clone(origin),
+            changes: commit.changes.iter().map(record).collect(),
+        }
+    }
+
+    pub(super) fn into_commit(self, number: u64) -> Commit {
+        let change = |record: ChangeRecord| {
+            let name = Name::trusted(&record.name);
+            let mut change = match record.value {
+                Some(value) => Change::put(Section::new(name, number, Json::trusted(&value)), record.previous),
+                None => Change::delete(name, number, record.previous),
+            };
+            change.lease = record.lease.as_deref().map(LeaseId::from);
+            change.term = record.term;
+            change
+        };
+        let cursor = Cursor::new(Epoch::from_bits(self.epoch), number);
+        let mut commit =
+            Commit::new(cursor, self.origin.time(), self.origin.author, self.changes.into_iter().map(change).collect());
+        commit.note = self.origin.note;
+        commit
+    }
+}
+
+/// One record of a state on its way to another member.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Row {
+    /// The table's byte, and the key within the table.
+    #[prost(bytes = "vec", tag = 1)]
+    pub(super) key: Vec<u8>,
+    #[prost(bytes = "vec", tag = 2)]
+    pub(super) value: Vec<u8>,
+}

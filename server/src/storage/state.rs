@@ -1,0 +1,175 @@
+//! Loads the state at start, and saves what applying commands does to it.
+
+use std::sync::Arc;
+
+use prost::Message;
+use rocksdb::WriteBatch;
+use waypost_api::{Cursor, Epoch};
+
+use super::{
+    Family, GENERATION, GO_ON, Order, Result, Staging, StorageError, Store, go_on_if,
+    keys::{Generation, Table, name_of, number_of},
+    records::{Applied, CommitRecord, Head, VersionRecord},
+};
+use crate::{
+    limits::TRIM_BYTES,
+    state::{Data, Effect, Output, Remembered, State},
+};
+
+/// How much of the commit log this member keeps, whichever is less.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub(crate) commits: u64,
+    pub(crate) bytes: u64,
+}
+
+/// The one writer of the state.
+pub(crate) struct StateWriter {
+    store: Arc<Store>,
+    retention: Retention,
+    generation: Generation,
+    head: Head,
+}
+
+impl StateWriter {
+    /// `first_epoch` is that of a state to which nothing has been applied.
+    pub(crate) fn load(store: Arc<Store>, retention: Retention, first_epoch: Epoch) -> Result<(Self, State)> {
+        let generation = *store.generation.read();
+        let (head, state) = load(&store, generation, first_epoch)?;
+        Ok((Self { store, retention, generation, head }, state))
+    }
+
+    pub(crate) fn applied(&self) -> &Applied {
+        &self.head.applied
+    }
+
+    /// What is changed here reaches the disk with the next save.
+    pub(crate) fn applied_mut(&mut self) -> &mut Applied {
+        &mut self.head.applied
+    }
+
+    /// The commit log holds every commit after this one.
+    pub(crate) fn oldest(&self) -> u64 {
+        self.head.oldest
+    }
+
+    /// Writes one atomic batch. It needs no fsync: the Raft log can make it again.
+    pub(crate) fn save(&mut self, data: &Data, output: &Output) -> Result<()> {
+        let generation = self.generation;
+        let (state, commits) = (self.store.family(Family::State), self.store.family(Family::Commits));
+        let mut batch = WriteBatch::default();
+        for effect in &output.effects {
+            let section = |name: &waypost_api::Name| generation.key(Table::Sections, name.as_str().as_bytes());
+            let (key, record) = match effect {
+                Effect::PutSection(stored) => {
+                    (section(&stored.section.name), Some(VersionRecord::from_stored(stored).encode_to_vec()))
+                }
+                Effect::DeleteSection(name) => (section(name), None),
+                Effect::KeepVersion(serial, past) => (
+                    generation.version(&past.name, past.version),
+                    Some(VersionRecord::from_past(*serial, past).encode_to_vec()),
+                ),
+                Effect::DropVersion(name, version) => (generation.version(name, *version), None),
+                Effect::KeepOutcome(serial, outcome) => {
+                    (generation.numbered(Table::Outcomes, *serial), Some(outcome.encode_to_vec()))
+                }
+                Effect::DropOutcome(serial) => (generation.numbered(Table::Outcomes, *serial), None),
+            };
+            match record {
+                Some(record) => batch.put_cf(state, key, record),
+                None => batch.delete_cf(state, key),
+            }
+        }
+        for committed in &output.commits {
+            let record = CommitRecord::new(committed).encode_to_vec();
+            self.head.commit_bytes += record.len() as u64;
+            batch.put_cf(commits, generation.numbered(Table::Commits, committed.commit.cursor.commit()), record);
+        }
+        self.head.epoch = data.cursor.epoch().to_bits();
+        self.head.commit = data.cursor.commit();
+        self.head.digest = data.digest.into();
+        self.write(batch)?;
+        self.trim()
+    }
+
+    fn write(&self, mut batch: WriteBatch) -> Result<()> {
+        batch.put_cf(
+            self.store.family(Family::State),
+            self.generation.key(Table::Head, &[]),
+            self.head.encode_to_vec(),
+        );
+        Ok(self.store.db.write(batch)?)
+    }
+
+    /// Lets the commit log overshoot a little, since each trim leaves a range tombstone that slows
+    /// reads until it is compacted away.
+    fn trim(&mut self) -> Result<()> {
+        let Self { store, retention, generation, head } = self;
+        let is_over = |head: &Head, spare_commits: u64, spare_bytes: u64| {
+            head.commit - head.oldest > retention.commits.saturating_add(spare_commits)
+                || head.commit_bytes > retention.bytes.saturating_add(spare_bytes)
+        };
+        if !is_over(head, (retention.commits / 2).min(TRIM_BYTES / 512), (retention.bytes / 2).min(TRIM_BYTES)) {
+            return Ok(());
+        }
+        let start = generation.numbered(Table::Commits, head.oldest + 1);
+        // The latest commit stays however large it is, or nobody could poll for it.
+        let latest = generation.numbered(Table::Commits, head.commit);
+        store.scan(Family::Commits, (start.clone(), latest), Order::Ascending, |key, record| {
+            head.oldest = number_of(key)?;
+            head.commit_bytes -= record.len() as u64;
+            go_on_if(is_over(head, 0, 0))
+        })?;
+        let mut batch = WriteBatch::default();
+        batch.delete_range_cf(
+            store.family(Family::Commits),
+            start,
+            generation.numbered(Table::Commits, head.oldest + 1),
+        );
+        self.write(batch)
+    }
+
+    /// Durably replaces the state with a snapshot that has fully arrived.
+    pub(crate) fn install(&mut self, staging: Staging) -> Result<State> {
+        let generation = staging.keep();
+        let (head, state) = load(&self.store, generation, Epoch::default())?;
+        let mut batch = WriteBatch::default();
+        batch.put(GENERATION, generation.0.encode_to_vec());
+        self.store.delete_state(&mut batch, self.generation.range());
+        {
+            let mut in_force = self.store.generation.write();
+            self.store.db.write(batch)?;
+            *in_force = generation;
+        }
+        self.store.sync()?;
+        (self.generation, self.head) = (generation, head);
+        Ok(state)
+    }
+}
+
+fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(Head, State)> {
+    let head = match store.db.get_cf(store.family(Family::State), generation.key(Table::Head, &[]))? {
+        Some(record) => Head::decode(&*record)?,
+        None => Head { epoch: first_epoch.to_bits(), ..Head::default() },
+    };
+    let mut state = State::default();
+    state.data.cursor = Cursor::new(Epoch::from_bits(head.epoch), head.commit);
+    store.scan(Family::State, generation.table(Table::Sections), Order::Ascending, |key, record| {
+        let stored = VersionRecord::decode(record)?.into_stored(name_of(key)?);
+        state.data.insert(Arc::new(stored.ok_or(StorageError::Damaged("a section has no value"))?));
+        GO_ON
+    })?;
+    store.scan(Family::State, generation.table(Table::History), Order::Ascending, |key, record| {
+        let record = VersionRecord::decode(record)?;
+        state.history.index(record.serial, &record.into_past(name_of(key)?));
+        GO_ON
+    })?;
+    store.scan(Family::State, generation.table(Table::Outcomes), Order::Ascending, |key, record| {
+        state.outcomes.index(number_of(key)?, Remembered::decode(record)?);
+        GO_ON
+    })?;
+    if head.digest != state.data.digest.into() {
+        return Err(StorageError::Damaged("the sections do not match their digest"));
+    }
+    Ok((head, state))
+}

@@ -1,0 +1,126 @@
+use std::sync::Arc;
+
+use tempfile::TempDir;
+use waypost_api::{Epoch, Name};
+
+use super::{keys::Table, *};
+use crate::state::{Action, Command, Context, IdempotencyKey, Outcome, Output, State, Txn, TxnOp, Verb};
+
+const KEEP_ALL: Retention = Retention { commits: u64::MAX, bytes: u64::MAX };
+
+struct Member {
+    store: Arc<Store>,
+    writer: StateWriter,
+    state: State,
+}
+
+impl Member {
+    fn open(dir: &TempDir, retention: Retention) -> Self {
+        let store = Arc::new(Store::open(dir.path(), "n1", 7).unwrap().0);
+        let (writer, state) = StateWriter::load(store.clone(), retention, Epoch::from_bits(9)).unwrap();
+        Self { store, writer, state }
+    }
+
+    fn put(&mut self, name: &str, value: &str, key: u128) -> Outcome {
+        let txn = Txn { ops: vec![TxnOp::new(Verb::Put, name, value)], note: Some("why".into()) };
+        let key = Some(IdempotencyKey { id: key.into(), request: 0.into() });
+        let mut output = Output::default();
+        let outcome = self.state.apply(
+            &Context::new(5, u64::MAX),
+            Command { author: "me".into(), key, action: Some(Action::Txn(txn)) },
+            &mut output,
+        );
+        self.writer.save(&self.state.data, &output).unwrap();
+        outcome.unwrap()
+    }
+
+    fn commits(&self) -> Vec<u64> {
+        let mut numbers = Vec::new();
+        self.store
+            .commits(0..=u64::MAX, |commit| {
+                numbers.push(commit.cursor.commit());
+                true
+            })
+            .unwrap();
+        numbers
+    }
+
+    fn versions(&self, name: &str) -> Vec<u64> {
+        let mut versions = Vec::new();
+        self.store.past_versions(&Name::trusted(name), 0..=u64::MAX, |past| versions.push(past.version)).unwrap();
+        versions
+    }
+}
+
+#[test]
+fn a_reopened_state_goes_on_as_if_it_had_never_stopped() {
+    let dir = TempDir::new().unwrap();
+    let mut member = Member::open(&dir, KEEP_ALL);
+    let first = member.put("a/b", "1.10", 0);
+    for value in 1..=32 {
+        member.put("a", &value.to_string(), value);
+    }
+    let data = member.state.data.clone();
+    drop(member);
+
+    let mut member = Member::open(&dir, KEEP_ALL);
+    assert_eq!((member.state.data.cursor, &member.state.data.sections), (data.cursor, &data.sections));
+    assert_eq!(member.put("a/b", "1.10", 0), first);
+    member.put("a", "33", 33);
+    assert_eq!(member.versions("a"), (3..=33).rev().collect::<Vec<_>>());
+}
+
+#[test]
+fn the_commit_log_stays_between_once_and_twice_its_limit() {
+    for retention in [Retention { commits: 10, ..KEEP_ALL }, Retention { bytes: 10_500, ..KEEP_ALL }] {
+        let dir = TempDir::new().unwrap();
+        let mut member = Member::open(&dir, retention);
+        for number in 1..=100 {
+            member.put("a", &format!("\"{number:1000}\""), number.into());
+            let commits = member.commits();
+            assert_eq!(commits, (member.writer.oldest() + 1..=number).collect::<Vec<_>>());
+            assert!((number.min(10)..=20).contains(&(commits.len() as u64)), "{retention:?}: {commits:?}");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_replaces_the_state_whole_or_not_at_all() {
+    let (leader_dir, dir) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let mut leader = Member::open(&leader_dir, KEEP_ALL);
+    for number in 1..=3 {
+        leader.put("new", &format!("\"{}{number}\"", " ".repeat(700_000)), number);
+    }
+    let mut member = Member::open(&dir, KEEP_ALL);
+    member.put("old", "1", 1);
+
+    // What a crash in the middle of a transfer leaves.
+    let interrupted = Staging::new(member.store.clone());
+    let stale_dir = TempDir::new().unwrap();
+    let mut stale = Member::open(&stale_dir, KEEP_ALL);
+    stale.put("stale", "1", 1);
+    Export::new(stale.store.clone()).unwrap().for_each(|rows| interrupted.add(&rows).unwrap());
+    interrupted.keep();
+    drop(member);
+    let mut member = Member::open(&dir, KEEP_ALL);
+    assert_eq!(member.state.data.sections.keys().map(Name::as_str).collect::<Vec<_>>(), ["old"]);
+
+    let (export, sections) = (Export::new(leader.store.clone()).unwrap(), leader.state.data.sections.clone());
+    leader.put("later", "1", 4);
+    let staging = Staging::new(member.store.clone());
+    export.for_each(|rows| staging.add(&rows).unwrap());
+    assert_eq!(member.writer.install(staging).unwrap().data.sections, sections);
+    drop(member);
+    let member = Member::open(&dir, KEEP_ALL);
+    assert_eq!(member.state.data.sections, sections);
+    assert_eq!((member.commits(), member.versions("new")), (vec![1, 2, 3], vec![2, 1]));
+}
+
+#[test]
+fn sections_that_do_not_match_their_digest_are_not_loaded() {
+    let dir = TempDir::new().unwrap();
+    let mut member = Member::open(&dir, KEEP_ALL);
+    member.put("a", "1", 1);
+    member.store.db.delete_cf(member.store.family(Family::State), Generation(0).key(Table::Sections, b"a")).unwrap();
+    assert!(matches!(StateWriter::load(member.store, KEEP_ALL, Epoch::default()), Err(StorageError::Damaged(_))));
+}

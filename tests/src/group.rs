@@ -1,0 +1,225 @@
+//! Real members, each a process with a data directory.
+
+use std::{net::SocketAddr, ops::Deref, path::PathBuf, process::Command};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+use waypost_api::{Role, Status};
+use waypost_client::{Client, ClientBuilder};
+
+use crate::{Finished, Http, Mode, PATIENCE, Process, Proxy, free_address, until, until_ok, waypost};
+
+/// It dereferences to plain HTTP to itself.
+pub struct Member {
+    pub name: String,
+    pub address: SocketAddr,
+    pub peer_address: SocketAddr,
+    pub flags: Vec<String>,
+    process: Option<Process>,
+    dir: TempDir,
+    http: Http,
+}
+
+impl Deref for Member {
+    type Target = Http;
+
+    fn deref(&self) -> &Http {
+        &self.http
+    }
+}
+
+impl Member {
+    /// It is not started.
+    pub fn new(name: &str, flags: &[&str]) -> Self {
+        let address = free_address();
+        let peer_address = SocketAddr::new(address.ip(), address.port() + 1);
+        let flags = flags.iter().map(|flag| (*flag).into()).collect();
+        Self {
+            name: name.into(),
+            address,
+            peer_address,
+            flags,
+            process: None,
+            dir: TempDir::new().unwrap(),
+            http: Http::new(address),
+        }
+    }
+
+    /// A running group of one.
+    pub async fn alone(flags: &[&str]) -> Self {
+        let mut member = Self::new("n1", flags);
+        member.start();
+        member.ready().await;
+        member
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = waypost();
+        command.args(["serve", "--stop-with-stdin", "--name", &self.name]).arg("--data-dir").arg(self.data_dir());
+        command
+            .args(["--listen", &self.address.to_string(), "--peer-listen", &self.peer_address.to_string()])
+            .args(&self.flags);
+        command
+    }
+
+    pub fn start(&mut self) {
+        assert!(self.process.is_none(), "{} already runs", self.name);
+        self.process = Some(Process::start(&mut self.command()));
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().unwrap()
+    }
+
+    /// As `kill -9`.
+    pub fn kill(&mut self) {
+        self.process.take().unwrap();
+    }
+
+    pub async fn stop(&mut self) -> Finished {
+        self.process().signal(Signal::TERM);
+        self.process.take().unwrap().finish().await
+    }
+
+    pub fn wipe(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
+    pub async fn answers(&self, target: &str, status: u16) {
+        let what = format!("{} answers {target} with {status}", self.name);
+        until(&what, async || self.try_send("GET", target, "").await.is_ok_and(|reply| reply.status == status)).await;
+    }
+
+    pub async fn ready(&self) {
+        self.answers("/readyz", 200).await;
+    }
+
+    pub async fn status(&self) -> Status {
+        let reply = until_ok("the member listens", async || self.try_send("GET", "/v1/status", "").await).await;
+        serde_json::from_str(&reply.text).unwrap()
+    }
+
+    /// A client of this member alone.
+    pub fn client(&self) -> Client {
+        Client::builder([self.url()]).discover(false).timeout(PATIENCE).build().unwrap()
+    }
+
+    /// Runs a client command against this member.
+    pub async fn cli(&self, arguments: &[&str]) -> Finished {
+        Process::run(waypost().env("WAYPOST_ENDPOINTS", self.url()).args(arguments)).await
+    }
+}
+
+pub struct Group {
+    pub members: Vec<Member>,
+    /// For each ordered pair of members, the proxy that the first reaches the second by.
+    links: Vec<(usize, usize, Proxy)>,
+}
+
+impl Group {
+    /// Three members that are not started.
+    pub async fn new(flags: &[&str]) -> Self {
+        let mut members: Vec<Member> = (1..=3).map(|number| Member::new(&format!("n{number}"), flags)).collect();
+        let mut links = Vec::new();
+        for from in 0..members.len() {
+            let mut peers = Vec::new();
+            for (to, member) in members.iter().enumerate() {
+                let mut address = member.peer_address;
+                if to != from {
+                    let proxy = Proxy::to(address).await;
+                    address = proxy.address;
+                    links.push((from, to, proxy));
+                }
+                peers.push(format!("{}={address}", member.name));
+            }
+            members[from].flags.extend(["--peers".into(), peers.join(",")]);
+        }
+        Self { members, links }
+    }
+
+    pub async fn start(flags: &[&str]) -> Self {
+        let mut group = Self::new(flags).await;
+        group.start_all().await;
+        group
+    }
+
+    pub async fn start_all(&mut self) {
+        self.members.iter_mut().for_each(Member::start);
+        for member in &self.members {
+            member.ready().await;
+        }
+    }
+
+    fn running(&self) -> impl Iterator<Item = (usize, &Member)> {
+        self.members.iter().enumerate().filter(|(_, member)| member.process.is_some())
+    }
+
+    async fn statuses(&self) -> Vec<(usize, Status)> {
+        futures_util::future::join_all(self.running().map(async |(index, member)| (index, member.status().await))).await
+    }
+
+    /// The leader, and then the other two.
+    pub async fn roles(&self) -> [usize; 3] {
+        let leader = until_ok("there is a leader", async || {
+            let statuses = self.statuses().await;
+            let latest = statuses.iter().map(|(_, status)| status.term).max();
+            let leader = statuses.iter().find(|(_, status)| status.role == Role::Leader && Some(status.term) == latest);
+            leader.map(|(index, _)| *index).ok_or(statuses)
+        });
+        let leader = leader.await;
+        [leader, (leader + 1) % 3, (leader + 2) % 3]
+    }
+
+    /// Waits until the running members are at one cursor, and checks that they hold the same.
+    pub async fn converged(&self) -> Status {
+        let statuses = until_ok("the members are at one cursor", async || {
+            let statuses = self.statuses().await;
+            let agree =
+                statuses.iter().all(|(_, status)| status.cursor == statuses[0].1.cursor && status.leader.is_some());
+            if agree { Ok(statuses) } else { Err(statuses) }
+        });
+        let mut statuses = statuses.await;
+        assert!(statuses.iter().all(|(_, status)| status.digest == statuses[0].1.digest), "{statuses:?}");
+        statuses.remove(0).1
+    }
+
+    /// Sets all of one member's peer links, both ways. Clients still reach it.
+    pub fn set_links(&self, member: usize, mode: Mode) {
+        self.links
+            .iter()
+            .filter(|(from, to, _)| *from == member || *to == member)
+            .for_each(|(_, _, proxy)| proxy.set(mode));
+    }
+
+    /// A client that tries the member `first` first.
+    pub fn client_from(&self, first: usize) -> ClientBuilder {
+        Client::builder((0..3).map(|offset| self.members[(first + offset) % 3].url())).shuffle(false).timeout(PATIENCE)
+    }
+
+    pub fn client(&self) -> Client {
+        self.client_from(0).build().unwrap()
+    }
+}
+
+impl std::ops::Index<usize> for Group {
+    type Output = Member;
+
+    fn index(&self, index: usize) -> &Member {
+        &self.members[index]
+    }
+}
+
+impl std::ops::IndexMut<usize> for Group {
+    fn index_mut(&mut self, index: usize) -> &mut Member {
+        &mut self.members[index]
+    }
+}

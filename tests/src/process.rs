@@ -1,0 +1,99 @@
+//! Child processes that end with their test.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tempfile::TempDir;
+
+use crate::{until, until_ok};
+
+/// The program under test, with none of the user's settings.
+pub fn waypost() -> Command {
+    let test_program = std::env::current_exe().unwrap();
+    let mut command = Command::new(test_program.ancestors().nth(2).unwrap().join("waypost-under-test"));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WAYPOST_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A program in a process group of its own, which is killed when this is dropped.
+pub struct Process {
+    child: Child,
+    output: TempDir,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let output = TempDir::new().unwrap();
+        let file = |name| File::create(output.path().join(name)).unwrap();
+        let spawned = command.process_group(0).stdin(Stdio::piped()).stdout(file("out")).stderr(file("err")).spawn();
+        Self {
+            child: spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program())),
+            output,
+        }
+    }
+
+    pub async fn run(command: &mut Command) -> Finished {
+        Self::start(command).with_input("").finish().await
+    }
+
+    pub fn with_input(mut self, text: &str) -> Self {
+        std::io::Write::write_all(&mut self.child.stdin.take().unwrap(), text.as_bytes()).unwrap();
+        self
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path().join("out")).unwrap()).into()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path().join("err")).unwrap()).into()
+    }
+
+    pub async fn prints(&self, text: &str) {
+        until(&format!("it prints {text:?}"), async || self.stdout().contains(text) || self.stderr().contains(text))
+            .await;
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        kib.unwrap() << 10
+    }
+
+    pub async fn finish(mut self) -> Finished {
+        let status: ExitStatus =
+            until_ok("the process ends", async || self.child.try_wait().unwrap().ok_or("it runs")).await;
+        Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+        if std::thread::panicking() {
+            eprintln!("--- process {}\n{}{}", self.child.id(), self.stdout(), self.stderr());
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Tests of the product as its users meet it: real processes, over HTTP, the client crate and the
+//! command line. They are one program, so that they link once.
+
+mod cli;
+mod client;
+mod following;
+mod founding;
+mod mirror;
+mod refusals;
+mod replication;
+mod sections;
+mod serving;
+mod values;
+mod watchers;
+
+/// The values of one field in each item of a JSON array.
+fn column(array: &serde_json::Value, field: &str) -> serde_json::Value {
+    array.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+/// For a test that counts elections: a busy machine can stall a member for the default 300 ms.
+const STEADY: &[&str] = &["--election-timeout", "1s"];
