@@ -12,7 +12,7 @@ mod section;
 
 pub use commit::{Bye, ByeReason, Change, Changes, Commit, DeleteReason, Log, Op, Progress, Written};
 pub use cursor::{Cursor, CursorError, Epoch};
-pub use json::{Json, JsonError, Patch, PatchError};
+pub use json::{Json, JsonError, Patch, PatchError, from_slice};
 pub use name::{Name, NameError, Prefix, Prefixes};
 pub use operations::{Member, Members, Role, Status};
 pub use problem::{Code, FieldError, Problem};

@@ -152,7 +152,7 @@ impl Reply {
         {
             bytes.extend_from_slice(&piece);
         }
-        serde_json::from_slice(&bytes)
+        waypost_api::from_slice(&bytes)
             .map_err(|error| self.broken(format_args!("the answer is not Waypost's: {error}")))
     }
 }

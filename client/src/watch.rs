@@ -50,7 +50,8 @@ impl EventReader {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, event: &RawEvent) -> Result<T, Failure> {
-        serde_json::from_slice(&event.data).map_err(|error| self.broken(format_args!("an event is malformed: {error}")))
+        waypost_api::from_slice(&event.data)
+            .map_err(|error| self.broken(format_args!("an event is malformed: {error}")))
     }
 
     pub(crate) fn broken(&self, why: impl fmt::Display) -> Failure {

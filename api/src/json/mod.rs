@@ -5,19 +5,20 @@
 mod diff;
 mod patch;
 mod scan;
+mod serde_text;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-use serde_json::value::RawValue;
+use serde::{Serialize, de::DeserializeOwned, ser};
 
 use self::tree::Node;
 pub use self::{
     patch::{Patch, PatchError},
     scan::JsonError,
+    serde_text::from_slice,
 };
 use crate::limits::VALUE_DEPTH;
 
@@ -69,8 +70,8 @@ impl Json {
     }
 
     /// Deserializes the value as a `T`.
-    pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T, serde_json::Error> {
-        serde_json::from_str(&self.0)
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        from_slice(self.0.as_bytes())
     }
 
     /// The compact text, which never has a line break.
@@ -131,18 +132,5 @@ impl fmt::Display for Json {
 impl fmt::Debug for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
-    }
-}
-
-impl Serialize for Json {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.decode::<&RawValue>().map_err(ser::Error::custom)?.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        Self::parse_envelope(raw.get().as_bytes()).map_err(de::Error::custom)
     }
 }

@@ -188,6 +188,6 @@ fn a_diff_is_small_and_keeps_digits_and_a_change_of_order() {
 #[test]
 fn serde_carries_the_text_unchanged() {
     let text = r#"[{"$serde_json::private::RawValue":"1"},1e400,null]"#;
-    let values: Vec<Json> = serde_json::from_str(text).unwrap();
+    let values: Vec<Json> = from_slice(text.as_bytes()).unwrap();
     assert_eq!(serde_json::to_string(&values).unwrap(), text);
 }

@@ -63,7 +63,9 @@ impl Cache {
         {
             return Err(ignored(&format!("it has format {format}, and this release reads format {FORMAT}")));
         }
-        let contents = serde_json::from_str::<Contents>(body).ok().filter(|_| header == Self::header(body.as_bytes()));
+        let contents = waypost_api::from_slice::<Contents>(body.as_bytes())
+            .ok()
+            .filter(|_| header == Self::header(body.as_bytes()));
         let contents = contents.ok_or_else(|| ignored("it is damaged"))?;
         if contents.prefixes != self.prefixes {
             return Err(ignored("it holds other prefixes"));

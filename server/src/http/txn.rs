@@ -77,7 +77,7 @@ pub(super) fn fields<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, R
     if !json.starts_with('{') {
         return Err(Refusal::invalid(format!("{what} must be a JSON object")));
     }
-    serde_json::from_str(json).map_err(|error| {
+    waypost_api::from_slice(json.as_bytes()).map_err(|error| {
         // The position is in the compacted text, which the caller never saw.
         let message = error.to_string();
         let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);

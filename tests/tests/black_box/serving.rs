@@ -153,9 +153,10 @@ async fn connections_beyond_the_file_limit_get_429_and_the_member_recovers() {
     );
     member.ready().await;
     let mut held = Vec::new();
-    for _ in 0..150 {
+    for _ in 0..110 {
         held.push(tokio::net::TcpStream::connect(member.address).await.unwrap());
     }
+    member.answers("/healthz", 429).await;
     member.get("/v1/status").await.problem(429, "overloaded");
     held.clear();
     member.ready().await;

@@ -122,3 +122,20 @@ async fn yaml_is_typed_by_version_1_2_and_putting_back_what_was_read_changes_not
     assert_eq!(read, "{\"country\":\"NO\",\"light\":\"on\",\"zip\":123,\"release\":1.10,\"lunch\":\"12:30\"}\n");
     assert_eq!(put(&read).await, "y is unchanged, at version 1\n");
 }
+
+#[tokio::test]
+async fn the_key_that_serde_json_reserves_is_a_key_like_any_other() {
+    let member = Member::alone(&[]).await;
+    let client = member.client();
+    let mirror = client.mirror("").await.unwrap();
+    let value: waypost_api::Json = r#"[{"$serde_json::private::RawValue":"1"}]"#.parse().unwrap();
+    member.put("put", &value).await.cursor();
+    mirror.wait_for(client.txn().put("txn", &value).await.unwrap().cursor).await.unwrap();
+    for name in ["put", "txn"] {
+        assert!(member.read(name).await.text.contains(value.as_str()));
+        assert_eq!(
+            (client.get(name).await.unwrap().unwrap().value, mirror.get(name).unwrap().value),
+            (value.clone(), value.clone())
+        );
+    }
+}
