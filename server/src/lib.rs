@@ -4,6 +4,7 @@
 
 mod cli;
 mod consensus;
+mod duration;
 mod feed;
 mod http;
 mod limits;

@@ -10,6 +10,9 @@ use super::{
 };
 use crate::limits::{TXN_BYTES, TXN_OPS, VALUE_DEPTH};
 
+/// Lets every step of a patch shift 25,000 items, which takes a fraction of a second in all.
+const SHIFTS_PER_BYTE: usize = 16;
+
 /// A well-formed JSON Patch (RFC 6902).
 ///
 /// ```
@@ -35,7 +38,8 @@ pub enum PatchError {
     /// It has more than 10,000 steps.
     #[error("a patch has at most {TXN_OPS} steps")]
     TooManySteps,
-    /// It copies, moves or tests more than 16 MiB in all.
+    /// It copies, moves or tests more than 16 MiB in all. Making room in an array, or closing a
+    /// gap, counts as moving a byte for every 16 items.
     #[error("a patch may copy, move and test at most {TXN_BYTES} bytes in all")]
     TooMuchWork,
     /// It would nest the value more than 64 levels deep.
@@ -199,8 +203,13 @@ impl<'a> Edit<'a> {
     fn read(&mut self, path: &Pointer) -> Result<String, PatchError> {
         let mut text = String::new();
         self.find(&path.tokens).ok_or_else(|| path.missing())?.write(&mut text);
-        self.bytes_left = self.bytes_left.checked_sub(text.len()).ok_or(PatchError::TooMuchWork)?;
+        self.spend(text.len())?;
         Ok(text)
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), PatchError> {
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(PatchError::TooMuchWork)?;
+        Ok(())
     }
 
     fn add(&mut self, path: &Pointer, value: Node<'a>) -> Result<(), PatchError> {
@@ -213,7 +222,10 @@ impl<'a> Edit<'a> {
             Some(Node::Array(items)) if last == "-" => items.push(value),
             Some(Node::Array(items)) => {
                 let at = index(last).filter(|at| *at <= items.len());
-                items.insert(at.ok_or_else(|| path.failed("is not a position in that array"))?, value);
+                let at = at.ok_or_else(|| path.failed("is not a position in that array"))?;
+                items.insert(at, value);
+                let shifted = items.len() - at;
+                self.spend(shifted / SHIFTS_PER_BYTE)?;
             }
             _ => return Err(path.failed("has no object or array as its parent")),
         }
@@ -223,11 +235,16 @@ impl<'a> Edit<'a> {
     fn remove(&mut self, path: &Pointer) -> Result<Node<'a>, PatchError> {
         let (last, parent) =
             path.tokens.split_last().ok_or_else(|| path.failed("is the whole value: delete the section instead"))?;
+        let mut shifted = 0;
         let removed = match self.find(parent).map(Node::open) {
             Some(Node::Object(object)) => object.remove(last),
-            Some(Node::Array(items)) => index(last).filter(|at| *at < items.len()).map(|at| items.remove(at)),
+            Some(Node::Array(items)) => index(last).filter(|at| *at < items.len()).map(|at| {
+                shifted = items.len() - at;
+                items.remove(at)
+            }),
             _ => None,
         };
+        self.spend(shifted / SHIFTS_PER_BYTE)?;
         removed.ok_or_else(|| path.missing())
     }
 }

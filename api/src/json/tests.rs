@@ -153,6 +153,16 @@ fn a_patch_that_doubles_the_value_again_and_again_is_stopped() {
 }
 
 #[test]
+fn a_patch_that_shifts_a_long_array_again_and_again_is_stopped() {
+    for step in [r#"{"op":"remove","path":"/0"}"#, r#"{"op":"add","path":"/0","value":1}"#] {
+        let patch = format!("[{}]", vec![step; 10_000].join(","));
+        let zeros = |count| format!("[{}]", vec!["0"; count].join(","));
+        assert!(patched(&zeros(10_000), &patch).is_ok());
+        assert_eq!(patched(&zeros(100_000), &patch), Err(PatchError::TooMuchWork));
+    }
+}
+
+#[test]
 fn a_diff_turns_the_old_value_into_the_new() {
     let mut rng = Rng::with_seed(4);
     for _ in 0..20_000 {

@@ -97,6 +97,14 @@ impl LocalCopy {
         self.health.send_modify(|_| {});
     }
 
+    /// A backlog arrives far faster than it was written, and on one thread would overrun even a
+    /// reader that never waits.
+    pub(super) async fn let_readers_run(&self) {
+        if self.updates.len() > UPDATES_KEPT / 16 {
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// Swaps a whole snapshot in.
     pub(super) fn replace(&self, new: View) -> Result<(), EmptyStranger> {
         let old = self.view();

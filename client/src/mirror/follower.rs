@@ -109,7 +109,7 @@ impl Follower {
                 let mut pages = Vec::new();
                 loop {
                     tokio::select! {
-                        event = reader.next() => self.take_event(event?, &mut pages, endpoint)?,
+                        event = reader.next() => self.take_event(event?, &mut pages, endpoint).await?,
                         () = sync_wanted(self.copy.clone()) => self.sync(endpoint).await?,
                     }
                 }
@@ -120,7 +120,7 @@ impl Follower {
                     changes = self.fetch(endpoint, &call, 0) => match changes {
                         Err(failure) if is_expired(&failure) => self.sync(endpoint).await?,
                         changes => {
-                            self.take_changes(changes?, endpoint)?;
+                            self.take_changes(changes?, endpoint).await?;
                             self.heard(endpoint);
                         }
                     },
@@ -152,8 +152,8 @@ impl Follower {
                 .fetch::<Changes>(endpoint, &read(self.after_copy(Call::get("/v1/changes"))), self.failed_rounds)
                 .await
             {
-                Ok(changes) if changes.more => self.take_changes(changes, endpoint)?,
-                Ok(changes) => return self.take_changes(changes, endpoint),
+                Ok(changes) if changes.more => self.take_changes(changes, endpoint).await?,
+                Ok(changes) => return self.take_changes(changes, endpoint).await,
                 Err(failure) if is_expired(&failure) => break,
                 Err(failure) => return Err(failure),
             }
@@ -204,14 +204,14 @@ impl Follower {
     }
 
     /// `pages` is the side buffer of a snapshot that is arriving.
-    fn take_event(
+    async fn take_event(
         &mut self,
         event: Event,
         pages: &mut Vec<waypost_api::Section>,
         endpoint: &Endpoint,
     ) -> Result<(), Failure> {
         match event {
-            Event::Commit(commit) => self.take_commit(commit, endpoint)?,
+            Event::Commit(commit) => self.take_commit(commit, endpoint).await?,
             Event::Progress(progress) => self.copy.progress(progress.cursor),
             Event::Snapshot(mut page) => {
                 if page.page == 0 {
@@ -235,14 +235,17 @@ impl Follower {
         Ok(())
     }
 
-    fn take_changes(&mut self, changes: Changes, endpoint: &Endpoint) -> Result<(), Failure> {
-        changes.commits.into_iter().try_for_each(|commit| self.take_commit(commit, endpoint))?;
+    async fn take_changes(&mut self, changes: Changes, endpoint: &Endpoint) -> Result<(), Failure> {
+        for commit in changes.commits {
+            self.take_commit(commit, endpoint).await?;
+        }
         self.client.saw(changes.cursor, false);
         self.copy.progress(changes.cursor);
         Ok(())
     }
 
-    fn take_commit(&mut self, commit: Commit, endpoint: &Endpoint) -> Result<(), Failure> {
+    async fn take_commit(&mut self, commit: Commit, endpoint: &Endpoint) -> Result<(), Failure> {
+        self.copy.let_readers_run().await;
         let cursor = commit.cursor;
         self.client.saw(cursor, false);
         self.copy.commit(commit).map_err(|Diverged| {

@@ -12,8 +12,7 @@ use std::{
 pub(super) struct Usage(pub(super) String);
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    let duration =
-        humantime::parse_duration(text).map_err(|_| "use a number with a unit, such as 500ms, 30s, 5m or 1h")?;
+    let duration = crate::duration::parse(text)?;
     if duration > Duration::from_secs(365 * 24 * 3600) { Err("use a year or less".into()) } else { Ok(duration) }
 }
 

@@ -1,20 +1,24 @@
 //! `waypost status`
 
+use anyhow::Context;
 use futures_util::future::join_all;
 use waypost_api::Member;
 
 use super::{Connect, output};
 
 #[derive(clap::Args)]
-#[command(after_help = "With --json, it prints the status of the first endpoint that answers.")]
+#[command(
+    after_help = "With --json, it prints the status of the first endpoint that answers. It fails if that member knows no leader."
+)]
 pub(super) struct Status {}
 
 impl Status {
     pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
         let client = connect.client()?;
         let first = client.status().await?;
+        let verdict = first.leader.as_ref().map(drop).with_context(|| format!("{} knows no leader", first.name));
         if connect.json {
-            return output::json(&first);
+            return output::json(&first).and(verdict);
         }
         // A member that has not joined knows no members, and is then the only row.
         let alone = || vec![Member::new(first.name.clone(), String::new(), String::new(), false)];
@@ -43,9 +47,6 @@ impl Status {
             [member.name.clone(), member.url.clone(), role, term, cursor, sections, watchers]
         });
         output::table(["MEMBER", "URL", "ROLE", "TERM", "CURSOR", "SECTIONS", "WATCHERS"], join_all(rows).await)?;
-        if first.leader.is_none() {
-            output::line(format_args!("{} knows no leader.", first.name))?;
-        }
-        Ok(())
+        verdict
     }
 }

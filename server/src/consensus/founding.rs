@@ -22,7 +22,7 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) async fn probe(address: &str) -> anyhow::Result<Profile> {
     let link = Link::new(&Handle::current(), Target { group: 0, id: 0, address: address.into() }, PROBE_PATIENCE);
     match link.ask(Ask::Probe(())).await? {
-        Answer::Profile(profile) => Ok(profile),
+        Answer::Profile(profile) => Ok(*profile),
         _ => bail!("{address} gave an answer of the wrong kind"),
     }
 }
@@ -129,7 +129,7 @@ mod tests {
 
     fn empty(id: u64) -> Profile {
         let node = Node { name: format!("n{id}"), ..Node::default() };
-        Profile { id, node, peers: vec!["n1".into(), "n2".into(), "n3".into()], founding: None, leader: None }
+        Profile { id, node, peers: vec!["n1".into(), "n2".into(), "n3".into()], ..Profile::default() }
     }
 
     fn founding(ids: [u64; 3]) -> Founding {

@@ -3,6 +3,7 @@
 //!
 //! It runs on a thread of its own, so that no load on the HTTP side can cause an election.
 
+mod belonging;
 mod contact;
 mod founding;
 mod gates;
@@ -124,7 +125,13 @@ impl Group {
     ) -> anyhow::Result<std::convert::Infallible> {
         tokio::spawn(peer::serve(self.clone(), TcpListener::from_std(peer_listener)?));
         let founding = match self.founding.get() {
-            Some(founding) => founding,
+            Some(founding) => {
+                // Only a group of one could act on its own before the first periodic check.
+                if founding.members.len() < self.settings.peers.len() {
+                    self.check_belonging().await?;
+                }
+                founding
+            }
             None => {
                 let founding = founding::find_group(&self).await?;
                 let first_entry = founding.members.contains_key(&self.id).then(|| founding::first_entry(&founding));
@@ -138,9 +145,12 @@ impl Group {
         if replica.membership().voter_ids().any(|id| id == self.id) {
             let _ = self.joined.set(());
         }
-        replica.join().await;
-        let _ = self.joined.set(());
-        std::future::pending().await
+        let group = self.clone();
+        tokio::spawn(async move {
+            replica.join().await;
+            group.joined.set(())
+        });
+        Err(self.keep_checking_belonging().await)
     }
 
     async fn replica(&self) -> &Replica {
@@ -154,6 +164,7 @@ impl Group {
             peers: self.settings.peers.keys().cloned().collect(),
             founding: self.founding.get().cloned(),
             leader: self.replica.get().and_then(|replica| replica.leader()),
+            roster: self.replica.get().and_then(|replica| replica.roster()),
         }
     }
 

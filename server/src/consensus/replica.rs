@@ -16,7 +16,10 @@ use super::{
     gates::Gates,
     log_store::LogStore,
     machine::{Machine, Published},
-    peer::{Link, Network, messages::Peer},
+    peer::{
+        Link, Network,
+        messages::{Peer, Roster},
+    },
     proposer::Proposer,
     reads::ReadRequest,
     types::{Membership, Raft},
@@ -123,6 +126,11 @@ impl Replica {
     /// The latest membership in this member's log.
     pub(super) fn membership(&self) -> Membership {
         self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
+    }
+
+    pub(super) fn roster(&self) -> Option<Roster> {
+        let committed = self.raft.server_metrics().borrow_watched().committed_membership_config.clone();
+        Some(Roster { index: committed.log_id().as_ref()?.index, ids: committed.voter_ids().collect() })
     }
 
     pub(super) fn link_to(&self, peer: &Peer) -> Link {

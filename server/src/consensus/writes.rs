@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use waypost_api::Code;
 
 use super::{
@@ -55,7 +55,11 @@ impl Group {
             // Only a key makes it safe to send again what may have applied.
             if Instant::now() >= deadline || (may_apply && command.key.is_none()) {
                 let detail = "the leader was lost while the write was under way, so it may yet apply; read to find out, or retry with the same Idempotency-Key";
-                return Err(if may_apply { Refusal::new(Code::OutcomeUnknown, detail) } else { Refusal::no_quorum() });
+                return Err(if may_apply {
+                    Refusal::new(Code::OutcomeUnknown, detail)
+                } else {
+                    Refusal::unavailable("no leader took the write in time")
+                });
             }
             retry.pause().await;
         }
@@ -84,7 +88,9 @@ impl Replica {
 
     pub(super) async fn write_as_leader(&self, command: &Command) -> Attempt {
         let Some(Action::Txn(txn)) = &command.action else { return Attempt::NotAppended };
-        let _turn = self.gates.enter(txn).await;
+        // Until the command is proposed, giving up is certain to leave it unapplied.
+        let deadline = Instant::now() + COMMIT_WAIT / 2;
+        let Ok(_turn) = timeout_at(deadline, self.gates.enter(txn)).await else { return Attempt::NotAppended };
         loop {
             let proposed = if txn.ops.iter().any(|op| op.is_patch()) {
                 let (data, mut resolved) = (self.published.data.load_full(), command.clone());
@@ -94,7 +100,8 @@ impl Replica {
                     }
                     resolved
                 });
-                self.proposer.propose(&resolved.await).await
+                let Ok(resolved) = timeout_at(deadline, resolved).await else { return Attempt::NotAppended };
+                self.proposer.propose(&resolved).await
             } else {
                 self.proposer.propose(command).await
             };

@@ -166,9 +166,7 @@ impl Server {
             // The connection now drops hyper, and this future with it.
             return std::future::pending().await;
         }
-        let (body, feed_body) = events::into_body(events);
-        self.fan_out.spawn(feed_body);
-        Ok(response.map(|_| body))
+        Ok(response.map(|_| super::respond::streamed(&self.fan_out, events)))
     }
 }
 

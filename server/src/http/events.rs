@@ -10,8 +10,6 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use waypost_api::{Bye, ByeReason, Cursor};
 
 use super::{
@@ -22,7 +20,6 @@ use super::{
 };
 use crate::{
     feed::{Chunks, Condition, Feed},
-    limits::READER_STALL,
     refusal::Refusal,
 };
 
@@ -45,24 +42,6 @@ pub(super) fn detach(response: &mut Response) -> Option<Events> {
     let events = response.extensions_mut().remove::<Attached>()?.0.lock().take();
     response.headers_mut().remove(axum::http::header::CONTENT_LENGTH);
     events
-}
-
-/// Makes a body of `events`, and the task that feeds it. hyper never polls the body of a stalled
-/// HTTP/2 stream, so only a task outside it can cut that reader off.
-pub(super) fn into_body(mut events: Events) -> (Body, impl Future<Output = ()>) {
-    let (sender, receiver) = mpsc::channel(1);
-    let feed_body = async move {
-        while let Ok(Ok(slot)) = tokio::time::timeout(READER_STALL, sender.reserve()).await {
-            tokio::select! {
-                chunks = events.next() => match chunks {
-                    Some(chunks) => slot.send(chunks),
-                    None => break,
-                },
-                () = sender.closed() => break,
-            }
-        }
-    };
-    (respond::streamed(ReceiverStream::new(receiver)), feed_body)
 }
 
 /// Where a stream starts, and how it shows that it is alive.

@@ -103,14 +103,14 @@ impl Query {
         key: &'static str,
         range: std::ops::RangeInclusive<Duration>,
     ) -> Result<Option<Duration>, Refusal> {
-        self.parsed(key, |text| match humantime::parse_duration(text) {
+        self.parsed(key, |text| match crate::duration::parse(text) {
             Ok(duration) if range.contains(&duration) => Ok(duration),
             Ok(_) => Err(format!(
                 "use {} to {}",
                 humantime::format_duration(*range.start()),
                 humantime::format_duration(*range.end())
             )),
-            Err(_) => Err("use a number with a unit, such as 500ms, 30s, 5m or 1h".into()),
+            Err(why) => Err(why.into()),
         })
     }
 

@@ -7,9 +7,15 @@ use axum::{
 };
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
+use tokio::{
+    runtime::Handle,
+    sync::mpsc,
+    time::{error::Elapsed, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
 use waypost_api::{CURSOR_HEADER, Cursor};
 
-use crate::{feed::Chunks, refusal::Refusal};
+use crate::{feed::Chunks, limits::READER_STALL, refusal::Refusal};
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
@@ -50,10 +56,28 @@ pub(super) fn whole(chunks: Chunks) -> Body {
     }
 }
 
-/// A body that is made as the reader takes it.
-pub(super) fn streamed(chunks: impl Stream<Item = Chunks> + Send + 'static) -> Body {
+/// A body that is made as the reader takes it, by a task on `runtime`. hyper never polls the body
+/// of a stalled HTTP/2 stream, so only a task outside it can let go of what that reader holds.
+pub(super) fn streamed(runtime: &Handle, pieces: impl Stream<Item = Chunks> + Send + 'static) -> Body {
+    let (sender, receiver) = mpsc::channel(1);
+    let task = runtime.spawn(async move {
+        let mut pieces = std::pin::pin!(pieces);
+        while let Ok(slot) = timeout(READER_STALL, sender.reserve()).await? {
+            tokio::select! {
+                piece = pieces.next() => match piece {
+                    Some(piece) => slot.send(piece),
+                    None => break,
+                },
+                () = sender.closed() => break,
+            }
+        }
+        Ok(())
+    });
+    // A body that was cut short must not look complete.
+    let cut_off =
+        stream::once(task).filter_map(async |ended: Result<Result<(), Elapsed>, _>| ended.ok()?.err().map(Err));
     Body::from_stream(
-        chunks.flat_map(|chunks| stream::iter(chunks.into_parts())).map(Ok::<_, std::convert::Infallible>),
+        ReceiverStream::new(receiver).flat_map(|piece| stream::iter(piece.into_parts())).map(Ok).chain(cut_off),
     )
 }
 
@@ -66,5 +90,23 @@ impl IntoResponse for Refusal {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_nobody_takes_is_let_go_and_ends_in_an_error() {
+        let (held, released) = tokio::sync::oneshot::channel::<()>();
+        let endless = stream::repeat_with(move || {
+            let _held = &held;
+            Chunks::default()
+        });
+        let (started, body) = (tokio::time::Instant::now(), streamed(&Handle::current(), endless));
+        released.await.unwrap_err();
+        assert_eq!(started.elapsed(), READER_STALL);
+        assert!(axum::body::to_bytes(body, usize::MAX).await.is_err());
     }
 }

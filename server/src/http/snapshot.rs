@@ -58,17 +58,20 @@ pub(super) async fn snapshot(State(app): Shared, uri: Uri) -> Answer {
     query.finish()?;
 
     let view = read.view(&app).await?;
+    let mut writer = SectionWriter::new(&view, &prefixes, values);
+    let mut piece = move |mut out: Chunks| {
+        let more = writer.write_some(&mut out);
+        out.text(if more { "" } else { "]}\n" });
+        (out, more)
+    };
     let mut opening = Chunks::default();
     opening.text(&format!(r#"{{"cursor":"{}","sections":["#, view.cursor));
-    let (mut writer, mut next) = (SectionWriter::new(&view, &prefixes, values), Some(opening));
-    let pieces = std::iter::from_fn(move || {
-        let mut out = next.take()?;
-        if writer.write_some(&mut out) {
-            next = Some(Chunks::default());
-        } else {
-            out.text("]}\n");
+    let body = match piece(opening) {
+        (all, false) => respond::whole(all),
+        first => {
+            let pieces = std::iter::successors(Some(first), move |(_, more)| more.then(|| piece(Chunks::default())));
+            respond::streamed(&tokio::runtime::Handle::current(), stream::iter(pieces.map(|(out, _)| out)))
         }
-        Some(out)
-    });
-    Ok(respond::ok(view.cursor, respond::JSON, respond::streamed(stream::iter(pieces))))
+    };
+    Ok(respond::ok(view.cursor, respond::JSON, body))
 }

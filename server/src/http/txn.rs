@@ -2,7 +2,11 @@
 
 use std::collections::HashSet;
 
-use axum::{body::Body, extract::State, http::request::Parts};
+use axum::{
+    body::Body,
+    extract::State,
+    http::{header, request::Parts},
+};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -51,6 +55,7 @@ enum OpKind {
 #[serde(deny_unknown_fields)]
 #[schema(as = TxnOp)]
 struct OpBody {
+    #[serde(deserialize_with = "word")]
     op: OpKind,
     name: String,
     #[serde(default, deserialize_with = "present")]
@@ -70,6 +75,11 @@ struct OpBody {
 /// Keeps `null` apart from absent.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
+}
+
+/// serde would also take `{"put":null}` for a variant.
+fn word<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    T::deserialize(serde::de::value::StringDeserializer::new(String::deserialize(deserializer)?))
 }
 
 /// Reads the fields of an object. `json` is compact and valid.
@@ -136,6 +146,9 @@ fn parse(bytes: &[u8]) -> Result<(Txn, bool), Refusal> {
     responses((status = 200, description = "Every op applied, and the commit is durable.", body = Written)))]
 pub(super) async fn txn(State(app): Shared, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
+    if [header::IF_MATCH, header::IF_NONE_MATCH].iter().any(|name| request.headers.contains_key(name)) {
+        return Err(Refusal::invalid("a txn takes no If-Match or If-None-Match; give its ops an if_version"));
+    }
     let body = receive(&app, body, TXN_BYTES).await?;
     let (txn, dry_run) = parse(&body.bytes)?;
     let mut written = submit(&app, &request, &body, txn, dry_run).await?;

@@ -137,3 +137,20 @@ async fn the_demo_runs_three_members_restarts_a_killed_one_and_stops_cleanly() {
     killed.signal(Signal::KILL);
     until("the members have followed the demo", none_listens).await;
 }
+
+#[tokio::test]
+async fn watch_prints_every_commit_of_a_backlog() {
+    let member = Member::alone(&[]).await;
+    let (client, watch) =
+        (member.client(), Process::start(waypost().args(["watch", "--json", "--endpoints", &member.url()])));
+    watch.prints("\"sections\"").await;
+    watch.signal(Signal::STOP);
+    for round in 0..150 {
+        futures_util::future::try_join_all((0..20).map(|n| client.put(format!("k/{n}"), &round).into_future()))
+            .await
+            .unwrap();
+    }
+    watch.signal(Signal::CONT);
+    watch.prints("\"version\":3000").await;
+    assert_eq!(watch.stdout().lines().filter(|line| line.contains("\"changes\"")).count(), 3000);
+}

@@ -97,3 +97,29 @@ async fn a_namesake_is_refused_while_the_member_still_answers() {
     namesake.process().prints("still answers").await;
     assert_eq!(group[0].get("/v1/members").await.ok()["members"][2]["url"], group[2].url());
 }
+
+#[tokio::test]
+async fn a_directory_of_another_group_or_of_a_replaced_member_is_refused() {
+    let mut group = Group::start(&[]).await;
+    let (mut alone, replaced) = (Member::new("n3", &[]), group[2].data_dir().with_extension("replaced"));
+    alone.start();
+    alone.ready().await;
+    alone.kill();
+    group[2].kill();
+    std::fs::rename(group[2].data_dir(), &replaced).unwrap();
+    group[2].start();
+    group[2].ready().await;
+    group[2].wipe();
+
+    for (dir, cause) in
+        [(alone.data_dir(), "belongs to another group"), (replaced, "has been removed from its group, or replaced")]
+    {
+        std::fs::rename(dir, group[2].data_dir()).unwrap();
+        let finished = waypost_tests::Process::start(&mut group[2].command()).finish().await;
+        assert!(
+            finished.code == Some(1) && finished.stderr.contains(cause) && !finished.stderr.contains("in touch"),
+            "{finished:?}"
+        );
+        std::fs::remove_dir_all(group[2].data_dir()).unwrap();
+    }
+}

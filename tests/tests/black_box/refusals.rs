@@ -41,7 +41,8 @@ async fn each_bad_request_names_its_cause() {
         ("GET /v1/changes?wait=6m", "", "invalid_request", "5m"),
         ("GET /v1/watch?heartbeat=10ms", "", "invalid_request", "1s"),
         ("GET /v1/log?limit=0", "", "invalid_request", "limit"),
-        ("GET /v1/log?since=99999999999999999999999h", "", "invalid_request", "since"),
+        ("GET /v1/log?since=18446744073709551615s1000ms", "", "invalid_request", "too long"),
+        ("POST /v1/txn", r#"{"ops":[{"op":{"delete":null},"name":"a"}]}"#, "invalid_request", "expected a string"),
         ("POST /v1/txn", "[]", "invalid_request", "object"),
         ("POST /v1/txn", r#"{"ops":[],"dryrun":true}"#, "invalid_request", "dryrun"),
         ("POST /v1/txn", r#"{"ops":[{"op":"put","name":"a","val":1}]}"#, "invalid_request", "`val`"),
@@ -69,6 +70,7 @@ async fn each_bad_request_names_its_cause() {
         .patch("a", r#"[{"op":"add","path":"/x","value":1},{"op":"remove","path":"/y"}]"#)
         .await
         .problem(409, "patch_failed");
+    member.header("if-match", "*").post("/v1/txn", r#"{"ops":[]}"#).await.problem(400, "invalid_request");
     member.get("/v2/anything").await.problem(404, "not_found");
     let wrong_method = member.post("/v1/sections/a", 1).await;
     wrong_method.problem(405, "method_not_allowed");

@@ -153,6 +153,8 @@ async fn a_member_without_a_quorum_is_alive_says_so_and_serves_local_reads() {
     assert_eq!(survivor.get("/v1/status").await.ok()["leader"], json!(null));
     assert_eq!(survivor.read(&format!("a?consistency=local&min_cursor={cursor}")).await.ok()["value"], 1);
 
+    assert_eq!(group[leader].cli(&["status"]).await.code, Some(1));
+
     let (ahead, foreign) = (
         format!("a?consistency=local&min_cursor={}", cursor.at(2)),
         "/v1/changes?consistency=local&cursor=0123456789ab-1",

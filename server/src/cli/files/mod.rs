@@ -74,7 +74,8 @@ impl Input {
             None => {
                 let value = self.value.as_deref().unwrap_or_default();
                 let parsed = self.format.unwrap_or(Format::Json).parse(value.as_bytes());
-                parsed.map_err(|error| anyhow!("the value is not valid: {error}; for plain text, pass --text"))
+                let hint = if value.starts_with(['{', '[']) { "" } else { "; for plain text, use put --text" };
+                parsed.map_err(|error| anyhow!("the value is not valid: {error}{hint}"))
             }
             Some(path) if path == "-" => {
                 read(io::stdin(), self.format.unwrap_or(Format::Json)).context("standard input")

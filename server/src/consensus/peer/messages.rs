@@ -67,7 +67,7 @@ pub(crate) enum Answer {
     #[prost(message, tag = 3)]
     Done(()),
     #[prost(message, tag = 4)]
-    Profile(Profile),
+    Profile(Box<Profile>),
     /// The log does not have the entry that an append follows.
     #[prost(message, tag = 5)]
     Conflict(()),
@@ -103,6 +103,19 @@ pub(crate) struct Profile {
     /// The leader that it knows.
     #[prost(message, optional, tag = 5)]
     pub(crate) leader: Option<Peer>,
+    #[prost(message, optional, tag = 6)]
+    pub(crate) roster: Option<Roster>,
+}
+
+/// The last membership that a member knows to be committed.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Roster {
+    /// The index of its log entry.
+    #[prost(uint64, tag = 1)]
+    pub(crate) index: u64,
+    /// The voters.
+    #[prost(fixed64, repeated, tag = 2)]
+    pub(crate) ids: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]

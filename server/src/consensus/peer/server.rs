@@ -92,7 +92,7 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
         Ok(replica)
     };
     Ok(match ask {
-        Ask::Probe(()) => Answer::Profile(group.profile()),
+        Ask::Probe(()) => Answer::Profile(group.profile().into()),
         Ask::Append(append) => {
             let request = AppendEntriesRequest {
                 vote: append.vote.into(),
