@@ -197,7 +197,10 @@ fn a_diff_is_small_and_keeps_digits_and_a_change_of_order() {
 
 #[test]
 fn serde_carries_the_text_unchanged() {
-    let text = r#"[{"$serde_json::private::RawValue":"1"},1e400,null]"#;
+    let text = concat!(
+        r#"[{"$serde_json::private::RawValue":"1"},1e400,null,"\"$serde_json::private::RawValue\\","#,
+        r#"[{"\u0024serde_json::private::RawValu\u0065":{"$serde_json::private::RawValue\u002F\u002f":0}}]]"#,
+    );
     let values: Vec<Json> = from_slice(text.as_bytes()).unwrap();
     assert_eq!(serde_json::to_string(&values).unwrap(), text);
 }

@@ -219,13 +219,24 @@ mod tests {
 
     struct Builder;
 
-    impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
-        async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
+    /// Closes the store on the test's own thread. RocksDB aborts if that races with the exit.
+    struct Guard(Arc<Store>, #[allow(dead_code)] TempDir);
+
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            while Arc::strong_count(&self.0) > 1 && !std::thread::panicking() {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    impl StoreBuilder<Types, LogStore, Machine, Guard> for Builder {
+        async fn build(&self) -> Result<(Guard, LogStore, Machine), StorageError<Types>> {
             let dir = TempDir::new().unwrap();
             let store = Arc::new(Store::open(dir.path(), "n1", 1).unwrap().0);
             let feed = Arc::new(Feed::new(store.clone(), 0));
             let machine = Machine::load(store.clone(), feed, Retention { commits: 1, bytes: 1 }, Default::default());
-            Ok((dir, LogStore::new(store).unwrap(), machine))
+            Ok((Guard(store.clone(), dir), LogStore::new(store).unwrap(), machine))
         }
     }
 

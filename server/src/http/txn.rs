@@ -8,7 +8,6 @@ use axum::{
     http::{header, request::Parts},
 };
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use waypost_api::{Code, Json, Name, Patch, Written};
 
@@ -32,7 +31,7 @@ use crate::{
 struct TxnBody {
     /// Conditions see the state before the txn, and a name is written at most once.
     #[schema(value_type = Vec<OpBody>)]
-    ops: Vec<Box<RawValue>>,
+    ops: Vec<Json>,
     /// Kept in history.
     note: Option<String>,
     /// Checks everything and changes nothing.
@@ -126,8 +125,8 @@ fn parse(bytes: &[u8]) -> Result<(Txn, bool), Refusal> {
     if body.ops.len() > TXN_OPS {
         return Err(Refusal::too_large("the txn", TXN_OPS, "ops"));
     }
-    let parse_at = |(index, json): (usize, &RawValue)| parse_op(json.get()).map_err(|refusal| refusal.at_op(index));
-    let ops = body.ops.iter().map(Box::as_ref).enumerate().map(parse_at).collect::<Result<Vec<_>, _>>()?;
+    let parse_at = |(index, json): (usize, &Json)| parse_op(json.as_str()).map_err(|refusal| refusal.at_op(index));
+    let ops = body.ops.iter().enumerate().map(parse_at).collect::<Result<Vec<_>, _>>()?;
     let mut written = HashSet::new();
     if let Some(index) = ops.iter().position(|op| op.verb() != Verb::Check && !written.insert(&op.name)) {
         return Err(
