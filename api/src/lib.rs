@@ -1,22 +1,36 @@
-//! The words that Waypost's server and clients share: names, cursors, exact JSON, and the bodies
-//! of requests, answers and errors. Nothing here does I/O.
+//! The words that Waypost's server and clients share: names, cursors, exact JSON, the bodies
+//! of answers and errors, and the rules of standard sections and views. Nothing here does I/O.
 
+mod address;
 mod commit;
 mod cursor;
 mod json;
+mod lease;
 pub mod limits;
 mod name;
 mod operations;
 mod problem;
 mod section;
+mod standard;
+mod views;
 
+pub use address::{Address, AddressError};
 pub use commit::{Bye, ByeReason, Change, Changes, Commit, DeleteReason, Log, Op, Progress, Written};
 pub use cursor::{Cursor, CursorError, Epoch};
 pub use json::{Json, JsonError, Patch, PatchError, from_slice};
+pub use lease::{Lease, LeaseInfo};
 pub use name::{Name, NameError, Prefix, Prefixes};
 pub use operations::{Member, Members, Role, Status};
 pub use problem::{Code, FieldError, Problem};
 pub use section::{History, HistoryEntry, LeaseId, Section, SectionInfo, Snapshot, SnapshotPage, SnapshotReason};
+pub use standard::{
+    Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Standard,
+    Topology, Zones,
+};
+pub use views::{
+    Alert, AlertCode, Cluster, ClusterList, ClusterQuery, Endpoint, FailedAck, Instance, MasterSource, Replicaset,
+    Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ViewQuery,
+};
 
 /// The header that carries the cursor on every successful `/v1` answer.
 pub const CURSOR_HEADER: &str = "waypost-cursor";

@@ -17,3 +17,10 @@ pub const TXN_BYTES: usize = 16 << 20;
 
 /// The most prefixes in one request.
 pub const PREFIXES: usize = 256;
+
+/// The shortest and the longest life of a lease.
+pub const LEASE_TTL: std::ops::RangeInclusive<std::time::Duration> =
+    std::time::Duration::from_secs(1)..=std::time::Duration::from_secs(24 * 3600);
+
+/// The most buckets in a cluster. A router keeps a few bytes for each.
+pub const BUCKETS: u32 = 1 << 24;

@@ -35,6 +35,9 @@ pub enum NameError {
     /// The first segment starts with `_`.
     #[error("names that start with _ are reserved")]
     Reserved,
+    /// The text must be one segment, and has a slash.
+    #[error("this name is one segment, so it cannot have a slash")]
+    Slash,
 }
 
 impl Name {
@@ -42,6 +45,16 @@ impl Name {
     #[doc(hidden)]
     pub fn trusted(text: &str) -> Self {
         Self(text.into())
+    }
+
+    /// Checks that `text` can be one segment after the first, as the name of a service, an
+    /// endpoint, a cluster, a replicaset, an instance or a subscriber must.
+    pub fn check_segment(text: &str) -> Result<(), NameError> {
+        match format!("x/{text}").parse::<Self>() {
+            _ if text.is_empty() => Err(NameError::Empty),
+            _ if text.contains('/') => Err(NameError::Slash),
+            parsed => parsed.map(drop),
+        }
     }
 
     /// The name as text.

@@ -160,7 +160,7 @@ impl Client {
 
     /// One attempt on one member. Each `round` that has failed doubles the wait for its answer.
     pub(crate) async fn open(&self, endpoint: &Endpoint, call: &Call, round: u32) -> Result<Reply, Failure> {
-        self.0.transport.open(endpoint, call, self.patience(round)).await
+        self.0.transport.open(endpoint, call, self.patience(round).min(call.max_patience)).await
     }
 
     fn patience(&self, round: u32) -> Duration {

@@ -1,7 +1,8 @@
 //! The Rust client for Waypost.
 //!
 //! A [`Client`] reads and writes sections through whichever member answers. A [`Mirror`] keeps a
-//! local copy of some of them current.
+//! local copy of some of them current, and [`Live`] does so for a service or a cluster. A
+//! [`Presence`] says that this program is alive, and an [`Election`] picks one program of several.
 //!
 //! ```no_run
 //! use waypost_client::Client;
@@ -27,13 +28,17 @@
 
 mod backoff;
 mod client;
+mod election;
 mod endpoints;
 mod error;
+mod lease;
 mod mirror;
+mod presence;
 mod read;
 mod sse;
 mod task;
 mod transport;
+mod views;
 mod watch;
 mod write;
 
@@ -43,9 +48,12 @@ pub use waypost_api::{Code, Cursor, Json, Name, Section};
 
 pub use self::{
     client::{Client, ClientBuilder},
+    election::{Election, Office},
     error::Error,
     mirror::{Follow, Mirror, MirrorBuilder, MirrorState, Typed, Update, Updates, View},
+    presence::Presence,
     read::Read,
+    views::{Live, LiveBuilder},
     watch::{Event, Watch, WatchBuilder},
     write::{Txn, Write},
 };

@@ -4,7 +4,8 @@ use std::{fmt, time::Duration};
 
 use serde::de::DeserializeOwned;
 use waypost_api::{
-    Changes, Code, Cursor, History, Log, Members, Name, Prefixes, Section, SectionInfo, Snapshot, Status,
+    Changes, ClusterList, Code, Cursor, History, Log, Members, Name, Prefixes, Section, SectionInfo, ServiceList,
+    Snapshot, Status,
 };
 
 use crate::{Client, Error, Pending, error::parse_name, transport::Call};
@@ -65,6 +66,16 @@ impl Client {
     /// Lists recent commits under `prefixes`, without their values.
     pub fn log(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<Log> {
         self.read_under("/v1/log", prefixes)
+    }
+
+    /// Lists the services that have an endpoint.
+    pub fn services(&self) -> Read<ServiceList> {
+        self.read(Ok(Call::get("/v1/services")))
+    }
+
+    /// Lists the clusters.
+    pub fn clusters(&self) -> Read<ClusterList> {
+        self.read(Ok(Call::get("/v1/clusters")))
     }
 
     /// Lists the members of the group.

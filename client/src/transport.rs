@@ -41,6 +41,8 @@ pub(crate) struct Call {
     /// Whether a quorum vouches for the answer.
     pub(crate) is_linearizable: bool,
     pub(crate) min_cursor: Option<Cursor>,
+    /// The longest that a member gets to answer, where the usual time is too long.
+    pub(crate) max_patience: Duration,
 }
 
 impl Call {
@@ -56,6 +58,7 @@ impl Call {
             wait: Duration::ZERO,
             is_linearizable: true,
             min_cursor: None,
+            max_patience: Duration::MAX,
         }
     }
 

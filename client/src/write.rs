@@ -5,13 +5,13 @@ use std::fmt;
 use http::{HeaderValue, Method};
 use serde::Serialize;
 use waypost_api::{
-    Json, Name, Prefix, Written,
+    Json, LeaseId, Name, Prefix, Written,
     limits::{TXN_BYTES, VALUE_BYTES},
 };
 
 use crate::{Client, Error, Pending, error::parse_name, read::path, transport::Call};
 
-fn encode(value: &(impl Serialize + ?Sized)) -> Result<Json, Error> {
+pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Json, Error> {
     Json::encode(value).map_err(|error| Error::Invalid(format!("the value cannot be written as JSON: {error}")))
 }
 
@@ -105,6 +105,26 @@ impl Write {
         self.with("if_version", version)
     }
 
+    /// The section goes when this lease does. A [`Presence`](crate::Presence) does that for you.
+    pub fn lease(self, lease: &LeaseId) -> Self {
+        self.with("lease", lease)
+    }
+
+    /// Raises the name's fence to `term`. From then on a write with a lower term, or none, is refused.
+    pub fn term(self, term: u64) -> Self {
+        self.with("term", term)
+    }
+
+    /// Drops the name's fence.
+    pub fn clear_fence(self) -> Self {
+        self.with("clear_fence", true)
+    }
+
+    /// Lets a topology change its bucket count.
+    pub fn force(self) -> Self {
+        self.with("force", true)
+    }
+
     /// Says why, for the section's history.
     pub fn note(self, note: impl AsRef<str>) -> Self {
         self.with("note", note.as_ref())
@@ -139,10 +159,10 @@ struct TxnBody {
     dry_run: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 struct TxnOp {
     op: &'static str,
-    name: Name,
+    name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -151,6 +171,14 @@ struct TxnOp {
     patch: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     if_version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lease: Option<LeaseId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    term: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    clear_fence: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    force: bool,
 }
 
 /// Ops that are sent as one commit when awaited. Conditions see the state before the txn, and a
@@ -170,14 +198,7 @@ impl Txn {
 
     fn add(self, op: &'static str, name: &str) -> Self {
         self.edit(|body| {
-            body.ops.push(TxnOp {
-                op,
-                name: parse_name(name)?,
-                value: None,
-                merge: None,
-                patch: None,
-                if_version: None,
-            });
+            body.ops.push(TxnOp { op, name: parse_name::<Name>(name)?.to_string(), ..TxnOp::default() });
             Ok(())
         })
     }
@@ -189,6 +210,13 @@ impl Txn {
                     .last_mut()
                     .ok_or_else(|| Error::Invalid("an option must follow the op that it is for".into()))?,
             )
+        })
+    }
+
+    fn option(self, set: impl FnOnce(&mut TxnOp)) -> Self {
+        self.edit_last(|op| {
+            set(op);
+            Ok(())
         })
     }
 
@@ -219,10 +247,27 @@ impl Txn {
 
     /// Requires the section of the op just added to be at this version. 0 means absent.
     pub fn if_version(self, version: u64) -> Self {
-        self.edit_last(|op| {
-            op.if_version = Some(version);
-            Ok(())
-        })
+        self.option(|op| op.if_version = Some(version))
+    }
+
+    /// As [`Write::lease`], for the op just added.
+    pub fn lease(self, lease: &LeaseId) -> Self {
+        self.option(|op| op.lease = Some(lease.clone()))
+    }
+
+    /// As [`Write::term`], for the op just added.
+    pub fn term(self, term: u64) -> Self {
+        self.option(|op| op.term = Some(term))
+    }
+
+    /// As [`Write::clear_fence`], for the op just added.
+    pub fn clear_fence(self) -> Self {
+        self.option(|op| op.clear_fence = true)
+    }
+
+    /// As [`Write::force`], for the op just added.
+    pub fn force(self) -> Self {
+        self.option(|op| op.force = true)
     }
 
     /// Says why, for the history of every section that the txn writes.

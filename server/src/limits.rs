@@ -65,6 +65,23 @@ pub(crate) const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(600);
 /// How many aged-out records one command clears away, so that none pays for a long lull.
 pub(crate) const SWEEP_RECORDS: usize = 256;
 
+// Leases
+
+/// Each costs the leader about 300 bytes and a few renewals a minute.
+pub(crate) const LEASES: u32 = 1_000_000;
+/// What every lease has left after an election or an outage, unless its TTL is shorter.
+pub(crate) const LEASE_GRACE: Duration = Duration::from_secs(10);
+/// A lease that is idle this long has its time logged. With the election itself, that keeps what a
+/// new leader adds to an abandoned lease under a minute.
+pub(crate) const LEASE_IDLE: Duration = Duration::from_secs(55);
+/// How often the leader looks at its leases, which lets each end within 250 ms of its time.
+pub(crate) const LEASE_TICK: Duration = Duration::from_millis(50);
+/// A longer gap between the leader's quorum rounds is an outage: it may have cost a lease with the
+/// shortest TTL its renewal.
+pub(crate) const LEASE_OUTAGE: Duration = Duration::from_millis(500);
+/// Leases in one log entry, which then applies in a few tens of milliseconds.
+pub(crate) const LEASE_BATCH: usize = 2000;
+
 // Feed
 
 /// Recent commits held in memory: seconds of the heaviest load, and hours of a usual one.
@@ -79,6 +96,8 @@ pub(crate) const BATCH_DISK_BYTES: usize = 4 << 20;
 pub(crate) const DISK_READERS: usize = 4;
 /// A page of a snapshot in a stream.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
+/// Views that stay computed although nobody follows them, for clients that poll.
+pub(crate) const IDLE_VIEWS: usize = 256;
 /// A smaller value is always sent whole: a delta would save less than a packet's headers.
 pub(crate) const DELTA_MIN_BYTES: usize = 256;
 

@@ -35,6 +35,14 @@ impl Refusal {
         Self::new(Code::NotFound, format!("there is no section {name:?}; check the name, or put it first")).about(name)
     }
 
+    pub(crate) fn no_lease(id: &str) -> Self {
+        let id = &id[..id.floor_char_boundary(64)];
+        Self::new(
+            Code::LeaseNotFound,
+            format!("the lease {id:?} has ended, or never was; take a new one and write its sections again"),
+        )
+    }
+
     /// `version` is the current one, or 0.
     pub(crate) fn version_mismatch(name: &Name, version: u64) -> Self {
         let state = if version == 0 { "absent".into() } else { format!("at version {version}") };

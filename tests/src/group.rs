@@ -192,6 +192,10 @@ impl Group {
         statuses.remove(0).1
     }
 
+    pub fn endpoints(&self) -> String {
+        self.members.iter().map(Member::url).collect::<Vec<_>>().join(",")
+    }
+
     /// Sets all of one member's peer links, both ways. Clients still reach it.
     pub fn set_links(&self, member: usize, mode: Mode) {
         self.links

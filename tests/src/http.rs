@@ -114,6 +114,11 @@ impl Http {
         self.send("DELETE", &format!("/v1/sections/{name}"), "").await
     }
 
+    /// Takes a lease, and returns its id.
+    pub async fn lease(&self, ttl_ms: u64) -> String {
+        self.post("/v1/leases", format!(r#"{{"ttl_ms":{ttl_ms}}}"#)).await.ok()["id"].as_str().unwrap().into()
+    }
+
     pub async fn stream(&self, target: &str) -> Stream {
         let (head, body) = soon(target, self.open("GET", target, Bytes::new())).await.unwrap().into_parts();
         assert_eq!(

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::tree::{items, members, quote, unquote};
+use super::tree::{child_path, items, members, quote};
 use crate::limits::TXN_OPS;
 
 pub(super) fn diff(old: &str, new: &str, max_bytes: usize) -> Option<String> {
@@ -52,7 +52,7 @@ impl Diff {
 
     /// Also gives up if the keys that remain changed their order, which no step can express.
     fn objects(&mut self, path: &str, old: &str, new: &str) -> Option<()> {
-        let child = |quoted_key: &str| format!("{path}/{}", unquote(quoted_key).replace('~', "~0").replace('/', "~1"));
+        let child = |quoted_key: &str| child_path(path, quoted_key);
         let old: Vec<(&str, &str)> = members(old).collect();
         let mut unmatched: HashMap<&str, usize> = old.iter().enumerate().map(|(at, (key, _))| (*key, at)).collect();
         let mut added = Vec::new();

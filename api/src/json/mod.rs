@@ -8,7 +8,7 @@ mod scan;
 mod serde_text;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(crate) mod tree;
 
 use std::{fmt, str::FromStr, sync::Arc};
 

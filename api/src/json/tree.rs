@@ -118,7 +118,7 @@ pub(super) fn measure(text: &str) -> (usize, usize) {
 }
 
 /// The items of an array. Given an object, it yields keys and values in turn.
-pub(super) fn items(container: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn items(container: &str) -> impl Iterator<Item = &str> {
     let mut rest = container.get(1..).unwrap_or_default();
     std::iter::from_fn(move || {
         let (item, after) = rest.split_at_checked(measure(rest).0)?;
@@ -128,12 +128,17 @@ pub(super) fn items(container: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The quoted keys of an object, with their values.
-pub(super) fn members(object: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(crate) fn members(object: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut parts = items(object);
     std::iter::from_fn(move || Some((parts.next()?, parts.next()?)))
 }
 
-pub(super) fn unquote(quoted: &str) -> Cow<'_, str> {
+/// The JSON Pointer of the member `quoted_key` of the object at `path`.
+pub(crate) fn child_path(path: &str, quoted_key: &str) -> String {
+    format!("{path}/{}", unquote(quoted_key).replace('~', "~0").replace('/', "~1"))
+}
+
+pub(crate) fn unquote(quoted: &str) -> Cow<'_, str> {
     if quoted.contains('\\') {
         Cow::Owned(serde_json::from_str(quoted).unwrap_or_default())
     } else {

@@ -9,6 +9,7 @@ use tokio::{sync::watch, time::timeout};
 
 use super::{
     Inner, Mirror, MirrorState,
+    acks::Acks,
     cache::{self, Cache},
     copy::LocalCopy,
     follower::Follower,
@@ -40,16 +41,24 @@ pub struct MirrorBuilder {
     prefixes: Vec<String>,
     follow: Follow,
     deltas: bool,
+    subscriber: Option<String>,
+    keeps_the_past: bool,
 }
 
 impl Client {
     /// Mirrors the sections under `prefix`, which may be one section's name, or `""` for all.
     pub fn mirror(&self, prefix: impl AsRef<str>) -> MirrorBuilder {
+        self.mirror_of([prefix])
+    }
+
+    pub(crate) fn mirror_of(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> MirrorBuilder {
         MirrorBuilder {
             client: self.clone(),
-            prefixes: vec![prefix.as_ref().into()],
+            prefixes: prefixes.into_iter().map(|prefix| prefix.as_ref().into()).collect(),
+            keeps_the_past: true,
             follow: Follow::default(),
             deltas: true,
+            subscriber: None,
         }
     }
 }
@@ -72,11 +81,23 @@ impl MirrorBuilder {
         Self { deltas, ..self }
     }
 
+    /// The name under which the mirror [acknowledges](Mirror::acknowledge) versions. For a
+    /// cluster's topology, use the instance's name.
+    pub fn subscriber(self, name: impl Into<String>) -> Self {
+        Self { subscriber: Some(name.into()), ..self }
+    }
+
+    /// For a use in which old data is worse than none: no cache, and an empty group is believed.
+    pub(crate) fn of_the_present_only(self) -> Self {
+        Self { keeps_the_past: false, ..self }
+    }
+
     async fn start(self) -> Result<Mirror, Error> {
-        let Self { client, prefixes: given, follow, deltas } = self;
+        let Self { client, prefixes: given, follow, deltas, subscriber, keeps_the_past } = self;
+        let acks = subscriber.map(|name| Acks::new(&client, name)).transpose()?;
         let prefixes = parse_prefixes(&given)?;
-        let copy = Arc::new(LocalCopy::new());
-        let cache = client.cache_dir().map(|dir| Cache::new(dir, &prefixes));
+        let copy = Arc::new(LocalCopy::new(keeps_the_past));
+        let cache = client.cache_dir().filter(|_| keeps_the_past).map(|dir| Cache::new(dir, &prefixes));
         let mut current_at = SystemTime::now();
         if let Some(cache) = cache.clone() {
             match tokio::task::spawn_blocking(move || cache.load()).await.unwrap_or(Ok(None)) {
@@ -122,7 +143,7 @@ impl MirrorBuilder {
             tasks.push(Task::spawn(cache.keep_saving(copy.clone(), saved)));
         }
         let first_prefix = given.first().map_or("", |prefix| prefix.trim_end_matches('/')).into();
-        Ok(Mirror(Arc::new(Inner { client, first_prefix, copy, sync_requests, _tasks: tasks })))
+        Ok(Mirror(Arc::new(Inner { client, first_prefix, copy, sync_requests, acks, _tasks: tasks })))
     }
 }
 

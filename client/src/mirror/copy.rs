@@ -40,6 +40,7 @@ pub(super) struct Health {
 pub(super) struct EmptyStranger;
 
 pub(super) struct LocalCopy {
+    distrusts_empty_groups: bool,
     pub(super) view: ArcSwapOption<View>,
     /// Also signals each new view.
     pub(super) health: watch::Sender<Health>,
@@ -49,7 +50,7 @@ pub(super) struct LocalCopy {
 }
 
 impl LocalCopy {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(distrusts_empty_groups: bool) -> Self {
         let health = Health {
             state: MirrorState::Stale { since: SystemTime::now() },
             last_error: None,
@@ -58,6 +59,7 @@ impl LocalCopy {
             synced: 0,
         };
         Self {
+            distrusts_empty_groups,
             view: ArcSwapOption::empty(),
             health: watch::Sender::new(health),
             observers: Mutex::default(),
@@ -108,7 +110,11 @@ impl LocalCopy {
     /// Swaps a whole snapshot in.
     pub(super) fn replace(&self, new: View) -> Result<(), EmptyStranger> {
         let old = self.view();
-        if new.is_empty() && !old.is_empty() && new.cursor().epoch() != old.cursor().epoch() {
+        if self.distrusts_empty_groups
+            && new.is_empty()
+            && !old.is_empty()
+            && new.cursor().epoch() != old.cursor().epoch()
+        {
             return Err(EmptyStranger);
         }
         self.publish(new.clone(), Some(Update::Reset(new)));
@@ -168,7 +174,7 @@ mod tests {
     }
 
     fn copy_of_a_at_5() -> LocalCopy {
-        let copy = LocalCopy::new();
+        let copy = LocalCopy::new(true);
         copy.replace(View::new(cursor(1, 5), vec![section("a", 5)])).unwrap();
         copy
     }

@@ -1,5 +1,6 @@
 //! A local copy of some prefixes that keeps itself current.
 
+mod acks;
 mod builder;
 mod cache;
 mod copy;
@@ -53,6 +54,7 @@ struct Inner {
     first_prefix: String,
     copy: Arc<LocalCopy>,
     sync_requests: watch::Sender<u64>,
+    acks: Option<acks::Acks>,
     _tasks: Vec<Task>,
 }
 
@@ -121,6 +123,12 @@ impl Mirror {
     /// Any mirrored section, as a `T`.
     pub fn typed_at<T: DeserializeOwned + Send + Sync + 'static>(&self, name: impl AsRef<str>) -> Typed<T> {
         Typed::new(self.clone(), name.as_ref())
+    }
+
+    /// Waits until `holds` says yes of the copy and the mirror's state.
+    pub(crate) async fn wait_until(&self, holds: impl Fn(&View, MirrorState) -> bool) {
+        // The sender lives in the copy, so this cannot fail.
+        let _ = self.0.copy.health.subscribe().wait_for(|health| holds(&self.view(), health.state)).await;
     }
 
     /// Waits, up to the client's timeout, until the copy has reached `cursor`. That is prompt even

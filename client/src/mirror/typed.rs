@@ -70,9 +70,9 @@ impl<T> Typed<T> {
         self.cell.parsed.load().good.as_ref().map(|(value, _)| value.clone())
     }
 
-    /// The version of the value that [`Typed::get`] gives.
-    pub fn version(&self) -> Option<u64> {
-        self.cell.parsed.load().good.as_ref().map(|(_, version)| *version)
+    /// Like [`Typed::get`], with the value's version, which is what to acknowledge.
+    pub fn versioned(&self) -> Option<(Arc<T>, u64)> {
+        self.cell.parsed.load().good.clone()
     }
 
     /// Why the section's present value does not parse, if it does not.
@@ -100,6 +100,6 @@ impl<T> Clone for Typed<T> {
 
 impl<T> fmt::Debug for Typed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Typed").field("name", &self.cell.name).field("version", &self.version()).finish_non_exhaustive()
+        f.debug_struct("Typed").field("name", &self.cell.name).finish_non_exhaustive()
     }
 }

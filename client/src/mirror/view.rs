@@ -45,7 +45,7 @@ impl View {
         Self { cursor, sections: sections.into_iter().map(|section| (section.name.clone(), section)).collect() }
     }
 
-    pub(super) fn has_same_sections(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_sections(&self, other: &Self) -> bool {
         self.sections.ptr_eq(&other.sections)
     }
 

@@ -25,6 +25,9 @@ pub(super) struct Connect {
     /// How long a request may take over all its attempts
     #[arg(long, global = true, env = "WAYPOST_REQUEST_TIMEOUT", value_name = "DURATION", value_parser = flags::duration, default_value = "10s")]
     request_timeout: Duration,
+    /// Use only the given endpoints, as behind a proxy, and do not learn the other members
+    #[arg(long, global = true, env = "WAYPOST_NO_DISCOVERY", value_parser = clap::builder::BoolishValueParser::new())]
+    no_discovery: bool,
     /// Print JSON
     #[arg(long, global = true)]
     pub(super) json: bool,
@@ -32,11 +35,20 @@ pub(super) struct Connect {
 
 impl Connect {
     pub(super) fn builder(&self, endpoints: &[String]) -> ClientBuilder {
-        Client::builder(endpoints).shuffle(false).timeout(self.request_timeout).rounds(ROUNDS)
+        Client::builder(endpoints)
+            .shuffle(false)
+            .discover(!self.no_discovery)
+            .timeout(self.request_timeout)
+            .rounds(ROUNDS)
     }
 
     pub(super) fn client(&self) -> Result<Client, Usage> {
         self.builder(&self.endpoints).build().map_err(|error| Usage(error.to_string()))
+    }
+
+    /// For a command that runs unattended, and so tries for as long as the timeout allows.
+    pub(super) fn patient_client(&self) -> Result<Client, Usage> {
+        self.builder(&self.endpoints).rounds(u32::MAX).build().map_err(|error| Usage(error.to_string()))
     }
 }
 
@@ -46,6 +58,15 @@ pub(super) struct WriteFlags {
     /// Only if the section is at this version; 0 means absent
     #[arg(long, value_name = "N")]
     if_version: Option<u64>,
+    /// Raise the name's fence to this term. A fenced name refuses a lower term, or none
+    #[arg(long, value_name = "N")]
+    term: Option<u64>,
+    /// Drop the name's fence
+    #[arg(long)]
+    clear_fence: bool,
+    /// Let a topology change its bucket_count
+    #[arg(long)]
+    force: bool,
     /// Say why, for the section's history
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -68,10 +89,19 @@ impl WriteFlags {
         if let Some(note) = &self.note {
             write = write.note(note);
         }
+        if let Some(term) = self.term {
+            write = write.term(term);
+        }
+        if self.clear_fence {
+            write = write.clear_fence();
+        }
+        if self.force {
+            write = write.force();
+        }
         if self.dry_run {
             write = write.dry_run();
         }
-        let written = write.await?;
+        let written = write.await.inspect_err(|error| explain(connect, error))?;
         if connect.json {
             return super::output::json(&written);
         }
@@ -85,5 +115,19 @@ impl WriteFlags {
             (_, None, false) => vec![format!("there is no {name} to delete")],
         };
         lines.iter().try_for_each(super::output::line)
+    }
+}
+
+/// Lists each fault of an invalid section, of which the error's own line has only the first.
+fn explain(connect: &Connect, error: &waypost_client::Error) {
+    match error {
+        waypost_client::Error::Refused(problem) if connect.json => drop(super::output::json(problem)),
+        waypost_client::Error::Refused(problem) if problem.errors.len() > 1 => {
+            problem
+                .errors
+                .iter()
+                .for_each(|fault| super::output::complain(&format!("{}: {}", fault.path, fault.message)));
+        }
+        _ => {}
     }
 }

@@ -16,6 +16,16 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     if duration > Duration::from_secs(365 * 24 * 3600) { Err("use a year or less".into()) } else { Ok(duration) }
 }
 
+pub(super) fn ttl(text: &str) -> Result<Duration, String> {
+    duration(text)
+        .and_then(|ttl| if crate::limits::LEASE_TTL.contains(&ttl) { Ok(ttl) } else { Err("use 1s to 24h".into()) })
+}
+
+/// The name of a service, an endpoint, a cluster, a replicaset or an instance.
+pub(super) fn segment(text: &str) -> Result<String, waypost_api::NameError> {
+    waypost_api::Name::check_segment(text).map(|()| text.into())
+}
+
 pub(super) fn size(text: &str) -> Result<u64, String> {
     let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("", 1)];
     let bytes = units

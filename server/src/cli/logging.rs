@@ -1,4 +1,4 @@
-//! A member's log, on standard error.
+//! The log of a command that runs for long, on standard error.
 
 use std::io::{self, IsTerminal};
 
@@ -29,13 +29,13 @@ fn targets(text: &str) -> Result<Targets, String> {
 }
 
 impl Logging {
-    pub(super) fn start(self) {
+    pub(super) fn start(&self) {
         let layer =
             tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
         let layer = match self.log_format {
             Format::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
             Format::Json => layer.json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(layer).with(self.log_level).init();
+        tracing_subscriber::registry().with(layer).with(self.log_level.clone()).init();
     }
 }

@@ -4,6 +4,8 @@ mod completions;
 mod connect;
 mod delete;
 mod demo;
+mod drain;
+mod elect;
 mod files;
 mod flags;
 mod get;
@@ -13,9 +15,12 @@ mod logging;
 mod output;
 mod patch;
 mod put;
+mod register;
+mod rollout;
 mod serve;
 mod signals;
 mod status;
+mod topology;
 mod watch;
 
 use std::process::ExitCode;
@@ -54,6 +59,20 @@ enum Command {
     Watch(watch::Watch),
     /// List a section's versions
     History(history::History),
+    /// Keep a program registered, with its health or its role
+    Register(Box<register::Register>),
+    /// Run a command only while elected
+    Elect(Box<elect::Elect>),
+    #[command(hide = true)]
+    ElectGuard,
+    /// Show a cluster's masters, instances and alerts
+    Topology(topology::Topology),
+    /// Show who has applied a section
+    Rollout(rollout::Rollout),
+    /// Take an endpoint out of use
+    Drain(drain::Drain),
+    /// Put a drained endpoint back
+    Undrain(drain::Endpoint),
     /// Show the members and how far each has got
     Status(status::Status),
     /// Print a completion script for a shell
@@ -111,6 +130,13 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::List(command) => command.run(&connect).await,
             Command::Watch(command) => command.run(&connect).await,
             Command::History(command) => command.run(&connect).await,
+            Command::Register(command) => command.run(&connect).await,
+            Command::Elect(command) => return command.run(&connect).await,
+            Command::ElectGuard => elect::guard::run().await,
+            Command::Topology(command) => command.run(&connect).await,
+            Command::Rollout(command) => command.run(&connect).await,
+            Command::Drain(command) => command.run(&connect).await,
+            Command::Undrain(endpoint) => endpoint.undrain(&connect).await,
             Command::Status(command) => command.run(&connect).await,
             Command::Completions(command) => command.run(),
         }

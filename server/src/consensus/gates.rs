@@ -10,7 +10,7 @@ use crate::state::Txn;
 
 /// Names share gates, so memory is fixed. Sharing costs a patch at most a short wait.
 const GATES: usize = 1024;
-/// A patch takes every place in its gate, and any other op takes one.
+/// An op that reads its section takes every place in its gate, and any other takes one.
 const PLACES: u32 = 1 << 20;
 
 pub(super) struct Gates(Box<[Semaphore]>);
@@ -25,7 +25,7 @@ impl Gates {
         let mut wanted: Vec<(usize, u32)> = txn
             .ops
             .iter()
-            .map(|op| (xxh3_64(op.name.as_bytes()) as usize % GATES, if op.is_patch() { PLACES } else { 1 }))
+            .map(|op| (xxh3_64(op.name.as_bytes()) as usize % GATES, if op.reads_section() { PLACES } else { 1 }))
             .collect();
         wanted.sort_unstable_by_key(|(gate, places)| (*gate, std::cmp::Reverse(*places)));
         wanted.dedup_by_key(|(gate, _)| *gate);

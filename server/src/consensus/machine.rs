@@ -12,14 +12,14 @@ use openraft::{
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
-use waypost_api::{Commit, Epoch};
+use waypost_api::{Commit, Epoch, LeaseId};
 
 use super::types::{Entry, LogId, SnapshotMeta, Types};
 use crate::{
     blocking, fatal,
     feed::{self, CommitLog, Feed, View},
     limits::ENTRY_BYTES,
-    state::{Batch, Command, Data, Outcome, Output, State},
+    state::{Batch, Command, Data, Effect, Outcome, Output, State},
     storage::{Export, OrStop, Retention, Staging, StateWriter, Store},
 };
 
@@ -36,6 +36,8 @@ pub(super) struct Published {
     pub(super) data: ArcSwap<Data>,
     /// How many entries are applied and readable in the feed: the last index, plus one.
     pub(super) applied: watch::Sender<u64>,
+    /// The leases that have changed in `data` since the lease clock last took this list.
+    pub(super) changed_leases: Mutex<Vec<LeaseId>>,
 }
 
 #[derive(Clone)]
@@ -57,7 +59,11 @@ impl Machine {
     /// Reads the state from disk, and fills the feed with it. It blocks.
     pub(super) fn load(store: Arc<Store>, feed: Arc<Feed>, retention: Retention, first_epoch: Epoch) -> Self {
         let (writer, state) = StateWriter::load(store.clone(), retention, first_epoch).or_stop();
-        let published = Arc::new(Published { data: ArcSwap::default(), applied: watch::Sender::new(0) });
+        let published = Arc::new(Published {
+            data: ArcSwap::default(),
+            applied: watch::Sender::new(0),
+            changed_leases: Mutex::default(),
+        });
         let applier = Applier { state, writer, feed, published: published.clone() };
         applier.publish(Feed::reset);
         Self { store, applier: Arc::new(Mutex::new(applier)), published }
@@ -75,9 +81,23 @@ impl Applier {
         let answers: Vec<_> =
             entries.into_iter().map(|(entry, responder)| (self.apply_entry(entry, &mut output), responder)).collect();
         self.writer.save(&self.state.data, &output).or_stop();
-        let commits =
-            output.commits.into_iter().map(|committed| feed::Entry::new(committed.commit, committed.replaced));
-        self.publish(|feed, view| feed.publish(view, commits.collect()));
+        let commits = output.commits.into_iter().map(|committed| {
+            let old_values = committed
+                .replaced
+                .iter()
+                .zip(&committed.commit.changes)
+                .map(|(old, change)| change.value.as_ref().and(old.as_ref()).map(|old| old.section.value.clone()));
+            let old_values = old_values.collect();
+            feed::Entry::new(committed.commit, old_values)
+        });
+        let leases = output
+            .effects
+            .into_iter()
+            .filter_map(|effect| if let Effect::SetLease(id, _) = effect { Some(id) } else { None });
+        self.publish(|feed, view| {
+            self.published.changed_leases.lock().extend(leases);
+            feed.publish(view, commits.collect());
+        });
         for (outcomes, responder) in answers {
             if let Some(responder) = responder {
                 responder.send(outcomes);
@@ -105,7 +125,10 @@ impl Applier {
         let Batch { context, commands } = Batch::decode(bytes).unwrap_or_else(|_| fatal(unknown()));
         let decode =
             |bytes| Command::decode(bytes).ok().filter(Command::is_understood).unwrap_or_else(|| fatal(unknown()));
-        commands.into_iter().map(|bytes| self.state.apply(&context, decode(bytes), output)).collect()
+        commands
+            .into_iter()
+            .map(|bytes| self.state.apply(&context, entry.log_id.leader_id.term, decode(bytes), output))
+            .collect()
     }
 
     fn publish(&self, fill: impl FnOnce(&Feed, View)) {

@@ -9,6 +9,7 @@ mod founding;
 mod gates;
 mod handover;
 mod joining;
+mod leases;
 mod log_store;
 mod machine;
 mod peer;

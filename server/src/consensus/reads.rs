@@ -28,14 +28,7 @@ impl Group {
     }
 
     pub(super) async fn catch_up_by(&self, deadline: Instant) -> Result<(), Refusal> {
-        let caught_up = async {
-            let replica = self.replica().await;
-            let (request, index) = oneshot::channel();
-            replica.read_requests.send(request).await.ok()?;
-            let index = index.await.ok()?;
-            let confirmed = Instant::now();
-            replica.published.applied.subscribe().wait_for(|applied| *applied >= index).await.ok().map(|_| confirmed)
-        };
+        let caught_up = async { self.replica().await.catch_up().await };
         let confirmed = timeout_at(deadline, caught_up).await.ok().flatten().ok_or_else(Refusal::no_quorum)?;
         self.note_contact(confirmed);
         Ok(())
@@ -48,6 +41,15 @@ impl Group {
 }
 
 impl Replica {
+    /// Waits for as long as it takes, and returns when the quorum's answer came.
+    pub(super) async fn catch_up(&self) -> Option<Instant> {
+        let (request, index) = oneshot::channel();
+        self.read_requests.send(request).await.ok()?;
+        let index = index.await.ok()?;
+        let confirmed = Instant::now();
+        self.published.applied.subscribe().wait_for(|applied| *applied >= index).await.ok().map(|_| confirmed)
+    }
+
     pub(super) async fn answer_reads(self: Arc<Self>, mut queue: mpsc::Receiver<ReadRequest>) {
         let mut waiting = Vec::new();
         while queue.recv_many(&mut waiting, queue.max_capacity()).await > 0 {
@@ -75,10 +77,7 @@ impl Replica {
                 _ => None,
             }
         };
-        tokio::select! {
-            index = round => index,
-            () = retry.leader_changed() => None,
-        }
+        retry.unless_leader_changes(round).await
     }
 
     pub(super) async fn read_index_as_leader(&self) -> Option<u64> {

@@ -14,6 +14,7 @@ use waypost_api::Epoch;
 use super::{
     Group, Settings,
     gates::Gates,
+    leases::Keeper,
     log_store::LogStore,
     machine::{Machine, Published},
     peer::{
@@ -51,6 +52,7 @@ pub(super) struct Replica {
     pub(super) route: watch::Sender<Option<Peer>>,
     pub(super) proposer: Proposer,
     pub(super) gates: Gates,
+    pub(super) leases: Keeper,
     pub(super) read_requests: mpsc::Sender<ReadRequest>,
     pub(super) changing_members: tokio::sync::Mutex<()>,
     upstream: Mutex<Option<(Peer, Upstream)>>,
@@ -103,6 +105,7 @@ impl Replica {
             published,
             route: watch::Sender::new(None),
             gates: Gates::new(),
+            leases: Keeper::default(),
             read_requests,
             changing_members: tokio::sync::Mutex::new(()),
             upstream: Mutex::new(None),
@@ -110,6 +113,7 @@ impl Replica {
         });
         tokio::spawn(replica.clone().track_leader());
         tokio::spawn(replica.clone().answer_reads(read_queue));
+        tokio::spawn(replica.clone().keep_leases());
         tokio::spawn(replica.clone().purge_log(log));
         tokio::spawn(replica.clone().finish_joint_changes());
         Ok(replica)
@@ -120,7 +124,13 @@ impl Replica {
     }
 
     pub(super) fn leads(&self) -> bool {
-        self.raft.server_metrics().borrow_watched().state == ServerState::Leader
+        self.leading_term().is_some()
+    }
+
+    pub(super) fn leading_term(&self) -> Option<u64> {
+        let metrics = self.raft.server_metrics();
+        let now = metrics.borrow_watched();
+        (now.state == ServerState::Leader).then_some(now.vote.leader_id.term)
     }
 
     /// The latest membership in this member's log.
@@ -219,6 +229,14 @@ impl Retry {
     pub(super) async fn leader_changed(&mut self) {
         let _ = self.route.changed().await;
         self.route.mark_changed();
+    }
+
+    /// For a request that is safe to repeat.
+    pub(super) async fn unless_leader_changes<T>(&mut self, request: impl Future<Output = Option<T>>) -> Option<T> {
+        tokio::select! {
+            answer = request => answer,
+            () = self.leader_changed() => None,
+        }
     }
 
     /// A new leader takes requests only after its first round, so the first pauses are short.

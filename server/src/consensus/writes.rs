@@ -17,7 +17,7 @@ use super::{
 use crate::{
     limits::COMMIT_WAIT,
     refusal::Refusal,
-    state::{Action, Command, Outcome, resolve},
+    state::{Action, Command, Outcome, Txn, resolve},
 };
 
 /// How long a leader that has been replaced may take to say what became of a write.
@@ -87,12 +87,13 @@ impl Replica {
     }
 
     pub(super) async fn write_as_leader(&self, command: &Command) -> Attempt {
-        let Some(Action::Txn(txn)) = &command.action else { return Attempt::NotAppended };
+        let no_ops = Txn::default();
+        let txn = if let Some(Action::Txn(txn)) = &command.action { txn } else { &no_ops };
         // Until the command is proposed, giving up is certain to leave it unapplied.
         let deadline = Instant::now() + COMMIT_WAIT / 2;
         let Ok(_turn) = timeout_at(deadline, self.gates.enter(txn)).await else { return Attempt::NotAppended };
         loop {
-            let proposed = if txn.ops.iter().any(|op| op.is_patch()) {
+            let proposed = if txn.ops.iter().any(|op| op.needs_resolving()) {
                 let (data, mut resolved) = (self.published.data.load_full(), command.clone());
                 let resolved = crate::blocking(move || {
                     if let Some(Action::Txn(txn)) = &mut resolved.action {

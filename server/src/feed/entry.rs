@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::OnceLock};
 
 use bytes::Bytes;
-use waypost_api::{Change, Commit, Json, Op, Prefixes};
+use waypost_api::{Change, Commit, Cursor, Json, Op, Prefixes};
 
 use super::Chunks;
 use crate::limits::DELTA_MIN_BYTES;
@@ -51,6 +51,10 @@ impl Entry {
         let bytes =
             160 + commit.note.as_ref().map_or(0, String::len) + commit.changes.iter().map(change_bytes).sum::<usize>();
         Self { commit, replaced, bytes, by_name: OnceLock::new(), whole: OnceLock::new(), with_deltas: OnceLock::new() }
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.commit.cursor
     }
 
     pub(super) fn number(&self) -> u64 {

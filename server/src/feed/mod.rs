@@ -8,6 +8,7 @@ mod entry;
 mod index;
 #[cfg(test)]
 mod tests;
+mod views;
 mod watcher;
 
 use std::{
@@ -27,6 +28,7 @@ use self::index::Index;
 pub(crate) use self::{
     chunks::Chunks,
     entry::{Entry, Framing},
+    views::{Computed, Subject, ViewCache},
     watcher::{Expired, Watcher},
 };
 use crate::{limits::DISK_READERS, sections::Sections};

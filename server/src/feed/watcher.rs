@@ -73,8 +73,15 @@ impl Watcher {
     /// the commits that it skips.
     pub(crate) fn resync(&mut self) -> Arc<View> {
         let view = self.feed.view();
-        (self.cursor, self.behind) = (view.cursor, true);
+        self.skip_to(view.cursor);
         view
+    }
+
+    /// Skips to `cursor`, if that is ahead: the reader has been given the state there.
+    pub(crate) fn skip_to(&mut self, cursor: Cursor) {
+        if cursor > self.cursor || cursor.epoch() != self.cursor.epoch() {
+            (self.cursor, self.behind) = (cursor, true);
+        }
     }
 
     /// Waits until there may be something to do: a matching commit, or a change of condition.

@@ -37,7 +37,7 @@ pub(super) async fn changes(State(app): Shared, uri: Uri) -> Answer {
 
     let expired =
         |Expired| Refusal::new(Code::CursorExpired, format!("{cursor} cannot be continued; take a new snapshot"));
-    if !read.view_to_continue(&app, cursor).await?.can_continue(cursor) {
+    if !read.view_from(&app, Some(cursor)).await?.can_continue(cursor) {
         return Err(expired(Expired));
     }
     let mut watcher = Watcher::new(app.feed.clone(), prefixes, cursor);

@@ -9,8 +9,7 @@ use axum::{
 };
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
-use serde::Serialize;
-use waypost_api::{Bye, ByeReason, Cursor};
+use waypost_api::{Bye, ByeReason, Cursor, Progress};
 
 use super::{
     Answer,
@@ -19,7 +18,7 @@ use super::{
     respond,
 };
 use crate::{
-    feed::{Chunks, Condition, Feed},
+    feed::{Chunks, Condition, Feed, Watcher},
     refusal::Refusal,
 };
 
@@ -48,7 +47,7 @@ pub(super) fn detach(response: &mut Response) -> Option<Events> {
 pub(super) struct StreamOptions {
     pub(super) cursor: Option<Cursor>,
     pub(super) heartbeat: Duration,
-    is_reconnect: bool,
+    pub(super) is_reconnect: bool,
 }
 
 impl StreamOptions {
@@ -91,10 +90,10 @@ impl From<ByeReason> for Refusal {
     }
 }
 
-pub(super) fn event(kind: &str, id: Cursor, data: &impl Serialize) -> Chunks {
+pub(super) fn progress(watcher: &Watcher) -> Chunks {
     let mut out = Chunks::default();
-    out.text(&format!("event: {kind}\nid: {id}\ndata: "));
-    out.json(data);
+    out.text(&format!("event: progress\nid: {}\ndata: ", watcher.cursor()));
+    out.json(&Progress::new(watcher.cursor(), watcher.feed().condition() == Condition::NoQuorum));
     out.text("\n\n");
     out
 }

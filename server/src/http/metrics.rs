@@ -10,7 +10,7 @@ use axum::{
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
-        counter::Counter,
+        counter::{ConstCounter, Counter},
         family::Family,
         gauge::ConstGauge,
         histogram::{Histogram, exponential_buckets},
@@ -52,12 +52,14 @@ fn registry(app: &Arc<App>) -> Registry {
         ("commit", "The number of the last commit in this member's copy", status.cursor.commit()),
         ("oldest_commit", "The number of the oldest cursor that can be continued", status.oldest_cursor.commit()),
         ("sections", "Sections", status.sections),
+        ("leases", "Leases", app.group.data().leases.len() as u64),
         ("watchers", "Open streams and long polls", status.watchers),
         ("used_bytes", "How much of the quota is used", status.used_bytes),
         ("quota_bytes", "The quota", status.quota_bytes),
     ] {
         registry.register(name, help, ConstGauge::new(value as f64));
     }
+    registry.register("views_computed", "Times that a view was computed", ConstCounter::new(app.views.computations()));
     registry.register("http_responses", "HTTP responses by status", app.metrics.responses.clone());
     registry.register("write_seconds", "From taking a write to knowing its outcome", app.metrics.write_seconds.clone());
     registry

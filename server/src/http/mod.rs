@@ -5,6 +5,8 @@ mod changes;
 mod connections;
 mod events;
 mod history;
+mod leases;
+mod lists;
 mod metrics;
 mod openapi;
 mod operations;
@@ -15,6 +17,7 @@ mod sections;
 mod snapshot;
 mod socket;
 mod txn;
+mod views;
 mod watch;
 mod write;
 
@@ -30,13 +33,20 @@ use waypost_api::Code;
 
 pub(crate) use self::connections::Server;
 use self::metrics::Metrics;
-use crate::{consensus::Group, feed::Feed, limits::WRITES_IN_FLIGHT_BYTES, refusal::Refusal, storage::Store};
+use crate::{
+    consensus::Group,
+    feed::{Feed, ViewCache},
+    limits::WRITES_IN_FLIGHT_BYTES,
+    refusal::Refusal,
+    storage::Store,
+};
 
 /// What every handler has at hand.
 pub(crate) struct App {
     group: Arc<Group>,
     feed: Arc<Feed>,
     store: Arc<Store>,
+    views: ViewCache,
     metrics: Metrics,
     /// One permit for each byte of the writes under way.
     write_budget: Arc<Semaphore>,
@@ -51,6 +61,7 @@ impl App {
             group,
             feed,
             store,
+            views: ViewCache::default(),
             metrics: Metrics::new(),
             write_budget: Arc::new(Semaphore::new(WRITES_IN_FLIGHT_BYTES)),
         }
@@ -70,6 +81,15 @@ fn router(app: Arc<App>) -> Router {
         .route("/v1/snapshot", get(snapshot::snapshot))
         .route("/v1/changes", get(changes::changes))
         .route("/v1/watch", get(watch::watch))
+        .route("/v1/leases", post(leases::grant))
+        .route("/v1/leases/{id}", get(leases::get).delete(leases::revoke))
+        .route("/v1/leases/{id}/renew", post(leases::renew))
+        .route("/v1/services", get(lists::services))
+        .route("/v1/services/{service}", get(views::service))
+        .route("/v1/clusters", get(lists::clusters))
+        .route("/v1/clusters/{cluster}", get(views::cluster))
+        .route("/v1/rollouts/", get(views::rollout))
+        .route("/v1/rollouts/{*name}", get(views::rollout))
         .route("/v1/status", get(operations::status))
         .route("/v1/members", get(operations::members))
         .route("/healthz", get(operations::healthz))

@@ -8,7 +8,7 @@ use utoipa::{
 use utoipa_swagger_ui::{Config, SwaggerUi};
 use waypost_api::{Bye, Problem, Progress, SnapshotPage};
 
-use super::{changes, history, metrics, operations, sections, snapshot, txn, watch};
+use super::{changes, history, leases, lists, metrics, operations, sections, snapshot, txn, views, watch};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -16,6 +16,8 @@ use super::{changes, history, metrics, operations, sections, snapshot, txn, watc
     paths(
         sections::get, sections::put, sections::patch, sections::delete, txn::txn, history::history, history::log,
         snapshot::snapshot, changes::changes, watch::watch,
+        leases::grant, leases::renew, leases::get, leases::revoke,
+        lists::services, views::service, lists::clusters, views::cluster, views::rollout,
         operations::status, operations::members, operations::healthz, operations::readyz, metrics::metrics,
     ),
     components(schemas(Problem, SnapshotPage, Progress, Bye)),

@@ -24,7 +24,11 @@ fn decode(text: &str) -> Option<String> {
 
 /// Parses a name or a prefix.
 pub(super) fn name<T: FromStr<Err = NameError>>(text: &str) -> Result<T, Refusal> {
-    text.parse().map_err(|error| Refusal::new(Code::InvalidName, format!("{} is not a name: {error}", shown(text))))
+    name_with(text, str::parse)
+}
+
+pub(super) fn name_with<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, NameError>) -> Result<T, Refusal> {
+    parse(text).map_err(|error| Refusal::new(Code::InvalidName, format!("{} is not a name: {error}", shown(text))))
 }
 
 /// What follows `/v1/{route}/` in the path, decoded once.
@@ -60,7 +64,7 @@ impl Query {
         Ok(Self { pairs, known: Vec::new() })
     }
 
-    fn all(&mut self, key: &'static str) -> Vec<String> {
+    pub(super) fn all(&mut self, key: &'static str) -> Vec<String> {
         self.known.push(key);
         self.pairs.extract_if(.., |(given, _)| given == key).map(|(_, value)| value).collect()
     }

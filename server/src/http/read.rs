@@ -58,9 +58,9 @@ impl ReadOptions {
 
     /// A view by which to judge whether `cursor` can be continued. Only a quorum can tell a cursor
     /// that is wrong from one that this member has yet to reach.
-    pub(super) async fn view_to_continue(self, app: &App, cursor: Cursor) -> Result<Arc<View>, Refusal> {
+    pub(super) async fn view_from(self, app: &App, cursor: Option<Cursor>) -> Result<Arc<View>, Refusal> {
         self.view(app).await?;
-        let is_reached = || cursor <= app.feed.view().cursor;
+        let is_reached = || cursor.is_none_or(|cursor| cursor <= app.feed.view().cursor);
         if self.is_local() && !is_reached() {
             tokio::select! {
                 confirmed = app.group.catch_up() => confirmed?,

@@ -14,7 +14,7 @@ use super::{
     query::{self, Query, path_tail},
     read::ReadOptions,
     respond,
-    write::{header_text, submit},
+    write::{check_options, header_text, submit},
 };
 use crate::{
     feed::View,
@@ -110,6 +110,15 @@ async fn find(app: &App, view: &View, name: &Name, version: Option<u64>) -> Resu
 struct WriteOptions {
     /// Only if the section is at this version. 0 means absent.
     if_version: Option<u64>,
+    /// The section goes when this lease does. A PUT without it detaches the section, and a PATCH does not.
+    lease: Option<String>,
+    /// Raises the name's fence to this. From then on a write with a lower term, or none, is refused.
+    #[param(minimum = 1)]
+    term: Option<u64>,
+    /// Drops the name's fence.
+    clear_fence: Option<bool>,
+    /// Lets a topology change its `bucket_count`.
+    force: Option<bool>,
     /// Kept in history.
     note: Option<String>,
     /// Checks everything and changes nothing. The answer adds the `changes` that would be made.
@@ -121,6 +130,10 @@ impl WriteOptions {
     fn parse(mut query: Query, headers: &HeaderMap) -> Result<Self, Refusal> {
         let mut options = Self {
             if_version: query.number("if_version", 0..=u64::MAX)?,
+            lease: query.text("lease")?,
+            term: query.number("term", 1..=u64::MAX)?,
+            clear_fence: query.flag("clear_fence")?,
+            force: query.flag("force")?,
             note: query.text("note")?,
             dry_run: query.flag("dry_run")?,
         };
@@ -135,12 +148,16 @@ impl WriteOptions {
 
     async fn write(self, app: &App, request: &Parts, body: &Received, op: TxnOp) -> Answer {
         let has_version = !matches!(op.verb(), Verb::Delete | Verb::DeletePrefix);
-        let op = TxnOp { if_version: self.if_version, if_match: entity_tags(&request.headers, header::IF_MATCH), ..op };
-        if op.verb() == Verb::DeletePrefix && (op.if_version.is_some() || op.if_match.is_some()) {
-            return Err(Refusal::invalid(
-                "a recursive delete takes no if_version or If-Match; use a txn for conditions",
-            ));
-        }
+        let op = TxnOp {
+            if_version: self.if_version,
+            if_match: entity_tags(&request.headers, header::IF_MATCH),
+            lease: self.lease,
+            term: self.term,
+            clear_fence: self.clear_fence.unwrap_or(false),
+            force: self.force.unwrap_or(false),
+            ..op
+        };
+        check_options(&op)?;
         let submitted =
             submit(app, request, body, Txn { ops: vec![op], note: self.note }, self.dry_run.unwrap_or(false));
         let mut written = submitted.await.map_err(|refusal| refusal.with(|problem| problem.op = None))?;

@@ -16,7 +16,7 @@ use super::{
     body::receive,
     query::{self, Query},
     respond,
-    write::submit,
+    write::{check_options, submit},
 };
 use crate::{
     limits::{TXN_BYTES, TXN_OPS, VALUE_BYTES, VALUE_DEPTH},
@@ -69,6 +69,20 @@ struct OpBody {
     #[serde(default, deserialize_with = "present")]
     #[schema(nullable = false)]
     if_version: Option<u64>,
+    /// The section goes when this lease does.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(nullable = false)]
+    lease: Option<String>,
+    /// Raises the name's fence to this.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(nullable = false, minimum = 1)]
+    term: Option<u64>,
+    /// Drops the name's fence.
+    #[serde(default)]
+    clear_fence: bool,
+    /// Lets a topology change its `bucket_count`.
+    #[serde(default)]
+    force: bool,
 }
 
 /// Keeps `null` apart from absent.
@@ -95,7 +109,7 @@ pub(super) fn fields<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, R
 }
 
 fn parse_op(json: &str) -> Result<TxnOp, Refusal> {
-    let OpBody { op, name, value, merge, patch, if_version } = fields("the op", json)?;
+    let OpBody { op, name, value, merge, patch, if_version, lease, term, clear_fence, force } = fields("the op", json)?;
     let name: Name = query::name(&name)?;
     let (verb, value) = match (op, value, merge, patch) {
         (OpKind::Put, Some(value), None, None) => (Verb::Put, Some(value)),
@@ -116,7 +130,8 @@ fn parse_op(json: &str) -> Result<TxnOp, Refusal> {
             format!("the value is nested more than {VALUE_DEPTH} levels deep"),
         ));
     }
-    let op = TxnOp { if_version, ..TxnOp::new(verb, name.as_str(), value) };
+    let op = TxnOp { if_version, lease, term, clear_fence, force, ..TxnOp::new(verb, name.as_str(), value) };
+    check_options(&op)?;
     Ok(if value.len() > VALUE_BYTES { op.refused(&Refusal::too_large("the value", VALUE_BYTES, "bytes")) } else { op })
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::{extract::State, http::request::Parts};
 use futures_util::stream;
 use tokio::time::{Instant, timeout_at};
-use waypost_api::{Cursor, Progress, SnapshotReason};
+use waypost_api::{Cursor, SnapshotReason};
 
 use super::{
     Answer, Shared,
@@ -15,7 +15,7 @@ use super::{
     snapshot::SectionWriter,
 };
 use crate::{
-    feed::{Chunks, Condition, Expired, Framing, Watcher},
+    feed::{Chunks, Expired, Framing, Watcher},
     limits::PAGE_BYTES,
 };
 
@@ -44,11 +44,7 @@ pub(super) async fn watch(State(app): Shared, request: Parts) -> Answer {
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
 
-    let view = match options.cursor {
-        Some(cursor) => read.view_to_continue(&app, cursor).await,
-        None => read.view(&app).await,
-    };
-    let view = match view {
+    let view = match read.view_from(&app, options.cursor).await {
         Ok(view) => view,
         Err(refusal) => return options.turn_away(&app.feed, refusal),
     };
@@ -114,11 +110,7 @@ impl Watch {
                         .for_each(|entry| entry.write(self.watcher.prefixes(), self.deltas, Framing::Event, &mut out));
                     return Some(out);
                 }
-                Ok(_) if Instant::now() >= heartbeat_at => {
-                    let progress =
-                        Progress::new(self.watcher.cursor(), self.watcher.feed().condition() == Condition::NoQuorum);
-                    return Some(events::event("progress", progress.cursor, &progress));
-                }
+                Ok(_) if Instant::now() >= heartbeat_at => return Some(events::progress(&self.watcher)),
                 Ok(_) => drop(timeout_at(heartbeat_at, self.watcher.woken()).await),
             }
         }

@@ -9,7 +9,7 @@ use super::{App, body::Received};
 use crate::{
     limits::{IDEMPOTENCY_KEY_BYTES, NOTE_BYTES},
     refusal::Refusal,
-    state::{Action, Command, Hash128, IdempotencyKey, Rejection, Txn, decide, resolve},
+    state::{Action, Command, Hash128, IdempotencyKey, Outcome, Rejection, Txn, TxnOp, Verb, decide, resolve},
 };
 
 /// Who writes, when there are no tokens.
@@ -50,6 +50,30 @@ fn idempotency_key(request: &Parts, body: &[u8]) -> Result<Option<IdempotencyKey
     Ok(Some(IdempotencyKey { id: hash(&[AUTHOR.as_bytes(), key.as_bytes()]), request }))
 }
 
+pub(super) async fn run(app: &App, request: &Parts, body: &Received, action: Action) -> Result<Outcome, Refusal> {
+    let command = Command { author: AUTHOR.into(), key: idempotency_key(request, &body.bytes)?, action: Some(action) };
+    let started = Instant::now();
+    let outcome = app.group.write(command).await;
+    app.metrics.wrote(started.elapsed());
+    outcome
+}
+
+/// Refuses options that the op's kind has no use for.
+pub(super) fn check_options(op: &TxnOp) -> Result<(), Refusal> {
+    let is_delete = matches!(op.verb(), Verb::Delete | Verb::DeletePrefix);
+    Err(Refusal::invalid(match op.verb() {
+        _ if op.term == Some(0) => "a term is 1 or more",
+        Verb::Check if op.lease.is_some() || op.term.is_some() || op.clear_fence || op.force => {
+            "a check takes only if_version"
+        }
+        _ if is_delete && (op.lease.is_some() || op.force) => "a delete takes no lease and no force",
+        Verb::DeletePrefix if op.if_version.is_some() || op.if_match.is_some() => {
+            "a recursive delete takes no if_version or If-Match; use a txn for conditions"
+        }
+        _ => return Ok(()),
+    }))
+}
+
 /// Runs or tries `txn`. The answer has the version of the first op's section.
 pub(super) async fn submit(
     app: &App,
@@ -64,12 +88,7 @@ pub(super) async fn submit(
     if dry_run {
         return try_out(app, txn).await;
     }
-    let command =
-        Command { author: AUTHOR.into(), key: idempotency_key(request, &body.bytes)?, action: Some(Action::Txn(txn)) };
-    let started = Instant::now();
-    let outcome = app.group.write(command).await;
-    app.metrics.wrote(started.elapsed());
-    let outcome = outcome?;
+    let outcome = run(app, request, body, Action::Txn(txn)).await?;
     let mut written = Written::new(outcome.cursor(), outcome.changed);
     written.version = Some(outcome.version);
     Ok(written)
@@ -80,10 +99,11 @@ async fn try_out(app: &App, mut txn: Txn) -> Result<Written, Refusal> {
     let (data, quota_bytes) = (app.group.data(), app.group.quota_bytes());
     crate::blocking(move || {
         resolve(&data, &mut txn);
-        let changes = decide(&data, &txn, quota_bytes).map_err(|rejection| match rejection {
+        let plan = decide(&data, &txn, quota_bytes).map_err(|rejection| match rejection {
             Rejection::Refused(refusal) => refusal,
             Rejection::Stale => unreachable!("a txn is judged by the state that it was resolved against"),
         })?;
+        let changes = plan.changes;
         let unchanged = || txn.ops.first().and_then(|op| data.section(&op.name)).map(|section| section.version);
         let mut written = Written::new(data.cursor, !changes.is_empty());
         written.version = changes.first().map(|change| change.version).or_else(unchanged);

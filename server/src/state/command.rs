@@ -36,6 +36,8 @@ pub(crate) struct Context {
     pub(crate) idempotency_keys: u32,
     #[prost(uint64, tag = 7)]
     pub(crate) idempotency_window_ms: u64,
+    #[prost(uint32, tag = 8)]
+    pub(crate) leases: u32,
 }
 
 impl Context {
@@ -49,6 +51,7 @@ impl Context {
             history_of_deleted_ms: limits::HISTORY_OF_DELETED.as_millis() as u64,
             idempotency_keys: limits::IDEMPOTENCY_KEYS,
             idempotency_window_ms: limits::IDEMPOTENCY_WINDOW.as_millis() as u64,
+            leases: limits::LEASES,
         }
     }
 }
@@ -60,7 +63,7 @@ pub(crate) struct Command {
     #[prost(message, optional, tag = 2)]
     pub(crate) key: Option<IdempotencyKey>,
     /// `None` if a later release wrote it.
-    #[prost(oneof = "Action", tags = "3")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6")]
     pub(crate) action: Option<Action>,
 }
 
@@ -68,6 +71,43 @@ pub(crate) struct Command {
 pub(crate) enum Action {
     #[prost(message, tag = 3)]
     Txn(Txn),
+    #[prost(message, tag = 4)]
+    Grant(Grant),
+    /// The lease's id.
+    #[prost(string, tag = 5)]
+    Revoke(String),
+    #[prost(message, tag = 6)]
+    Clock(ClockOrder),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Grant {
+    #[prost(string, tag = 1)]
+    pub(crate) id: String,
+    #[prost(uint64, tag = 2)]
+    pub(crate) ttl_ms: u64,
+}
+
+/// What the leader's lease clock has decided.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ClockOrder {
+    /// The Raft term of that leader.
+    #[prost(uint64, tag = 1)]
+    pub(crate) term: u64,
+    /// The ids of leases whose time is up.
+    #[prost(string, repeated, tag = 2)]
+    pub(crate) expire: Vec<String>,
+    #[prost(message, repeated, tag = 3)]
+    pub(crate) times: Vec<LeaseTime>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct LeaseTime {
+    #[prost(string, tag = 1)]
+    pub(crate) id: String,
+    /// `None` once it has been renewed.
+    #[prost(uint64, optional, tag = 2)]
+    pub(crate) remaining_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -116,12 +156,24 @@ pub(crate) struct TxnOp {
     pub(crate) if_version: Option<u64>,
     #[prost(message, optional, tag = 5)]
     pub(crate) if_match: Option<IfMatch>,
-    /// The version that a patch was resolved against, or 0.
+    /// The version that it was resolved against, or 0.
     #[prost(uint64, optional, tag = 6)]
     pub(crate) guard: Option<u64>,
     /// Why the op was refused before it was proposed, as a problem in JSON. It stands only if the guard holds.
     #[prost(string, optional, tag = 7)]
     pub(crate) refusal: Option<String>,
+    #[prost(string, optional, tag = 8)]
+    pub(crate) lease: Option<String>,
+    #[prost(uint64, optional, tag = 9)]
+    pub(crate) term: Option<u64>,
+    #[prost(bool, tag = 10)]
+    pub(crate) clear_fence: bool,
+    /// Lets a topology change its bucket count.
+    #[prost(bool, tag = 11)]
+    pub(crate) force: bool,
+    /// Set by resolving: like a leased section, it may use the quota's reserve.
+    #[prost(bool, tag = 12)]
+    pub(crate) has_reserve: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -182,6 +234,9 @@ pub(crate) struct Outcome {
     /// A problem in JSON.
     #[prost(string, optional, tag = 5)]
     refusal: Option<String>,
+    /// The id of the lease that was granted.
+    #[prost(string, tag = 6)]
+    pub(crate) lease: String,
 }
 
 impl Outcome {

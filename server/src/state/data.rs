@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use waypost_api::{Cursor, Name, Section};
+use waypost_api::{Cursor, LeaseId, Name, Section};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::{Lease, fences};
 use crate::{
     limits::SECTION_OVERHEAD_BYTES,
     sections::{Sections, Stored},
@@ -15,7 +16,11 @@ use crate::{
 pub(crate) struct Data {
     pub(crate) cursor: Cursor,
     pub(crate) sections: Sections,
-    /// The sum of [`charge`] over the sections.
+    pub(crate) fences: imbl::OrdMap<Name, u64>,
+    pub(crate) leases: imbl::OrdMap<LeaseId, Lease>,
+    /// Each leased section, by its lease.
+    attached: imbl::OrdSet<(LeaseId, Name)>,
+    /// What the sections and the fences count as against the quota.
     pub(crate) used_bytes: u64,
     /// The wrapping sum of [`hash`] over the sections, so a write updates it in constant time.
     pub(crate) digest: u128,
@@ -27,9 +32,27 @@ impl Data {
     }
 
     pub(crate) fn insert(&mut self, stored: Arc<Stored>) -> Option<Arc<Stored>> {
-        self.used_bytes += charge(&stored.section);
-        self.digest = self.digest.wrapping_add(hash(&stored.section));
-        self.sections.insert(stored.section.name.clone(), stored).inspect(|old| self.subtract(&old.section))
+        let section = &stored.section;
+        let old = self.sections.insert(section.name.clone(), stored.clone()).inspect(|old| self.subtract(&old.section));
+        self.used_bytes += charge(section);
+        self.digest = self.digest.wrapping_add(hash(section));
+        self.attached.extend(section.lease.clone().map(|lease| (lease, section.name.clone())));
+        old
+    }
+
+    /// The names of a lease's sections, in order.
+    pub(crate) fn sections_of(&self, lease: &LeaseId) -> impl Iterator<Item = &Name> {
+        let from_first = self.attached.range((lease.clone(), Name::trusted(""))..);
+        from_first.take_while(move |(of, _)| of == lease).map(|(_, name)| name)
+    }
+
+    pub(crate) fn set_fence(&mut self, name: Name, term: Option<u64>) {
+        let bytes = fences::charge(&name);
+        let old = match term {
+            Some(term) => self.fences.insert(name, term),
+            None => self.fences.remove(&name),
+        };
+        self.used_bytes = self.used_bytes + term.map_or(0, |_| bytes) - old.map_or(0, |_| bytes);
     }
 
     pub(super) fn remove(&mut self, name: &Name) -> Option<Arc<Stored>> {
@@ -37,6 +60,9 @@ impl Data {
     }
 
     fn subtract(&mut self, section: &Section) {
+        if let Some(lease) = &section.lease {
+            self.attached.remove(&(lease.clone(), section.name.clone()));
+        }
         self.used_bytes -= charge(section);
         self.digest = self.digest.wrapping_sub(hash(section));
     }

@@ -1,8 +1,13 @@
 //! Judges a txn against a state, and says what it would change.
 
-use waypost_api::{Change, Code, Json, Name, Prefix, Section};
+use waypost_api::{Change, Code, Json, LeaseId, Name, Prefix, Section};
 
-use super::{Data, Txn, TxnOp, Verb, command::decode_refusal, data::charge};
+use super::{
+    Data, Txn, TxnOp, Verb,
+    command::decode_refusal,
+    data::charge,
+    fences::{self, FenceChange},
+};
 use crate::{refusal::Refusal, sections::Walk};
 
 /// Why a command does not apply.
@@ -19,30 +24,55 @@ impl From<Refusal> for Rejection {
     }
 }
 
-/// The changes of the next commit, if `txn` made it. Every op sees the state before the txn.
-pub(crate) fn decide(data: &Data, txn: &Txn, quota_bytes: u64) -> Result<Vec<Change>, Rejection> {
-    let mut changes = Vec::with_capacity(txn.ops.len());
+#[derive(Default)]
+pub(crate) struct Plan {
+    /// The changes of the next commit.
+    pub(crate) changes: Vec<Change>,
+    pub(super) fences: Vec<FenceChange>,
+    /// Whether it adds anything that may not use the quota's reserve.
+    adds_ordinary: bool,
+}
+
+/// Every op sees the state before the txn.
+pub(crate) fn decide(data: &Data, txn: &Txn, quota_bytes: u64) -> Result<Plan, Rejection> {
+    let mut plan = Plan::default();
     for (index, op) in txn.ops.iter().enumerate() {
-        decide_op(data, op, &mut changes).map_err(|rejection| match rejection {
+        decide_op(data, op, &mut plan).map_err(|rejection| match rejection {
             Rejection::Refused(refusal) => refusal.at_op(index).into(),
             Rejection::Stale => Rejection::Stale,
         })?;
     }
-    check_quota(data, &changes, quota_bytes)?;
-    Ok(changes)
+    check_quota(data, &plan, quota_bytes)?;
+    Ok(plan)
 }
 
-fn decide_op(data: &Data, op: &TxnOp, changes: &mut Vec<Change>) -> Result<(), Rejection> {
+fn decide_op(data: &Data, op: &TxnOp, plan: &mut Plan) -> Result<(), Rejection> {
     let present = data.section(&op.name);
     let name = present.map_or_else(|| Name::trusted(&op.name), |section| section.name.clone());
     let previous = present.map_or(0, |section| section.version);
     let version = data.cursor.commit() + 1;
 
+    let lease = op.lease.as_deref().map(LeaseId::from);
+    if let Some(unknown) = lease.as_ref().filter(|id| !data.leases.contains_key(*id)) {
+        return Err(Refusal::no_lease(unknown.as_str()).into());
+    }
     let written = present.map(|_| data.cursor.at(previous));
     if op.if_version.is_some_and(|wanted| wanted != previous)
         || op.if_match.as_ref().is_some_and(|tags| !tags.holds(written))
     {
         return Err(Refusal::version_mismatch(&name, previous).into());
+    }
+    let delete = |section: &Section| Change::delete(section.name.clone(), version, section.version);
+    match op.verb() {
+        Verb::Check => return Ok(()),
+        Verb::DeletePrefix => {
+            let prefixes = Prefix::from(name).into();
+            plan.fences.extend(fences::pass_under(data, &prefixes, op)?);
+            plan.changes
+                .extend(Walk::new(&data.sections, &prefixes).all().iter().map(|stored| delete(&stored.section)));
+            return Ok(());
+        }
+        _ => plan.fences.extend(fences::pass(data, &name, op)?),
     }
     if op.guard.is_some_and(|read| read != previous) {
         return Err(Rejection::Stale);
@@ -51,31 +81,36 @@ fn decide_op(data: &Data, op: &TxnOp, changes: &mut Vec<Change>) -> Result<(), R
         return Err(decode_refusal(refusal).into());
     }
 
-    let delete = |section: &Section| Change::delete(section.name.clone(), version, section.version);
-    match op.verb() {
-        Verb::Check => {}
-        Verb::Put | Verb::Merge | Verb::Patch => {
-            if present.is_none_or(|section| section.value.as_str() != op.value) {
-                changes.push(Change::put(Section::new(name, version, Json::trusted(&op.value)), previous));
-            }
-        }
-        Verb::Delete => changes.extend(present.map(delete)),
-        Verb::DeletePrefix => {
-            let doomed = Walk::new(&data.sections, &Prefix::from(name).into()).all();
-            changes.extend(doomed.iter().map(|stored| delete(&stored.section)));
-        }
+    if op.verb() == Verb::Delete {
+        plan.adds_ordinary |= op.term.is_some();
+        plan.changes.extend(present.map(delete));
+        return Ok(());
+    }
+    let lease = lease.or_else(|| present.filter(|_| op.is_patch())?.lease.clone());
+    if present.is_none_or(|old| old.value.as_str() != op.value || old.lease != lease || old.term != op.term) {
+        plan.adds_ordinary |= lease.is_none() && !op.has_reserve;
+        let mut section = Section::new(name, version, Json::trusted(&op.value));
+        (section.lease, section.term) = (lease, op.term);
+        plan.changes.push(Change::put(section, previous));
     }
     Ok(())
 }
 
-fn check_quota(data: &Data, changes: &[Change], quota_bytes: u64) -> Result<(), Refusal> {
-    let added: u64 = changes.iter().filter_map(Change::section).map(|section| charge(&section)).sum();
-    if data.used_bytes + added <= quota_bytes {
+fn check_quota(data: &Data, plan: &Plan, quota_bytes: u64) -> Result<(), Refusal> {
+    let fence_bytes = |is_counted: &dyn Fn(&FenceChange) -> bool| -> u64 {
+        plan.fences.iter().filter(|change| is_counted(change)).map(|(name, _)| fences::charge(name)).sum()
+    };
+    let sections = plan.changes.iter().filter_map(Change::section);
+    let added = sections.map(|section| charge(&section)).sum::<u64>() + fence_bytes(&|(_, term)| term.is_some());
+    // Registrations and failovers go on when somebody's configuration has filled the quota.
+    let limit = quota_bytes.saturating_add(if plan.adds_ordinary { 0 } else { quota_bytes / 10 });
+    if data.used_bytes + added <= limit {
         return Ok(());
     }
-    let freed: u64 = changes.iter().filter_map(|change| data.section(change.name.as_str())).map(charge).sum();
+    let replaced = plan.changes.iter().filter_map(|change| data.section(change.name.as_str()));
+    let freed = replaced.map(charge).sum::<u64>() + fence_bytes(&|(name, _)| data.fences.contains_key(name));
     let after = data.used_bytes + added - freed;
-    if added > freed && after > quota_bytes {
+    if added > freed && after > limit {
         let detail = format!(
             "the sections would take {after} bytes, and the quota is {quota_bytes}; delete some, or raise --quota"
         );

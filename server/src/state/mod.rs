@@ -5,22 +5,28 @@
 mod command;
 mod data;
 mod decide;
+mod fences;
 mod history;
 mod idempotency;
+mod leases;
 mod resolve;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use waypost_api::{Change, Commit, Json, Name};
+use waypost_api::{Change, Commit, DeleteReason, LeaseId, Name};
 
 pub(crate) use self::{
-    command::{Action, Batch, Command, Context, Hash128, IdempotencyKey, IfMatch, Outcome, Txn, TxnOp, Verb},
+    command::{
+        Action, Batch, ClockOrder, Command, Context, Grant, Hash128, IdempotencyKey, IfMatch, LeaseTime, Outcome, Txn,
+        TxnOp, Verb,
+    },
     data::Data,
     decide::{Rejection, decide},
     history::{History, Past},
     idempotency::{Outcomes, Remembered},
+    leases::Lease,
     resolve::resolve,
 };
 use crate::sections::{Origin, Stored};
@@ -48,13 +54,15 @@ pub(crate) enum Effect {
     DropVersion(Name, u64),
     KeepOutcome(u64, Remembered),
     DropOutcome(u64),
+    SetFence(Name, Option<u64>),
+    SetLease(LeaseId, Option<Lease>),
 }
 
 pub(crate) struct Committed {
     pub(crate) commit: Commit,
     pub(crate) origin: Arc<Origin>,
-    /// For each change that overwrote a value, that value. Deltas are made from it.
-    pub(crate) replaced: Vec<Option<Json>>,
+    /// For each change, the version that it replaced or deleted.
+    pub(crate) replaced: Vec<Option<Arc<Stored>>>,
 }
 
 impl Command {
@@ -63,14 +71,20 @@ impl Command {
     pub(crate) fn is_understood(&self) -> bool {
         match &self.action {
             Some(Action::Txn(txn)) => txn.ops.iter().all(|op| Verb::is_valid(op.verb)),
-            None => false,
+            other => other.is_some(),
         }
     }
 }
 
 impl State {
     /// Returns `None` if a guard failed, in which case the command must be resolved again.
-    pub(crate) fn apply(&mut self, context: &Context, command: Command, output: &mut Output) -> Option<Outcome> {
+    pub(crate) fn apply(
+        &mut self,
+        context: &Context,
+        log_term: u64,
+        command: Command,
+        output: &mut Output,
+    ) -> Option<Outcome> {
         let Command { author, key, action } = command;
         if let Some(first) = key.and_then(|key| self.outcomes.recall(&key, context)) {
             return Some(first);
@@ -78,6 +92,13 @@ impl State {
         let origin = Origin { time_ms: context.time_ms, author, note: None };
         let result = match action? {
             Action::Txn(txn) => self.txn(context, txn, origin, output),
+            Action::Grant(Grant { id, ttl_ms }) => {
+                self.grant(context, &id, Lease { ttl_ms, owner: origin.author, remaining_ms: None }, output)
+            }
+            Action::Revoke(id) => {
+                self.end_lease(context, &LeaseId::from(&*id), DeleteReason::LeaseRevoked, origin, output)
+            }
+            Action::Clock(order) => self.obey_clock(context, log_term, order, output),
         };
         let (outcome, is_final) = match result {
             Ok(outcome) => (outcome, true),
@@ -95,8 +116,12 @@ impl State {
     }
 
     fn txn(&mut self, context: &Context, txn: Txn, origin: Origin, output: &mut Output) -> Result<Outcome, Rejection> {
-        let changes = decide(&self.data, &txn, context.quota_bytes)?;
-        let mut outcome = self.commit(context, changes, Origin { note: txn.note, ..origin }, output);
+        let plan = decide(&self.data, &txn, context.quota_bytes)?;
+        for (name, term) in plan.fences {
+            self.data.set_fence(name.clone(), term);
+            output.effects.push(Effect::SetFence(name, term));
+        }
+        let mut outcome = self.commit(context, plan.changes, Origin { note: txn.note, ..origin }, output);
         outcome.version =
             txn.ops.first().and_then(|op| self.data.section(&op.name)).map_or(0, |section| section.version);
         Ok(outcome)
@@ -117,14 +142,14 @@ impl State {
         Outcome::new(self.data.cursor, true)
     }
 
-    /// Returns the value that the change overwrote.
+    /// Returns the version that the change replaced or deleted.
     fn change(
         &mut self,
         context: &Context,
         change: &Change,
         origin: &Arc<Origin>,
         effects: &mut Vec<Effect>,
-    ) -> Option<Json> {
+    ) -> Option<Arc<Stored>> {
         let name = &change.name;
         let old = if let Some(section) = change.section() {
             let stored = Arc::new(Stored { section, origin: origin.clone() });
@@ -151,6 +176,6 @@ impl State {
             }
         }
         self.history.limit(name, (context.history_versions as usize).saturating_sub(is_put.into()), effects);
-        old.filter(|_| is_put).map(|old| old.section.value.clone())
+        old
     }
 }

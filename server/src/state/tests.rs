@@ -5,6 +5,9 @@ use waypost_api::Code;
 use super::*;
 use crate::refusal::Refusal;
 
+/// The Raft term of every entry.
+const TERM: u64 = 3;
+
 struct Machine {
     state: State,
     context: Context,
@@ -26,7 +29,7 @@ impl Machine {
 
     fn apply(&mut self, command: Command) -> Option<Result<Outcome, Refusal>> {
         let mut output = Output::default();
-        let outcome = self.state.apply(&self.context, command, &mut output);
+        let outcome = self.state.apply(&self.context, TERM, command, &mut output);
         for effect in output.effects {
             match effect {
                 Effect::KeepVersion(_, past) => assert!(self.kept.insert((past.name.to_string(), past.version))),
@@ -200,4 +203,111 @@ fn the_running_digest_and_usage_equal_those_computed_afresh() {
         assert_eq!((afresh.digest, afresh.used_bytes), (data.digest, data.used_bytes));
         assert_eq!(changed, data.digest != before);
     }
+}
+
+fn with_term(term: u64, op: TxnOp) -> TxnOp {
+    TxnOp { term: Some(term), ..op }
+}
+
+fn leased(lease: &str, op: TxnOp) -> TxnOp {
+    TxnOp { lease: Some(lease.into()), ..op }
+}
+
+impl Machine {
+    fn act(&mut self, action: Action) -> Result<Outcome, Refusal> {
+        self.apply(Command { action: Some(action), ..Command::default() }).unwrap()
+    }
+
+    fn grant(&mut self, id: &str) -> Result<Outcome, Refusal> {
+        self.act(Action::Grant(Grant { id: id.into(), ttl_ms: 1000 }))
+    }
+
+    fn code(&mut self, op: TxnOp) -> Option<Code> {
+        self.run(vec![op]).err().map(|refusal| refusal.0.code)
+    }
+}
+
+#[test]
+fn an_expiry_is_void_unless_its_entry_is_of_the_term_that_decided_it() {
+    let mut machine = Machine::new();
+    machine.grant("l").unwrap();
+    machine.run(vec![leased("l", put("a", 1))]).unwrap();
+    let expiry = |term| Action::Clock(ClockOrder { term, expire: vec!["gone".into(), "l".into()], times: vec![] });
+    machine.act(expiry(TERM - 1)).unwrap_err();
+    assert_eq!(machine.state.data.sections.len(), 1);
+    machine.act(expiry(TERM)).unwrap();
+    assert!(machine.state.data.sections.is_empty() && machine.state.data.leases.is_empty());
+    assert_eq!(machine.state.data.used_bytes, 0);
+}
+
+#[test]
+fn the_refusals_of_one_op_come_in_their_order() {
+    let mut machine = Machine::new();
+    machine.grant("l").unwrap();
+    machine.run(vec![with_term(5, delete("services/s/a"))]).unwrap();
+    let patch = || TxnOp::new(Verb::Merge, "services/s/a", "{}");
+    assert_eq!(machine.code(leased("gone", at(9, patch()))), Some(Code::LeaseNotFound));
+    assert_eq!(machine.code(leased("l", at(9, patch()))), Some(Code::VersionMismatch));
+    assert_eq!(machine.code(patch()), Some(Code::StaleTerm));
+    assert_eq!(machine.code(with_term(5, patch())), Some(Code::NotFound));
+    machine.context.quota_bytes = 1;
+    assert_eq!(machine.code(with_term(5, put("services/s/a", "{}"))), Some(Code::InvalidSection));
+}
+
+#[test]
+fn a_recursive_delete_passes_every_fence_of_a_section_and_makes_none() {
+    let mut machine = Machine::new();
+    machine
+        .run(vec![
+            put("p/free", 1),
+            with_term(2, put("p/fenced", 1)),
+            with_term(9, delete("p/gone")),
+            with_term(9, put("p2", 1)),
+        ])
+        .unwrap();
+    let all = || TxnOp::new(Verb::DeletePrefix, "p", "");
+    assert_eq!(
+        (machine.code(all()), machine.code(with_term(1, all())), machine.code(with_term(3, all()))),
+        (Some(Code::StaleTerm), Some(Code::StaleTerm), None)
+    );
+    let fences = |machine: &Machine| {
+        machine.state.data.fences.iter().map(|(name, term)| format!("{name}={term}")).collect::<Vec<_>>()
+    };
+    assert_eq!(fences(&machine), ["p/fenced=3", "p/gone=9", "p2=9"]);
+    machine.run(vec![TxnOp { clear_fence: true, ..all() }]).unwrap();
+    assert_eq!(fences(&machine), ["p2=9"]);
+}
+
+#[test]
+fn leased_sections_and_claims_have_a_tenth_more_room_and_fences_count() {
+    let mut machine = Machine::new();
+    machine.grant("l").unwrap();
+    machine.run(vec![put("full", format!("\"{}\"", "x".repeat(3000 - 64 - 4 - 2)))]).unwrap();
+    machine.context.quota_bytes = 3000;
+    for op in [put("a", 1), with_term(1, delete("a"))] {
+        assert_eq!(machine.code(op), Some(Code::QuotaExceeded));
+    }
+    assert_eq!(machine.code(leased("l", put("a", 1))), None);
+    assert_eq!(machine.code(with_term(1, put("clusters/c/leaders/r", r#"{"instance":"i"}"#))), None);
+    assert_eq!(machine.code(leased("l", put("b", 1))), Some(Code::QuotaExceeded));
+    assert_eq!(machine.code(with_term(1, delete("a"))), None);
+}
+
+#[test]
+fn two_claims_that_were_resolved_at_once_cannot_share_a_term() {
+    let mut machine = Machine::new();
+    let claim =
+        |instance: &str| vec![with_term(1, put("clusters/c/leaders/r", format!(r#"{{"instance":"{instance}"}}"#)))];
+    let rival = machine.resolved(claim("b"), None);
+    machine.run(claim("a")).unwrap();
+    assert_eq!(machine.apply(rival), None);
+    assert_eq!(machine.run(claim("b")).unwrap_err().0.code, Code::StaleTerm);
+}
+
+#[test]
+fn the_number_of_leases_is_limited() {
+    let mut machine = Machine::new();
+    machine.context.leases = 1;
+    machine.grant("a").unwrap();
+    assert_eq!(machine.grant("b").unwrap_err().0.code, Code::QuotaExceeded);
 }

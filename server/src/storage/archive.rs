@@ -15,18 +15,20 @@ use crate::state::Past;
 impl Store {
     /// Visits those of the numbered commits that are kept, oldest first, until `visit` says no.
     pub(crate) fn commits(&self, numbers: RangeInclusive<u64>, visit: impl FnMut(Commit) -> bool) -> Result<()> {
-        self.scan_commits(numbers, Order::Ascending, visit)
+        self.scan_commits(numbers, Order::Ascending, |record| record, visit)
     }
 
-    /// Visits the commits up to `last`, newest first, until `visit` says no.
+    /// Visits the commits up to `last`, newest first and without their leased sections, until
+    /// `visit` says no.
     pub(crate) fn commits_backwards(&self, last: u64, visit: impl FnMut(Commit) -> bool) -> Result<()> {
-        self.scan_commits(0..=last, Order::Descending, visit)
+        self.scan_commits(0..=last, Order::Descending, CommitRecord::without_leased, visit)
     }
 
     fn scan_commits(
         &self,
         numbers: RangeInclusive<u64>,
         order: Order,
+        edit: fn(CommitRecord) -> CommitRecord,
         mut visit: impl FnMut(Commit) -> bool,
     ) -> Result<()> {
         let generation = self.generation.read();
@@ -35,7 +37,7 @@ impl Store {
             generation.numbered(Table::Commits, numbers.end().saturating_add(1)),
         );
         self.scan(Family::Commits, keys, order, |key, record| {
-            go_on_if(visit(CommitRecord::decode(record)?.into_commit(number_of(key)?)))
+            go_on_if(visit(edit(CommitRecord::decode(record)?).into_commit(number_of(key)?)))
         })
     }
 

@@ -18,6 +18,10 @@ pub(super) enum Table {
     Sections = b's',
     /// By name, a zero byte, and version.
     History = b'h',
+    /// By name.
+    Fences = b'f',
+    /// By id.
+    Leases = b'l',
     /// By serial number.
     Outcomes = b'o',
     /// By commit number. These are in a column family of their own, being written in order.
@@ -62,7 +66,7 @@ pub(super) fn number_of(key: &[u8]) -> Result<u64> {
     key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(StorageError::Damaged("a key is too short"))
 }
 
-/// The name in a key of the sections or of history.
+/// The name in a key of the sections, the fences or history, or the id in one of the leases.
 pub(super) fn name_of(key: &[u8]) -> Result<Name> {
     let name = key.get(GENERATION_BYTES + 1..).and_then(|rest| rest.split(|byte| *byte == 0).next());
     name.and_then(|name| str::from_utf8(name).ok())

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use waypost_api::{Change, Commit, Cursor, Epoch, Json, LeaseId, Name, Section};
+use waypost_api::{Change, Commit, Cursor, DeleteReason, Epoch, Json, LeaseId, Name, Section};
 
 use crate::{
     sections::{Origin, Stored},
@@ -199,23 +199,36 @@ struct ChangeRecord {
     lease: Option<String>,
     #[prost(uint64, optional, tag = 5)]
     term: Option<u64>,
+    /// For a delete: whether the section had a lease.
+    #[prost(bool, tag = 6)]
+    was_leased: bool,
+    /// For a delete that no write made: whether the lease expired, and was not revoked.
+    #[prost(bool, optional, tag = 7)]
+    lease_expired: Option<bool>,
 }
 
 impl CommitRecord {
     pub(super) fn new(committed: &Committed) -> Self {
-        let record = |change: &Change| ChangeRecord {
+        let record = |(change, old): (&Change, &Option<Arc<Stored>>)| ChangeRecord {
             name: change.name.as_str().to_owned(),
             previous: change.previous,
             value: change.value.as_ref().map(|value| value.as_str().to_owned()),
             lease: change.lease.as_ref().map(LeaseId::to_string),
             term: change.term,
+            was_leased: change.value.is_none() && old.as_ref().is_some_and(|old| old.section.lease.is_some()),
+            lease_expired: change.reason.map(|reason| reason == DeleteReason::LeaseExpired),
         };
-        let Committed { commit, origin, .. } = committed;
+        let Committed { commit, origin, replaced } = committed;
         Self {
             epoch: commit.cursor.epoch().to_bits(),
             origin: Origin::clone(origin),
-            changes: commit.changes.iter().map(record).collect(),
+            changes: commit.changes.iter().zip(replaced).map(record).collect(),
         }
+    }
+
+    pub(super) fn without_leased(mut self) -> Self {
+        self.changes.retain(|change| change.lease.is_none() && !change.was_leased);
+        self
     }
 
     pub(super) fn into_commit(self, number: u64) -> Commit {
@@ -227,6 +240,9 @@ impl CommitRecord {
             };
             change.lease = record.lease.as_deref().map(LeaseId::from);
             change.term = record.term;
+            change.reason = record
+                .lease_expired
+                .map(|expired| if expired { DeleteReason::LeaseExpired } else { DeleteReason::LeaseRevoked });
             change
         };
         let cursor = Cursor::new(Epoch::from_bits(self.epoch), number);

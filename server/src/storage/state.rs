@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     limits::TRIM_BYTES,
-    state::{Data, Effect, Output, Remembered, State},
+    state::{Data, Effect, Lease, Output, Remembered, State},
 };
 
 /// How much of the commit log this member keeps, whichever is less.
@@ -59,7 +59,8 @@ impl StateWriter {
         let (state, commits) = (self.store.family(Family::State), self.store.family(Family::Commits));
         let mut batch = WriteBatch::default();
         for effect in &output.effects {
-            let section = |name: &waypost_api::Name| generation.key(Table::Sections, name.as_str().as_bytes());
+            let named = |table: Table, name: &str| generation.key(table, name.as_bytes());
+            let section = |name: &waypost_api::Name| named(Table::Sections, name.as_str());
             let (key, record) = match effect {
                 Effect::PutSection(stored) => {
                     (section(&stored.section.name), Some(VersionRecord::from_stored(stored).encode_to_vec()))
@@ -72,6 +73,12 @@ impl StateWriter {
                 Effect::DropVersion(name, version) => (generation.version(name, *version), None),
                 Effect::KeepOutcome(serial, outcome) => {
                     (generation.numbered(Table::Outcomes, *serial), Some(outcome.encode_to_vec()))
+                }
+                Effect::SetFence(name, term) => {
+                    (named(Table::Fences, name.as_str()), term.as_ref().map(Message::encode_to_vec))
+                }
+                Effect::SetLease(id, lease) => {
+                    (named(Table::Leases, id.as_str()), lease.as_ref().map(Message::encode_to_vec))
                 }
                 Effect::DropOutcome(serial) => (generation.numbered(Table::Outcomes, *serial), None),
             };
@@ -166,6 +173,14 @@ fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(He
     })?;
     store.scan(Family::State, generation.table(Table::Outcomes), Order::Ascending, |key, record| {
         state.outcomes.index(number_of(key)?, Remembered::decode(record)?);
+        GO_ON
+    })?;
+    store.scan(Family::State, generation.table(Table::Fences), Order::Ascending, |key, record| {
+        state.data.set_fence(name_of(key)?, Some(u64::decode(record)?));
+        GO_ON
+    })?;
+    store.scan(Family::State, generation.table(Table::Leases), Order::Ascending, |key, record| {
+        state.data.leases.insert(name_of(key)?.as_str().into(), Lease::decode(record)?);
         GO_ON
     })?;
     if head.digest != state.data.digest.into() {

@@ -27,6 +27,7 @@ impl Member {
         let mut output = Output::default();
         let outcome = self.state.apply(
             &Context::new(5, u64::MAX),
+            1,
             Command { author: "me".into(), key, action: Some(Action::Txn(txn)) },
             &mut output,
         );

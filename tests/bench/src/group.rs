@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::{System, Writer};
@@ -83,6 +84,15 @@ impl Group {
             stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum()
         })?;
         Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// All that the three have written to files so far, synced or not.
+    pub(crate) fn disk_bytes_written(&self) -> anyhow::Result<f64> {
+        self.sum("io", |io| io.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok()))
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        Ok(self.children.iter().try_for_each(|child| kill_process(Pid::from_child(child), signal))?)
     }
 
     pub(crate) fn resident_kib(&self) -> anyhow::Result<f64> {

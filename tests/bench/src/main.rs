@@ -2,6 +2,7 @@
 
 mod etcd;
 mod group;
+mod leases;
 mod report;
 mod waypost;
 mod workloads;
@@ -13,6 +14,8 @@ use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::{etcd::Etcd, group::Group, report::Figure, waypost::Waypost};
+
+const WORKLOADS: [&str; 3] = ["fan-out", "writes", "leases"];
 
 #[derive(Parser)]
 struct Options {
@@ -34,9 +37,12 @@ struct Options {
     /// How many seconds they write for
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
-    /// Run only the workloads whose name has this in it
-    #[arg(long, default_value = "")]
-    only: String,
+    /// Leases, each with one section
+    #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
+    leases: u32,
+    /// Run only this workload: fan-out, writes or leases
+    #[arg(long, value_parser = WORKLOADS)]
+    only: Option<String>,
     /// Also write the figures here, as JSON
     #[arg(long)]
     json: Option<PathBuf>,
@@ -77,6 +83,7 @@ async fn measure<S: System>(options: &Options, workload: &str) -> anyhow::Result
     let figures = async {
         match workload {
             "fan-out" => workloads::fan_out::<S>(&group, options.watchers as usize).await,
+            "leases" => leases::run(&group, options.leases as usize).await,
             _ => workloads::writes::<S>(&group, options.writers as usize, Duration::from_secs(options.seconds)).await,
         }
     };
@@ -92,9 +99,11 @@ async fn main() -> anyhow::Result<()> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     let all = async {
         for _ in 0..options.runs {
-            for workload in ["fan-out", "writes"].into_iter().filter(|name| name.contains(&options.only)) {
+            for workload in WORKLOADS.into_iter().filter(|name| options.only.as_ref().is_none_or(|only| only == name)) {
                 ours.extend(measure::<Waypost>(&options, workload).await?);
-                theirs.extend(measure::<Etcd>(&options, workload).await?);
+                if workload != "leases" {
+                    theirs.extend(measure::<Etcd>(&options, workload).await?);
+                }
             }
         }
         anyhow::Ok(())

@@ -35,8 +35,10 @@ struct Row<'a> {
     ratio: f64,
 }
 
-fn three_digits(value: f64) -> String {
-    format!("{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 3.0) as usize)
+/// To three digits. It is empty for a workload that a system does not run.
+fn cell(value: f64, unit: &str) -> String {
+    let decimals = if value == 0.0 { 0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 3.0) as usize };
+    if value.is_nan() { String::new() } else { format!("{value:.decimals$} {unit}").trim_end().into() }
 }
 
 pub(crate) fn print(options: &Options, ours: &[Figure], theirs: &[Figure]) -> anyhow::Result<()> {
@@ -58,12 +60,7 @@ pub(crate) fn print(options: &Options, ours: &[Figure], theirs: &[Figure]) -> an
     println!("Medians of {} runs. The servers and the clients share {cores} cores.\n", options.runs);
     println!("| Workload | Waypost | etcd {version} | Ratio |\n|---|--:|--:|--:|");
     for Row { label, unit, waypost, etcd, ratio } in &rows {
-        println!(
-            "| {label} | {} {unit} | {} {unit} | {} |",
-            three_digits(*waypost),
-            three_digits(*etcd),
-            three_digits(*ratio)
-        );
+        println!("| {label} | {} | {} | {} |", cell(*waypost, unit), cell(*etcd, unit), cell(*ratio, ""));
     }
     if let Some(path) = &options.json {
         std::fs::write(

@@ -8,7 +8,7 @@ use http::{Method, Request};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http1};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::{
     Options, System,
@@ -53,6 +53,12 @@ impl System for Waypost {
 pub(crate) struct Connection(http1::SendRequest<Full<Bytes>>);
 
 impl Connection {
+    /// A null `body` is none.
+    pub(crate) async fn json(&mut self, method: Method, target: String, body: Value) -> anyhow::Result<Value> {
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        Ok(serde_json::from_slice(&self.send(method, target, body).await?.collect().await?.to_bytes())?)
+    }
+
     async fn send(&mut self, method: Method, target: String, body: Bytes) -> anyhow::Result<Incoming> {
         self.0.ready().await?;
         let request =

@@ -127,6 +127,9 @@ async fn the_demo_runs_three_members_restarts_a_killed_one_and_stops_cleanly() {
         })
         .await;
     }
+    let shop = members[0].get("/v1/clusters/shop").await.ok();
+    assert_eq!(shop["cluster"]["replicasets"]["rs2"]["master"], "rs2-a");
+    assert_eq!(members[0].get("/v1/services/api").await.ok()["service"]["endpoints"].as_array().unwrap().len(), 3);
     demo.signal(Signal::INT);
     assert_eq!(demo.finish().await.code, Some(0));
     assert!(none_listens().await);

@@ -3,14 +3,19 @@
 
 mod cli;
 mod client;
+mod discovery;
+mod elections;
 mod following;
 mod founding;
+mod leases;
 mod mirror;
 mod refusals;
 mod replication;
 mod sections;
 mod serving;
+mod sidecar;
 mod values;
+mod views;
 mod watchers;
 
 /// The values of one field in each item of a JSON array.

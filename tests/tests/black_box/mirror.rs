@@ -142,7 +142,7 @@ async fn a_value_that_does_not_parse_keeps_the_last_good_one() {
         soon("the change", port.changed()).await;
         (
             port.get().map(|port| *port),
-            port.version(),
+            port.versioned().map(|(_, version)| version),
             port.error().is_some_and(|error| matches!(error, Error::Decode(_))),
         )
     };

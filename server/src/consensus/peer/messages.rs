@@ -21,7 +21,7 @@ pub(crate) struct Request {
     #[prost(fixed64, tag = 3)]
     pub(crate) recipient: u64,
     /// `None` if it is of a kind that a later release added.
-    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub(crate) ask: Option<Ask>,
 }
 
@@ -49,13 +49,15 @@ pub(crate) enum Ask {
     Write(Command),
     #[prost(message, tag = 13)]
     Join(Join),
+    #[prost(message, tag = 14)]
+    Lease(LeaseQuestion),
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Reply {
     #[prost(uint64, tag = 1)]
     pub(crate) serial: u64,
-    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub(crate) answer: Option<Answer>,
 }
 
@@ -86,6 +88,27 @@ pub(crate) enum Answer {
     /// The join is under way. Ask again.
     #[prost(message, tag = 11)]
     Pending(()),
+    #[prost(message, tag = 12)]
+    Lease(LeaseAnswer),
+}
+
+/// How long has this lease left?
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct LeaseQuestion {
+    #[prost(string, tag = 1)]
+    pub(crate) id: String,
+    /// Renew it first.
+    #[prost(bool, tag = 2)]
+    pub(crate) renew: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct LeaseAnswer {
+    /// Zero if there is no such lease.
+    #[prost(uint64, tag = 1)]
+    pub(crate) ttl_ms: u64,
+    #[prost(uint64, tag = 2)]
+    pub(crate) remaining_ms: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -129,6 +129,9 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
                 Attempt::NotAppended => bail!("that member does not lead"),
             }
         }
+        Ask::Lease(question) => {
+            Answer::Lease(replica()?.answer_lease(&question).await.context("that member does not lead")?)
+        }
         Ask::Join(joiner) => replica()?.admit(joiner).await?,
     })
 }

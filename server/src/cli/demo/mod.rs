@@ -1,5 +1,7 @@
 //! `waypost demo`: three members as child processes, with something in them to look at.
 
+mod examples;
+
 use std::{
     fs::{self, File},
     net::SocketAddr,
@@ -10,13 +12,13 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use futures_util::future::{join_all, select_all};
-use serde_json::json;
 use tokio::{
     process::{Child, ChildStdin, Command},
     time::{Instant, sleep_until, timeout},
 };
 use waypost_client::Client;
 
+use self::examples::{Examples, FAILOVER_INTERVAL};
 use super::{
     flags::{self, Usage},
     output, serve,
@@ -142,8 +144,8 @@ async fn show(members: &mut [Member], dir: &Path) -> anyhow::Result<()> {
         members.iter().map(|member| format!("{}={}", member.name, member.peer_listen)).collect::<Vec<_>>().join(",");
     let ids = members.iter_mut().map(|member| member.start(dir, &peers)).collect::<anyhow::Result<Vec<u32>>>()?;
     let urls: Vec<String> = members.iter().map(Member::url).collect();
-    let leader = tokio::select! {
-        leader = add_examples(&urls) => leader?,
+    let (examples, leader) = tokio::select! {
+        started = add_examples(&urls) => started?,
         member = first_to_need_attention(members) => {
             let log = fs::read_to_string(member.log(dir))?;
             return Err(anyhow!("{} did not start: {}", member.name, log.lines().last().unwrap_or_default().trim_start_matches("waypost: ")));
@@ -156,6 +158,7 @@ async fn show(members: &mut [Member], dir: &Path) -> anyhow::Result<()> {
     output::table(["MEMBER", "URL", "PROCESS", "ROLE"], rows)?;
     output::bytes(advice(&urls, dir)?.as_bytes())?;
 
+    let _failing_over = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(examples.keep_failing_over()));
     loop {
         let member = first_to_need_attention(members).await;
         if member.process.take().is_some() {
@@ -172,22 +175,15 @@ async fn show(members: &mut [Member], dir: &Path) -> anyhow::Result<()> {
     }
 }
 
-/// Returns the leader's name, once every member serves.
-async fn add_examples(urls: &[String]) -> anyhow::Result<Option<String>> {
+/// Also returns the leader's name, once every member serves.
+async fn add_examples(urls: &[String]) -> anyhow::Result<(Examples, Option<String>)> {
     let client = |urls: &[String]| Client::builder(urls).discover(false).timeout(Duration::from_secs(60)).build();
     let group = client(urls)?;
-    if group.list([""]).await?.cursor.commit() == 0 {
-        let examples = group
-            .txn()
-            .put("config/limits", &json!({"burst": 20, "requests_per_second": 100}))
-            .put("config/features", &json!({"dark_mode": true, "new_checkout": false}))
-            .put("config/motd", "Welcome to Waypost");
-        examples.note("example data").await?;
-    }
+    let examples = Examples::start(&group).await?;
     for url in urls.chunks(1) {
         client(url)?.members().await?;
     }
-    Ok(group.members().await?.leader)
+    Ok((examples, group.members().await?.leader))
 }
 
 fn advice(urls: &[String], dir: &Path) -> anyhow::Result<String> {
@@ -203,13 +199,18 @@ Waypost is running. In other terminals, try:
 
   curl -N '{third}/v1/watch?prefix=config'
   curl -X PATCH {second}/v1/sections/config/limits -d '{{"burst": 50}}'
-  curl {first}/v1/sections/config/limits
-  {program} status --endpoints {endpoints}
+  curl {first}/v1/services/api
+
+  export WAYPOST_ENDPOINTS={endpoints}
+  {program} topology shop --watch     # a pretend cluster that fails over every {seconds} s
+  {program} drain api api-2
+  {program} status
 
 Then kill -9 the leader's process: nothing is lost, and the demo starts it again.
 The API is at {first}/docs, and the logs are in {dir}. Ctrl-C stops it all.
 "#,
         program = program.display(),
+        seconds = FAILOVER_INTERVAL.as_secs(),
         endpoints = urls.join(","),
         dir = dir.display(),
     ))

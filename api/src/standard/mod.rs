@@ -1,0 +1,129 @@
+//! Standard sections: the names that Waypost gives a meaning, their values, and their checks.
+
+mod shape;
+#[cfg(test)]
+mod tests;
+mod topology;
+mod values;
+
+use self::shape::{Errors, Field, Shape, optional, required};
+pub use self::values::{
+    Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Topology,
+    Zones,
+};
+use crate::{FieldError, Json};
+
+/// What a standard name is the name of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each field is the segment of that name")]
+pub enum Standard<'a> {
+    /// `services/{service}/{id}` holds a [`Registration`].
+    Registration { service: &'a str, id: &'a str },
+    /// `drains/{service}/{id}` holds a [`Drain`].
+    Drain { service: &'a str, id: &'a str },
+    /// `clusters/{cluster}/topology` holds a [`Topology`].
+    Topology { cluster: &'a str },
+    /// `clusters/{cluster}/instances/{instance}` holds a [`Report`].
+    Report { cluster: &'a str, instance: &'a str },
+    /// `clusters/{cluster}/leaders/{replicaset}` holds a [`Claim`].
+    Claim { cluster: &'a str, replicaset: &'a str },
+    /// `clusters/{cluster}/buckets/{replicaset}` holds [`Buckets`].
+    Buckets { cluster: &'a str, replicaset: &'a str },
+    /// `acks/{section}/{subscriber}` holds an [`Ack`]. The section's name may have slashes.
+    Ack { section: &'a str, subscriber: &'a str },
+    /// Any other name under those prefixes, which holds nothing. `expected` lists the right forms.
+    Misnamed { expected: &'static str },
+}
+
+const TEXT: Shape = Shape::Text;
+const SRV_NUMBER: Shape = Shape::Whole(0, u16::MAX as u64);
+const ADDRESS: Field = required("address", Shape::Address);
+const EXTERNAL_ADDRESS: Field = optional("external_address", Shape::Address);
+const ZONE: Field = optional("zone", TEXT);
+
+const REGISTRATION: &[Field] = &[
+    ADDRESS,
+    EXTERNAL_ADDRESS,
+    optional("priority", SRV_NUMBER),
+    optional("weight", SRV_NUMBER),
+    ZONE,
+    optional("tags", Shape::List(&TEXT)),
+    optional("tls", Shape::Boolean),
+    optional("healthy", Shape::Boolean),
+    optional("detail", TEXT),
+];
+const DRAIN: &[Field] = &[optional("reason", TEXT)];
+const REPORT: &[Field] = &[
+    required("replicaset", Shape::Segment),
+    ADDRESS,
+    required("role", Shape::OneOf(&["master", "replica"])),
+    optional("term", Shape::Whole(0, u64::MAX)),
+    EXTERNAL_ADDRESS,
+    ZONE,
+];
+const CLAIM: &[Field] = &[required("instance", Shape::Segment)];
+const BUCKETS: &[Field] = &[required("ranges", Shape::List(&Shape::BucketRange))];
+const ACK: &[Field] = &[required("version", Shape::Whole(0, u64::MAX)), optional("error", TEXT)];
+
+impl<'a> Standard<'a> {
+    /// `None` for a free-form name.
+    pub fn of(name: &'a str) -> Option<Self> {
+        let mut segments = name.split('/');
+        let misnamed = |expected| Self::Misnamed { expected };
+        Some(match std::array::from_fn(|_| segments.next()) {
+            [Some("services"), Some(service), Some(id), None, _] => Self::Registration { service, id },
+            [Some("services"), ..] => misnamed("services/{service}/{id}"),
+            [Some("drains"), Some(service), Some(id), None, _] => Self::Drain { service, id },
+            [Some("drains"), ..] => misnamed("drains/{service}/{id}"),
+            [Some("clusters"), Some(cluster), Some("topology"), None, _] => Self::Topology { cluster },
+            [Some("clusters"), Some(cluster), Some("instances"), Some(instance), None] => {
+                Self::Report { cluster, instance }
+            }
+            [Some("clusters"), Some(cluster), Some("leaders"), Some(replicaset), None] => {
+                Self::Claim { cluster, replicaset }
+            }
+            [Some("clusters"), Some(cluster), Some("buckets"), Some(replicaset), None] => {
+                Self::Buckets { cluster, replicaset }
+            }
+            [Some("clusters"), ..] => misnamed(
+                "clusters/{cluster}/ and then topology, instances/{instance}, leaders/{replicaset} or buckets/{replicaset}",
+            ),
+            [Some("acks"), ..] => match name.strip_prefix("acks/").and_then(|rest| rest.rsplit_once('/')) {
+                Some((section, subscriber)) => Self::Ack { section, subscriber },
+                None => misnamed("acks/{section}/{subscriber}"),
+            },
+            _ => return None,
+        })
+    }
+
+    /// Every fault in `value` as the value of this name, up to 1,000. Unknown fields are faults.
+    ///
+    /// ```
+    /// # use waypost_api::Standard;
+    /// let errors = Standard::of("services/api/a1").unwrap().check(&r#"{"adress":"a:1"}"#.parse()?);
+    /// assert_eq!(errors[0].path, "/adress");
+    /// assert_eq!(errors[0].message, r#"unknown field; did you mean "address"?"#);
+    /// # Ok::<(), waypost_api::JsonError>(())
+    /// ```
+    pub fn check(self, value: &Json) -> Vec<FieldError> {
+        let fields = match self {
+            Self::Registration { .. } => REGISTRATION,
+            Self::Drain { .. } => DRAIN,
+            Self::Topology { .. } => topology::FIELDS,
+            Self::Report { .. } => REPORT,
+            Self::Claim { .. } => CLAIM,
+            Self::Buckets { .. } => BUCKETS,
+            Self::Ack { .. } => ACK,
+            Self::Misnamed { expected } => {
+                return vec![FieldError::new("", format!("a name under this prefix must be {expected}"))];
+            }
+        };
+        let mut errors = Errors::default();
+        Shape::Object(fields).check("", value.as_str(), &mut errors);
+        if matches!(self, Self::Topology { .. }) {
+            topology::check_relations(value.as_str(), &mut errors);
+        }
+        errors.0
+    }
+}

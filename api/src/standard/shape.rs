@@ -1,0 +1,145 @@
+//! Checks a value against the shape that it should have, and collects every fault with its path.
+//!
+//! serde would stop at the first fault, and name no path.
+
+use crate::{
+    Address, FieldError, Name,
+    json::tree::{child_path, items, members, unquote},
+    limits::BUCKETS,
+};
+
+/// More than anybody reads, and few enough for one answer.
+const MOST_ERRORS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Errors(pub(super) Vec<FieldError>);
+
+impl Errors {
+    pub(super) fn add(&mut self, path: &str, message: impl Into<String>) {
+        if self.0.len() < MOST_ERRORS {
+            self.0.push(FieldError::new(&path[..path.floor_char_boundary(2048)], message));
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Shape {
+    Text,
+    Boolean,
+    /// From the first to the second.
+    Whole(u64, u64),
+    /// Any number from 0 up.
+    Amount,
+    Address,
+    /// Text that can be one segment of a name.
+    Segment,
+    OneOf(&'static [&'static str]),
+    BucketRange,
+    List(&'static Shape),
+    /// The shape of its keys, and of its values.
+    Map(&'static Shape, &'static Shape),
+    /// Each also takes a free `meta` object.
+    Object(&'static [Field]),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    name: &'static str,
+    shape: Shape,
+    is_required: bool,
+}
+
+pub(super) const fn required(name: &'static str, shape: Shape) -> Field {
+    Field { name, shape, is_required: true }
+}
+
+pub(super) const fn optional(name: &'static str, shape: Shape) -> Field {
+    Field { name, shape, is_required: false }
+}
+
+pub(super) fn text(json: &str) -> Option<String> {
+    json.starts_with('"').then(|| unquote(json).into_owned())
+}
+
+/// Parsed as serde will parse it, so that whatever passes here also deserializes.
+pub(super) fn amount(json: &str) -> Option<f64> {
+    serde_json::from_str(json).ok().filter(|number: &f64| *number >= 0.0)
+}
+
+/// `; did you mean "x"?`, if one of `known` is close to `given`.
+pub(super) fn suggestion<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let given = given.get(..given.floor_char_boundary(64))?.to_lowercase();
+    let scored =
+        known.take(256).map(|known| (strsim::normalized_damerau_levenshtein(&given, &known.to_lowercase()), known));
+    let (_, closest) = scored.filter(|(likeness, _)| *likeness >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(format!("; did you mean {closest:?}?"))
+}
+
+impl Shape {
+    pub(super) fn check(self, path: &str, json: &str, errors: &mut Errors) {
+        let whole = |json: &str, least: u64, most: u64| {
+            json.parse::<u64>().ok().filter(|number| (least..=most).contains(number))
+        };
+        let expected = match self {
+            Self::Text if !json.starts_with('"') => "a string".into(),
+            Self::Boolean if !matches!(json, "true" | "false") => "true or false".into(),
+            Self::Whole(least, most) if whole(json, least, most).is_none() => {
+                format!("a whole number from {least} to {most}")
+            }
+            Self::Amount if amount(json).is_none() => "a number that is not negative".into(),
+            Self::Address if text(json).is_none_or(|text| text.parse::<Address>().is_err()) => {
+                "host:port, with an IPv6 host in brackets".into()
+            }
+            Self::Segment if text(json).is_none_or(|text| Name::check_segment(&text).is_err()) => {
+                "a name with no slash, no control character, and no white space at its ends".into()
+            }
+            Self::OneOf(words) if text(json).is_none_or(|text| !words.contains(&&*text)) => {
+                format!("one of {}", words.join(", "))
+            }
+            Self::BucketRange => {
+                let ends: Vec<_> = items(json).take(3).map(|end| whole(end, 1, BUCKETS.into())).collect();
+                if json.starts_with('[') && matches!(ends[..], [Some(first), Some(last)] if first <= last) {
+                    return;
+                }
+                format!("[first, last], in that order, with buckets from 1 to {BUCKETS}")
+            }
+            Self::List(_) if !json.starts_with('[') => "an array".into(),
+            Self::Map(..) | Self::Object(_) if !json.starts_with('{') => "an object".into(),
+            Self::List(item) => {
+                return items(json)
+                    .enumerate()
+                    .for_each(|(at, json)| item.check(&format!("{path}/{at}"), json, errors));
+            }
+            Self::Map(keys, values) => {
+                for (key, json) in members(json) {
+                    let path = child_path(path, key);
+                    keys.check(&path, key, errors);
+                    values.check(&path, json, errors);
+                }
+                return;
+            }
+            Self::Object(fields) => return check_fields(fields, path, json, errors),
+            _ => return,
+        };
+        errors.add(path, format!("must be {expected}"));
+    }
+}
+
+fn check_fields(fields: &[Field], path: &str, object: &str, errors: &mut Errors) {
+    let names = || fields.iter().map(|field| field.name).chain(["meta"]);
+    let mut missing: Vec<&str> = fields.iter().filter(|field| field.is_required).map(|field| field.name).collect();
+    for (quoted, json) in members(object) {
+        let (key, path) = (unquote(quoted), child_path(path, quoted));
+        missing.retain(|name| *name != key);
+        match fields.iter().find(|field| field.name == key) {
+            Some(field) => field.shape.check(&path, json, errors),
+            None if key == "meta" && json.starts_with('{') => {}
+            None if key == "meta" => errors.add(&path, "must be an object"),
+            None => {
+                let known = || format!("; the fields here are {}", names().collect::<Vec<_>>().join(", "));
+                errors.add(&path, format!("unknown field{}", suggestion(&key, names()).unwrap_or_else(known)));
+            }
+        }
+    }
+    missing.into_iter().for_each(|name| errors.add(&format!("{path}/{name}"), "is required"));
+}

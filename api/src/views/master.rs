@@ -1,0 +1,80 @@
+//! Which instance of a replicaset is its master.
+
+use super::{Alert, AlertCode, MasterSource, Replicaset};
+use crate::InstanceRole;
+
+/// All that is said of one replicaset's master.
+#[derive(Default)]
+pub(super) struct Evidence<'a> {
+    /// Each reporting instance, with its role and its term.
+    pub(super) reports: Vec<(&'a str, InstanceRole, Option<u64>)>,
+    /// The claimed instance, and the claim's term.
+    pub(super) claim: Option<(String, u64)>,
+    pub(super) declared: Option<String>,
+}
+
+/// Sets the replicaset's term and master. Where the evidence allows two masters, there is none:
+/// writes that wait are better than writes that are lost.
+pub(super) fn resolve(name: &str, replicaset: &mut Replicaset, evidence: &Evidence<'_>, alerts: &mut Vec<Alert>) {
+    let mut alert =
+        |code, instance: Option<&str>, message| alerts.push(Alert::new(code, Some(name), instance, message));
+    let claim = evidence.claim.as_ref().map(|(instance, term)| (&**instance, *term));
+    let term =
+        evidence.reports.iter().filter_map(|(.., term)| *term).chain(claim.map(|(_, term)| term)).max().unwrap_or(0);
+
+    let mut masters = Vec::new();
+    for &(instance, _, own_term) in evidence.reports.iter().filter(|(_, role, _)| *role == InstanceRole::Master) {
+        let own_term =
+            own_term.or(claim.filter(|(claimed, _)| *claimed == instance).map(|(_, term)| term)).unwrap_or(0);
+        if own_term == term {
+            masters.push(instance);
+        } else {
+            alert(
+                AlertCode::StaleMaster,
+                Some(instance),
+                format!("{instance} reports master at term {own_term}, and {name} is at term {term}"),
+            );
+        }
+    }
+
+    let master = match masters[..] {
+        [only] => {
+            if let Some(declared) = evidence.declared.as_deref().filter(|declared| *declared != only) {
+                alert(
+                    AlertCode::ConfigOutdated,
+                    Some(only),
+                    format!("{only} is the master of {name}, and the topology names {declared}"),
+                );
+            }
+            Some((only, MasterSource::Reported))
+        }
+        [] => {
+            let claimed = claim
+                .filter(|(_, claim_term)| *claim_term == term)
+                .map(|(instance, _)| (instance, MasterSource::Claimed));
+            let declared =
+                evidence.declared.as_deref().filter(|_| term == 0).map(|instance| (instance, MasterSource::Declared));
+            let may_lead = |instance| {
+                replicaset
+                    .instances
+                    .get(instance)
+                    .is_some_and(|instance| matches!(instance.role, None | Some(InstanceRole::Master)))
+            };
+            let master = claimed.or(declared).filter(|(instance, _)| may_lead(*instance));
+            if master.is_none() {
+                alert(AlertCode::NoMaster, None, format!("{name} has no master"));
+            }
+            master
+        }
+        _ => {
+            alert(
+                AlertCode::MultipleMasters,
+                None,
+                format!("{} each report master of {name} at term {term}", masters.join(" and ")),
+            );
+            None
+        }
+    };
+    (replicaset.term, replicaset.master, replicaset.master_source) =
+        (term, master.map(|(instance, _)| instance.into()), master.map(|(_, source)| source));
+}

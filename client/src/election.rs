@@ -1,0 +1,211 @@
+//! One holder at a time.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde::Serialize;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+use waypost_api::{Code, Json, Name};
+
+use crate::{
+    Client, Error, Mirror, Txn,
+    client::BACKOFF,
+    error::parse_name,
+    lease::{KeptLease, check_ttl},
+    task::Task,
+    write::encode,
+};
+
+/// A contest for the section `elections/{name}`, which whoever holds it has written under a lease.
+///
+/// ```no_run
+/// # async fn run(client: waypost_client::Client) -> Result<(), waypost_client::Error> {
+/// let office = client.election("scheduler").campaign().await?;
+/// tokio::select! {
+///     result = office.txn().put("jobs/next", &7).into_future() => drop(result?),
+///     () = office.lost() => return Ok(()),
+/// }
+/// office.resign().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "an election does nothing until you campaign"]
+pub struct Election {
+    client: Client,
+    section: Result<Name, Error>,
+    ttl: Duration,
+    value: Result<Json, Error>,
+}
+
+impl Client {
+    /// Names an election. Nothing is sent until you [campaign](Election::campaign).
+    pub fn election(&self, name: impl AsRef<str>) -> Election {
+        let section = parse_name(&format!("elections/{}", name.as_ref()));
+        Election { client: self.clone(), section, ttl: Duration::from_secs(10), value: Ok(Json::trusted("{}")) }
+    }
+}
+
+impl Election {
+    /// How long the office stays empty after its holder dies, from 1 s to 24 h. The default is
+    /// 10 s. A holder rides out an outage of about half of this.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl, ..self }
+    }
+
+    /// What the section holds while this contender is in office, such as its address.
+    pub fn value(self, value: &(impl Serialize + ?Sized)) -> Self {
+        Self { value: encode(value), ..self }
+    }
+
+    /// Waits until this contender is in office, through any outage. It fails only if the group
+    /// refuses it. Cancelling it gives up anything that it had won.
+    pub async fn campaign(&self) -> Result<Office, Error> {
+        let (section, value) = (self.section.clone()?, self.value.clone()?);
+        check_ttl(self.ttl)?;
+        let mut failures = 0;
+        loop {
+            match self.wait_and_stand(&section, &value).await {
+                Err(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => failures += 1,
+                result => return result,
+            }
+            sleep(BACKOFF.delay(failures, &mut fastrand::Rng::new())).await;
+        }
+    }
+
+    /// The lease is taken only once the office is empty, so it cannot lapse in the queue.
+    async fn wait_and_stand(&self, section: &Name, value: &Json) -> Result<Office, Error> {
+        let mirror = self.client.mirror(section).of_the_present_only().await?;
+        loop {
+            mirror.wait_until(|view, state| state.is_live() && view.get(section).is_none()).await;
+            let lease = KeptLease::grant(&self.client, self.ttl).await?;
+            match self.client.put(section, value).if_version(0).lease(&lease.id).await {
+                Ok(written) => {
+                    mirror.wait_for(written.cursor).await?;
+                    let office = Office::new(
+                        self.client.clone(),
+                        section.clone(),
+                        written.cursor.commit(),
+                        lease,
+                        mirror.clone(),
+                    );
+                    // Winning may have taken longer than the lease is known to last.
+                    if office.is_held() {
+                        return Ok(office);
+                    }
+                }
+                Err(error) if matches!(error.code(), Some(Code::VersionMismatch | Code::LeaseNotFound)) => {}
+                Err(error) => return Err(error),
+            }
+            mirror.wait_for(self.client.list([section]).await?.cursor).await?;
+        }
+    }
+}
+
+/// A won [`Election`]. Once it is lost it stays lost; campaign again for another.
+///
+/// It is lost by this machine's own clock before its lease can have ended. A program that is
+/// paused can still act after that, so guard what matters: with [`Office::txn`] in Waypost, and
+/// with [`Office::token`] elsewhere. Dropping it tries to resign.
+pub struct Office {
+    client: Client,
+    section: Name,
+    token: u64,
+    lease: Arc<KeptLease>,
+    /// Until when it is held, unless it is renewed. `None` once it is lost.
+    held_until: watch::Sender<Option<Instant>>,
+    guard: Task,
+}
+
+impl Office {
+    fn new(client: Client, section: Name, token: u64, lease: KeptLease, mirror: Mirror) -> Self {
+        let held_until = watch::Sender::new(*lease.safe_until.borrow());
+        let lease = Arc::new(lease);
+        let guard = Task::spawn(guard(Arc::downgrade(&lease), held_until.clone(), mirror, section.clone(), token));
+        Self { client, section, token, lease, held_until, guard }
+    }
+
+    /// The fencing token. Each holder's is higher than that of every holder before it.
+    pub fn token(&self) -> u64 {
+        self.token
+    }
+
+    /// For how long the office is certainly still held, unless somebody revokes it. Renewals add
+    /// to it. It is zero once the office is lost.
+    pub fn time_left(&self) -> Duration {
+        self.held_until.borrow().map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
+    }
+
+    /// Whether the office is still held.
+    pub fn is_held(&self) -> bool {
+        !self.time_left().is_zero()
+    }
+
+    /// Returns when the office is lost.
+    pub async fn lost(&self) {
+        self.ending(Duration::ZERO).await;
+    }
+
+    /// Returns when no more than `margin` is left, for work that takes that long to stop. Keep it
+    /// well under half of the TTL.
+    pub async fn ending(&self, margin: Duration) {
+        let mut changes = self.held_until.subscribe();
+        while let Some(spare) = self.time_left().checked_sub(margin).filter(|spare| !spare.is_zero()) {
+            let _ = tokio::time::timeout(spare, changes.changed()).await;
+        }
+    }
+
+    /// Starts a txn that applies only if this holder is still in office. Otherwise it is refused
+    /// with [`Code::VersionMismatch`] at op 0.
+    pub fn txn(&self) -> Txn {
+        self.client.txn().check(&self.section, self.token)
+    }
+
+    /// Hands over at once. If this fails, the office is free within the TTL.
+    pub async fn resign(self) -> Result<(), Error> {
+        drop(self.guard);
+        match Arc::into_inner(self.lease) {
+            Some(lease) => lease.revoke().await,
+            // The guard has it for an instant, and revokes it by dropping it.
+            None => Ok(()),
+        }
+    }
+}
+
+/// Passes renewals on for as long as each comes in time and the section is still the holder's.
+async fn guard(
+    lease: std::sync::Weak<KeptLease>,
+    held_until: watch::Sender<Option<Instant>>,
+    mirror: Mirror,
+    section: Name,
+    token: u64,
+) {
+    let Some(mut renewals) = lease.upgrade().map(|lease| lease.safe_until.clone()) else { return };
+    let mut deposed =
+        std::pin::pin!(mirror.wait_until(|view, _| view.get(&section).is_none_or(|held| held.version != token)));
+    while let Some(until) = { *held_until.borrow() } {
+        let renewed = tokio::select! {
+            () = sleep_until(until) => None,
+            () = &mut deposed => None,
+            changed = renewals.changed() => changed.ok().and(*renewals.borrow()),
+        };
+        // Judged under the lock, so that nobody who has seen it lost can see it held again.
+        held_until.send_modify(|held| *held = renewed.filter(|_| Instant::now() < until));
+    }
+    // It is not revoked: the holder may be using the time that is left to stop.
+    if let Some(lease) = lease.upgrade() {
+        lease.stop_renewing();
+    }
+}
+
+impl fmt::Debug for Office {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Office")
+            .field("section", &self.section)
+            .field("token", &self.token)
+            .field("time_left", &self.time_left())
+            .finish()
+    }
+}

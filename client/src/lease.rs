@@ -1,0 +1,137 @@
+//! Leases: the calls, and the renewal that [`Presence`](crate::Presence) and
+//! [`Election`](crate::Election) share.
+
+use std::time::Duration;
+
+use http::Method;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+use waypost_api::{Code, Lease, LeaseId, LeaseInfo, Written, limits::LEASE_TTL};
+
+use crate::{Client, Error, Read, task::Task, transport::Call, write::write_call};
+
+/// An id that the server could not have drawn must not turn into another route.
+fn path(id: &LeaseId, rest: &str) -> Result<String, Error> {
+    if matches!(id.as_str(), "" | "." | "..") || id.as_str().contains('/') {
+        return Err(Error::Invalid(format!("{:?} is not the id of a lease", id.as_str())));
+    }
+    Ok(format!("/v1/leases/{id}{rest}"))
+}
+
+pub(crate) fn check_ttl(ttl: Duration) -> Result<(), Error> {
+    if LEASE_TTL.contains(&ttl) {
+        Ok(())
+    } else {
+        Err(Error::Invalid(format!("a lease lasts from 1 s to 24 h, and not {ttl:?}")))
+    }
+}
+
+impl Client {
+    /// Takes a lease of 1 s to 24 h, which you must then [renew](Client::renew). Most programs
+    /// want a [`Presence`](crate::Presence), which does both.
+    pub async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
+        check_ttl(ttl)?;
+        self.call(&write_call(Method::POST, "/v1/leases", format!(r#"{{"ttl_ms":{}}}"#, ttl.as_millis()), usize::MAX)?)
+            .await
+    }
+
+    /// Renews a lease. It then lasts at least its TTL from when this was called.
+    pub async fn renew(&self, id: &LeaseId) -> Result<Lease, Error> {
+        self.renew_within(id, Duration::MAX).await
+    }
+
+    async fn renew_within(&self, id: &LeaseId, max_patience: Duration) -> Result<Lease, Error> {
+        let mut call = Call::new(Method::POST, &path(id, "/renew")?);
+        // The cursor on the answer is the member's own.
+        (call.max_patience, call.is_linearizable) = (max_patience, false);
+        self.call(&call).await
+    }
+
+    /// Reads a lease's time and its sections.
+    pub fn lease(&self, id: &LeaseId) -> Read<LeaseInfo> {
+        self.read(path(id, "").map(|path| Call::get(&path)))
+    }
+
+    /// Ends a lease now, and deletes its sections.
+    pub async fn revoke(&self, id: &LeaseId) -> Result<Written, Error> {
+        self.call(&write_call(Method::DELETE, &path(id, "")?, String::new(), 0)?).await
+    }
+}
+
+/// A lease that is renewed in the background. Dropping it revokes it, if a runtime is there to.
+pub(crate) struct KeptLease {
+    client: Client,
+    pub(crate) id: LeaseId,
+    /// Until when the lease certainly lasts, by this machine's clock. `None` once it has ended.
+    pub(crate) safe_until: watch::Receiver<Option<Instant>>,
+    renewer: Task,
+    is_revoked: bool,
+}
+
+/// When a lease that was granted or renewed by a request sent at `sent` can first have ended. The
+/// margin is for a clock here that runs slower than the leader's.
+fn safe_until(sent: Instant, ttl: Duration) -> Option<Instant> {
+    Some(sent + ttl - ttl / 20)
+}
+
+impl KeptLease {
+    pub(crate) async fn grant(client: &Client, ttl: Duration) -> Result<Self, Error> {
+        let sent = Instant::now();
+        let id = client.grant(ttl).await?.id;
+        let (sender, safe_until) = watch::channel(safe_until(sent, ttl));
+        let renewer = Task::spawn(renew(client.clone(), id.clone(), ttl, sent, sender));
+        Ok(Self { client: client.clone(), id, safe_until, renewer, is_revoked: false })
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.safe_until.borrow().is_none()
+    }
+
+    /// Lets the lease run out.
+    pub(crate) fn stop_renewing(&self) {
+        self.renewer.abort();
+    }
+
+    /// A lease that has already ended is no error.
+    pub(crate) async fn revoke(mut self) -> Result<(), Error> {
+        self.is_revoked = true;
+        match self.client.revoke(&self.id).await {
+            Err(error) if error.code() != Some(Code::LeaseNotFound) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for KeptLease {
+    fn drop(&mut self) {
+        if let Some(runtime) =
+            tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_revoked && !self.has_ended())
+        {
+            let (client, id) = (self.client.clone(), self.id.clone());
+            runtime.spawn(async move { client.revoke(&id).await });
+        }
+    }
+}
+
+/// Renews at a third of the TTL, which leaves time for an election and for a silent member. Only
+/// the group can say that a lease has ended, since it gives leases more time after an outage.
+async fn renew(client: Client, id: LeaseId, ttl: Duration, granted: Instant, until: watch::Sender<Option<Instant>>) {
+    // Short enough for several tries within the time that a lease has after an outage.
+    let try_for = ttl.min(Duration::from_secs(10)) / 2;
+    let mut next = granted + ttl / 3;
+    loop {
+        sleep_until(next).await;
+        let sent = Instant::now();
+        match timeout(try_for, client.renew_within(&id, try_for / 2)).await {
+            Ok(Ok(_)) => {
+                until.send_replace(safe_until(sent, ttl));
+                next = sent + ttl / 3;
+            }
+            Ok(Err(error)) if error.code() == Some(Code::LeaseNotFound) => break,
+            _ => next = sent + try_for / 4,
+        }
+    }
+    until.send_replace(None);
+}

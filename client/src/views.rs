@@ -1,0 +1,169 @@
+//! Services, clusters and rollouts that keep themselves current.
+
+use std::{fmt, sync::Arc};
+
+use arc_swap::ArcSwapOption;
+use waypost_api::{ClusterQuery, NameError, RolloutQuery, ServiceQuery, ViewQuery};
+
+use crate::{Client, Error, Follow, Mirror, Pending, View};
+
+/// A view that follows changes. It is computed here, from a [`Mirror`] of its sections, so it
+/// outlasts an outage and starts from the cache as a mirror does.
+///
+/// ```no_run
+/// # async fn run(client: waypost_client::Client) -> Result<(), waypost_client::Error> {
+/// let mut shop = client.cluster("shop").await?;
+/// loop {
+///     for (name, replicaset) in &shop.get().replicasets {
+///         println!("{name}: {:?}", replicaset.master);
+///     }
+///     shop.changed().await;
+/// }
+/// # }
+/// ```
+pub struct Live<Q: ViewQuery> {
+    shared: Arc<Shared<Q>>,
+    /// The sections as they were when [`Live::changed`] last returned.
+    seen: View,
+}
+
+struct Shared<Q: ViewQuery> {
+    mirror: Mirror,
+    query: Q,
+    /// The view is computed when it is asked for, so a burst of commits costs one computation.
+    computed: ArcSwapOption<(View, Arc<Q::View>)>,
+}
+
+impl<Q: ViewQuery> Live<Q> {
+    /// The view as it is now. It never blocks. A service or cluster with no sections is empty.
+    pub fn get(&self) -> Arc<Q::View> {
+        let sections = self.shared.mirror.view();
+        if let Some((_, view)) =
+            self.shared.computed.load().as_deref().filter(|(from, _)| from.has_same_sections(&sections))
+        {
+            return view.clone();
+        }
+        let view = Arc::new(self.shared.query.compute(sections.iter()));
+        self.shared.computed.store(Some(Arc::new((sections, view.clone()))));
+        view
+    }
+
+    /// Waits until one of the view's sections has changed since this last returned, or since the
+    /// start. Cancelling it loses nothing.
+    pub async fn changed(&mut self) {
+        self.shared.mirror.wait_until(|now, _| !now.has_same_sections(&self.seen)).await;
+        self.seen = self.shared.mirror.view();
+    }
+
+    /// The mirror that feeds it, which knows its cursor and whether it is live.
+    pub fn mirror(&self) -> &Mirror {
+        &self.shared.mirror
+    }
+}
+
+impl<Q: ViewQuery> Clone for Live<Q> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), seen: self.seen.clone() }
+    }
+}
+
+impl<Q: ViewQuery + fmt::Debug> fmt::Debug for Live<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Live").field("query", &self.shared.query).field("mirror", self.mirror()).finish()
+    }
+}
+
+/// A [`Live`] view that starts when it is awaited.
+#[derive(Debug)]
+#[must_use = "a view does not start until it is awaited"]
+pub struct LiveBuilder<Q> {
+    client: Client,
+    query: Result<Q, Error>,
+    follow: Follow,
+}
+
+impl Client {
+    fn live<Q>(&self, name: &str, query: fn(&str) -> Result<Q, NameError>) -> LiveBuilder<Q> {
+        let query = query(name).map_err(|why| Error::Invalid(format!("{name:?} is not a name: {why}")));
+        LiveBuilder { client: self.clone(), query, follow: Follow::default() }
+    }
+
+    /// Follows the endpoints of a service that are healthy and not drained.
+    pub fn service(&self, name: impl AsRef<str>) -> LiveBuilder<ServiceQuery> {
+        self.live(name.as_ref(), ServiceQuery::new)
+    }
+
+    /// Follows a cluster: its replicasets, their masters, and what is wrong with it.
+    pub fn cluster(&self, name: impl AsRef<str>) -> LiveBuilder<ClusterQuery> {
+        self.live(name.as_ref(), ClusterQuery::new)
+    }
+
+    /// Follows who has applied the section `name`.
+    pub fn rollout(&self, name: impl AsRef<str>) -> LiveBuilder<RolloutQuery> {
+        self.live(name.as_ref(), RolloutQuery::new)
+    }
+}
+
+impl<Q> LiveBuilder<Q> {
+    fn edit(mut self, change: impl FnOnce(&mut Q)) -> Self {
+        if let Ok(query) = &mut self.query {
+            change(query);
+        }
+        self
+    }
+
+    /// How to learn of changes.
+    pub fn follow(self, follow: Follow) -> Self {
+        Self { follow, ..self }
+    }
+}
+
+impl LiveBuilder<ServiceQuery> {
+    /// Only endpoints with this tag, and with any that were given before.
+    pub fn tag(self, tag: impl Into<String>) -> Self {
+        self.edit(|query| query.tags.push(tag.into()))
+    }
+
+    /// The unhealthy and the draining too.
+    pub fn all(self) -> Self {
+        self.edit(|query| query.all = true)
+    }
+
+    /// Each external address in the place of the address.
+    pub fn external(self) -> Self {
+        self.edit(|query| query.external = true)
+    }
+}
+
+impl LiveBuilder<ClusterQuery> {
+    /// Which buckets each replicaset holds, too.
+    pub fn buckets(self) -> Self {
+        self.edit(|query| query.buckets = true)
+    }
+
+    /// Each external address in the place of the address.
+    pub fn external(self) -> Self {
+        self.edit(|query| query.external = true)
+    }
+}
+
+impl LiveBuilder<RolloutQuery> {
+    /// How many must have applied it for it to be done. The default is 1.
+    pub fn expect(self, subscribers: u64) -> Self {
+        self.edit(|query| query.expect = subscribers)
+    }
+}
+
+impl<Q: ViewQuery + Send + 'static> IntoFuture for LiveBuilder<Q> {
+    type Output = Result<Live<Q>, Error>;
+    type IntoFuture = Pending<Live<Q>>;
+
+    fn into_future(self) -> Pending<Live<Q>> {
+        Box::pin(async move {
+            let query = self.query?;
+            let mirror = self.client.mirror_of(query.prefixes().iter()).follow(self.follow).await?;
+            let seen = mirror.view();
+            Ok(Live { shared: Arc::new(Shared { mirror, query, computed: ArcSwapOption::empty() }), seen })
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! A second process that kills the command if `elect` itself cannot: because it has been killed,
+//! or is paused while the lease runs out.
+//!
+//! The guard leads the process group that the command joins. `elect` writes it deadlines, one a
+//! line, in nanoseconds of the system's monotonic clock. It kills the whole group, itself included,
+//! when the last one passes or the pipe closes.
+
+use std::{process::Stdio, time::Duration};
+
+use anyhow::Context;
+use rustix::{
+    process::{Pid, Signal, getpgrp, getpid, kill_current_process_group, kill_process_group},
+    time::{ClockId, clock_gettime},
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{Child, Command},
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+
+use crate::cli::output;
+
+/// A clock that two processes can agree on.
+fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// `elect`'s handle. Dropping it closes the pipe, and so kills the group.
+pub(super) struct Guard {
+    process: Child,
+    pub(super) group: Pid,
+}
+
+impl Guard {
+    /// Returns once the guard is proof against the signals that are meant for the command.
+    pub(super) async fn start() -> anyhow::Result<Self> {
+        // Through /proc where there is one, since an upgrade may have replaced the program's file.
+        let program = Some("/proc/self/exe".into())
+            .filter(|link: &std::path::PathBuf| link.exists())
+            .map_or_else(std::env::current_exe, Ok)?;
+        let mut command = Command::new(program);
+        let mut process = command
+            .arg0("waypost")
+            .arg("elect-guard")
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        process.stdout.take().context("it has no output")?.read_u8().await?;
+        let group = process.id().and_then(|id| Pid::from_raw(id as i32)).context("it has ended")?;
+        Ok(Self { process, group })
+    }
+
+    /// `time_left` is asked after the clock is read, so a pause in between only shortens it.
+    pub(super) async fn allow(&mut self, time_left: impl FnOnce() -> Duration) -> anyhow::Result<()> {
+        let deadline = now() + time_left();
+        Ok(self
+            .process
+            .stdin
+            .as_mut()
+            .context("it has no input")?
+            .write_all(format!("{}\n", deadline.as_nanos()).as_bytes())
+            .await?)
+    }
+
+    /// The guard is not waited for until the end, so no other group can have taken its id.
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(self.group, signal);
+    }
+
+    pub(super) async fn kill_all(mut self) {
+        self.signal(Signal::KILL);
+        let _ = self.process.wait().await;
+    }
+}
+
+/// The guard's own side.
+pub(in crate::cli) async fn run() -> anyhow::Result<()> {
+    anyhow::ensure!(
+        getpgrp() == getpid() && !std::io::IsTerminal::is_terminal(&std::io::stdin()),
+        "this command is for waypost elect alone"
+    );
+    let harmless = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+        SignalKind::quit(),
+        SignalKind::user_defined1(),
+        SignalKind::user_defined2(),
+    ];
+    let _ignored = harmless.map(signal);
+    output::bytes(b"\n")?;
+    let (mut lines, mut deadline) = (BufReader::new(tokio::io::stdin()).lines(), Duration::MAX);
+    while let Ok(Ok(Some(line))) = timeout(deadline.saturating_sub(now()), lines.next_line()).await {
+        deadline = Duration::from_nanos(line.parse().unwrap_or(0));
+    }
+    Ok(kill_current_process_group(Signal::KILL)?)
+}
