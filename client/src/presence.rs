@@ -213,10 +213,13 @@ impl Shared {
         Ok(())
     }
 
-    /// Finds sections that were deleted, or changed under this lease. One that another program
+    /// Finds sections that were deleted, or written under this lease. One that another program
     /// has taken over is left to it, or the two would write in turns for ever.
     async fn check(&self, state: &mut State) -> Result<(), Error> {
         let State { lease: Some(lease), wanted, unsent } = state else { return Ok(()) };
+        // A put whose outcome was unknown can land after the delete that followed it.
+        unsent
+            .extend(self.client.lease(&lease.id).await?.sections.into_iter().filter(|name| !wanted.contains_key(name)));
         for names in wanted.keys().collect::<Vec<_>>().chunks(NAMES_PER_CHECK) {
             let sections = self.client.snapshot(names).await?.sections;
             let is_amiss = |name: &Name| {

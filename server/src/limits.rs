@@ -98,6 +98,8 @@ pub(crate) const DISK_READERS: usize = 4;
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
 /// Views that stay computed although nobody follows them, for clients that poll.
 pub(crate) const IDLE_VIEWS: usize = 256;
+/// The same as a size.
+pub(crate) const IDLE_VIEW_BYTES: usize = 32 << 20;
 /// A smaller value is always sent whole: a delta would save less than a packet's headers.
 pub(crate) const DELTA_MIN_BYTES: usize = 256;
 

@@ -5,7 +5,7 @@
 use crate::{
     Address, FieldError, Name,
     json::tree::{child_path, items, members, unquote},
-    limits::BUCKETS,
+    limits::{BUCKETS, NAME_BYTES},
 };
 
 /// More than anybody reads, and few enough for one answer.
@@ -17,7 +17,7 @@ pub(super) struct Errors(pub(super) Vec<FieldError>);
 impl Errors {
     pub(super) fn add(&mut self, path: &str, message: impl Into<String>) {
         if self.0.len() < MOST_ERRORS {
-            self.0.push(FieldError::new(&path[..path.floor_char_boundary(2048)], message));
+            self.0.push(FieldError::new(path, message));
         }
     }
 }
@@ -57,6 +57,15 @@ pub(super) const fn optional(name: &'static str, shape: Shape) -> Field {
     Field { name, shape, is_required: false }
 }
 
+/// A key that is longer than any name is cut short, since every path below it repeats it.
+pub(super) fn path_to(path: &str, quoted_key: &str) -> String {
+    if quoted_key.len() <= NAME_BYTES + 2 {
+        return child_path(path, quoted_key);
+    }
+    let key = unquote(quoted_key);
+    child_path(path, crate::Json::string(&key[..key.floor_char_boundary(NAME_BYTES)]).as_str())
+}
+
 pub(super) fn text(json: &str) -> Option<String> {
     json.starts_with('"').then(|| unquote(json).into_owned())
 }
@@ -69,8 +78,10 @@ pub(super) fn amount(json: &str) -> Option<f64> {
 /// `; did you mean "x"?`, if one of `known` is close to `given`.
 pub(super) fn suggestion<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
     let given = given.get(..given.floor_char_boundary(64))?.to_lowercase();
-    let scored =
-        known.take(256).map(|known| (strsim::normalized_damerau_levenshtein(&given, &known.to_lowercase()), known));
+    let scored = known
+        .filter(|known| known.len() <= 128)
+        .take(256)
+        .map(|known| (strsim::normalized_damerau_levenshtein(&given, &known.to_lowercase()), known));
     let (_, closest) = scored.filter(|(likeness, _)| *likeness >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some(format!("; did you mean {closest:?}?"))
 }
@@ -112,7 +123,7 @@ impl Shape {
             }
             Self::Map(keys, values) => {
                 for (key, json) in members(json) {
-                    let path = child_path(path, key);
+                    let path = path_to(path, key);
                     keys.check(&path, key, errors);
                     values.check(&path, json, errors);
                 }
@@ -129,7 +140,7 @@ fn check_fields(fields: &[Field], path: &str, object: &str, errors: &mut Errors)
     let names = || fields.iter().map(|field| field.name).chain(["meta"]);
     let mut missing: Vec<&str> = fields.iter().filter(|field| field.is_required).map(|field| field.name).collect();
     for (quoted, json) in members(object) {
-        let (key, path) = (unquote(quoted), child_path(path, quoted));
+        let (key, path) = (unquote(quoted), path_to(path, quoted));
         missing.retain(|name| *name != key);
         match fields.iter().find(|field| field.name == key) {
             Some(field) => field.shape.check(&path, json, errors),

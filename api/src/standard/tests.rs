@@ -60,6 +60,14 @@ fn a_bad_topology_gets_every_error_with_its_path() {
 }
 
 #[test]
+fn a_huge_key_is_not_repeated_in_every_path_below_it() {
+    let instances: serde_json::Map<_, _> = (0..2000).map(|n| (n.to_string(), json!({}))).collect();
+    let faults =
+        faults("clusters/c/topology", &json!({"replicasets": {"é".repeat(100_000): {"instances": instances}}}));
+    assert!(faults.len() == 1000 && faults.iter().all(|fault| fault.len() < 700));
+}
+
+#[test]
 fn a_range_of_buckets_is_two_numbers_in_order() {
     let faults =
         faults("clusters/c/buckets/rs1", &json!({"ranges": [[1, 1], [2, 1], [0, 1], [1], [1, 2, 3], "12", {"1": 2}]}));

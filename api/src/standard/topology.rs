@@ -1,13 +1,16 @@
 //! What makes a topology valid.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    rc::Rc,
+};
 
 use super::{
     ADDRESS, EXTERNAL_ADDRESS, TEXT, ZONE,
-    shape::{Errors, Field, Shape, amount, optional, required, suggestion, text},
+    shape::{Errors, Field, Shape, amount, optional, path_to, required, suggestion, text},
 };
 use crate::{
-    json::tree::{child_path, members, unquote},
+    json::tree::{members, unquote},
     limits::BUCKETS,
 };
 
@@ -37,27 +40,29 @@ fn field<'a>(object: &'a str, name: &str) -> Option<&'a str> {
 
 /// The checks that span fields. They skip what has the wrong shape, so that one fault hides no other.
 pub(super) fn check_relations(topology: &str, errors: &mut Errors) {
-    let mut first_uses: HashMap<(&str, String), String> = HashMap::new();
-    let mut once = |what: &'static str, value: Option<String>, path: String, errors: &mut Errors| match value
-        .map(|value| first_uses.entry((what, value)))
-    {
-        Some(Entry::Occupied(first)) => errors
-            .add(&path, format!("repeats the {what} at {}", &first.get()[..first.get().floor_char_boundary(2048)])),
-        Some(Entry::Vacant(unused)) => drop(unused.insert(path)),
-        None => {}
-    };
+    // Paths are shared, since a long replicaset name would otherwise be held once for each instance.
+    let mut first_uses: HashMap<(&str, String), (Rc<str>, String)> = HashMap::new();
+    let mut once =
+        |what: &'static str, value: Option<String>, base: &Rc<str>, rest: String, errors: &mut Errors| match value
+            .map(|value| first_uses.entry((what, value)))
+        {
+            Some(Entry::Occupied(first)) => errors
+                .add(&format!("{base}{rest}"), format!("repeats the {what} at {}{}", first.get().0, first.get().1)),
+            Some(Entry::Vacant(unused)) => drop(unused.insert((base.clone(), rest))),
+            None => {}
+        };
     let caseless = |object, name| field(object, name).and_then(text).map(|text| text.to_lowercase());
 
     let mut are_all_weightless = None;
     for (name, replicaset) in entries(field(topology, "replicasets")) {
-        let path = child_path("/replicasets", name);
-        once("uuid", caseless(replicaset, "uuid"), format!("{path}/uuid"), errors);
+        let path: Rc<str> = path_to("/replicasets", name).into();
+        once("uuid", caseless(replicaset, "uuid"), &path, "/uuid".into(), errors);
         let mut names = Vec::new();
         for (name, instance) in entries(field(replicaset, "instances")) {
-            let path = child_path(&format!("{path}/instances"), name);
-            once("instance name", text(name), path.clone(), errors);
-            once("address", caseless(instance, "address"), format!("{path}/address"), errors);
-            once("uuid", caseless(instance, "uuid"), format!("{path}/uuid"), errors);
+            let rest = path_to("/instances", name);
+            once("instance name", text(name), &path, rest.clone(), errors);
+            once("address", caseless(instance, "address"), &path, format!("{rest}/address"), errors);
+            once("uuid", caseless(instance, "uuid"), &path, format!("{rest}/uuid"), errors);
             names.push(unquote(name));
         }
         if let Some(master) = field(replicaset, "master")

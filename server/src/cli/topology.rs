@@ -59,7 +59,7 @@ fn tree(cluster: &Cluster) -> Vec<String> {
     let buckets = cluster.bucket_count.map_or_else(String::new, |count| format!("  {count} buckets"));
     let mut lines = vec![format!("{}{buckets}", cluster.name)];
     let instances = || cluster.replicasets.values().flat_map(|replicaset| &replicaset.instances);
-    let width = |cell: fn((&String, &Instance)) -> usize| instances().map(cell).max().unwrap_or(0);
+    let width = |cell: fn((&String, &Instance)) -> usize| instances().map(cell).max().unwrap_or(0).min(60);
     let name_width = width(|(name, _)| name.chars().count());
     let address_width = width(|(_, instance)| instance.address.as_str().len());
     let zone_width = width(|(_, instance)| instance.zone.as_ref().map_or(0, |zone| zone.chars().count() + 2));
@@ -69,7 +69,10 @@ fn tree(cluster: &Cluster) -> Vec<String> {
         lines.push(format!("{branch} {name}  {}", summary(replicaset)));
         for (number, (name, instance)) in (1..).zip(&replicaset.instances) {
             let branch = if number == replicaset.instances.len() { "└─" } else { "├─" };
-            let (zone, role) = (instance.zone.as_deref().unwrap_or_default(), role(name, instance, replicaset));
+            let (zone, role) = (
+                instance.zone.as_ref().map_or_else(String::new, |zone| format!("{zone}  ")),
+                role(name, instance, replicaset),
+            );
             lines.push(format!(
                 "{trunk} {branch} {name:name_width$}  {:address_width$}  {zone:zone_width$}{role}",
                 instance.address

@@ -13,7 +13,10 @@ use parking_lot::Mutex;
 use waypost_api::{ClusterQuery, Cursor, Name, Prefix, Prefixes, RolloutQuery, ServiceQuery, ViewQuery};
 
 use super::{Entry, Feed, View};
-use crate::{limits::IDLE_VIEWS, sections::Walk};
+use crate::{
+    limits::{IDLE_VIEW_BYTES, IDLE_VIEWS},
+    sections::Walk,
+};
 
 /// What a view is of.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -79,9 +82,16 @@ pub(crate) struct Computed {
 type Slot = Arc<tokio::sync::Mutex<Option<Computed>>>;
 
 #[derive(Default)]
+struct Slots {
+    all: HashMap<Subject, Slot>,
+    /// How many were in use at the last pruning, and how much has been computed since.
+    kept: usize,
+    new_bytes: usize,
+}
+
+#[derive(Default)]
 pub(crate) struct ViewCache {
-    /// With the number of slots that were in use when it was last pruned.
-    slots: Mutex<(HashMap<Subject, Slot>, usize)>,
+    slots: Mutex<Slots>,
     computations: AtomicU64,
 }
 
@@ -91,13 +101,13 @@ impl ViewCache {
     }
 
     fn slot(&self, subject: &Subject) -> Slot {
-        let (slots, in_use) = &mut *self.slots.lock();
+        let Slots { all: slots, kept, new_bytes } = &mut *self.slots.lock();
         if let Some(slot) = slots.get(subject) {
             return slot.clone();
         }
-        if slots.len() >= 2 * *in_use + IDLE_VIEWS {
+        if slots.len() >= 2 * *kept + IDLE_VIEWS || *new_bytes > IDLE_VIEW_BYTES {
             slots.retain(|_, slot| Arc::strong_count(slot) > 1);
-            *in_use = slots.len();
+            (*kept, *new_bytes) = (slots.len(), 0);
         }
         slots.entry(subject.clone()).or_default().clone()
     }
@@ -115,7 +125,10 @@ impl ViewCache {
             (slot.insert(computed).clone(), is_new)
         });
         let (computed, is_new) = refreshed.await;
-        self.computations.fetch_add(is_new.into(), Ordering::Relaxed);
+        if is_new {
+            self.computations.fetch_add(1, Ordering::Relaxed);
+            self.slots.lock().new_bytes += computed.json.len();
+        }
         computed
     }
 }

@@ -66,6 +66,10 @@ fn decide_op(data: &Data, op: &TxnOp, plan: &mut Plan) -> Result<(), Rejection> 
     match op.verb() {
         Verb::Check => return Ok(()),
         Verb::DeletePrefix => {
+            if op.term.is_some() && !data.fences.contains_key(&name) {
+                plan.fences.push((name.clone(), op.term));
+                plan.adds_ordinary = true;
+            }
             let prefixes = Prefix::from(name).into();
             plan.fences.extend(fences::pass_under(data, &prefixes, op)?);
             plan.changes

@@ -30,7 +30,7 @@ pub(super) fn pass(data: &Data, name: &Name, op: &TxnOp) -> Result<Option<FenceC
     }
 }
 
-/// The same for a recursive delete. It raises or clears the fences that there are, and makes none.
+/// The same for the fences that a recursive delete finds. It makes none below its own name.
 pub(super) fn pass_under(data: &Data, prefixes: &Prefixes, op: &TxnOp) -> Result<Vec<FenceChange>, Refusal> {
     let mut changes = Vec::new();
     for (start, end) in prefixes.ranges() {

@@ -255,7 +255,7 @@ fn the_refusals_of_one_op_come_in_their_order() {
 }
 
 #[test]
-fn a_recursive_delete_passes_every_fence_of_a_section_and_makes_none() {
+fn a_recursive_delete_passes_every_fence_of_a_section_and_fences_only_its_own_name() {
     let mut machine = Machine::new();
     machine
         .run(vec![
@@ -273,7 +273,7 @@ fn a_recursive_delete_passes_every_fence_of_a_section_and_makes_none() {
     let fences = |machine: &Machine| {
         machine.state.data.fences.iter().map(|(name, term)| format!("{name}={term}")).collect::<Vec<_>>()
     };
-    assert_eq!(fences(&machine), ["p/fenced=3", "p/gone=9", "p2=9"]);
+    assert_eq!(fences(&machine), ["p=3", "p/fenced=3", "p/gone=9", "p2=9"]);
     machine.run(vec![TxnOp { clear_fence: true, ..all() }]).unwrap();
     assert_eq!(fences(&machine), ["p2=9"]);
 }

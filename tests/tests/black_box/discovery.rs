@@ -25,6 +25,8 @@ async fn a_presence_puts_its_sections_back_whatever_took_them_and_removes_them_a
     are_back().await;
     client.delete("a").await.unwrap();
     are_back().await;
+    client.put("landed-late", &1).lease(&client.get("a").await.unwrap().unwrap().lease.unwrap()).await.unwrap();
+    are_back().await;
     member.wipe();
     member.start();
     are_back().await;
@@ -146,4 +148,6 @@ async fn topology_draws_a_tree_and_watches_it() {
     member.put("clusters/shop/instances/b", report(3302, "master")).await.ok();
     watch.prints("NO MASTER").await;
     watch.prints("! multiple_masters: a and b each report master").await;
+    member.merge("clusters/shop/instances/b", json!({"zone": "z".repeat(70_000)})).await.ok();
+    watch.prints("zzz  says master").await;
 }

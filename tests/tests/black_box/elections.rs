@@ -88,6 +88,16 @@ async fn elect_passes_the_token_signals_and_the_exit_code_on() {
     polite.prints("up\n").await;
     polite.signal(Signal::TERM);
     assert_eq!((polite.finish().await.code, member.status().await.sections), (Some(5), 0));
+
+    let wrapped = elect(
+        &member.url(),
+        dir.path(),
+        &[],
+        r#"sh -c 'trap "sleep 0.3; echo tidied; exit" TERM; echo up; sleep 600 & wait'; echo never"#,
+    );
+    wrapped.prints("up\n").await;
+    wrapped.signal(Signal::TERM);
+    assert_eq!(wrapped.finish().await.stdout, "up\ntidied\n");
 }
 
 /// Whether the process is gone, or only waits for its parent to notice.
@@ -99,7 +109,7 @@ fn is_dead(id: &str) -> bool {
 #[tokio::test]
 async fn the_commands_whole_group_is_dead_before_the_lease_ends_whatever_becomes_of_elect() {
     let (member, dir) = (Member::alone(&[]).await, tempfile::tempdir().unwrap());
-    let stubborn = "trap '' TERM; sleep 600 & trap 'echo got TERM' TERM; echo $$ $!; echo up; while :; do wait; done";
+    let stubborn = "trap '' TERM TTIN; kill -TTIN 0; sleep 600 & trap 'echo got TERM' TERM; echo $$ $!; echo up; while :; do wait; done";
     for fault in [None, Some(Signal::KILL), Some(Signal::STOP)] {
         let proxy = Proxy::to(member.address).await;
         // So that it does not learn of the member's own address.

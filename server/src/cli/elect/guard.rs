@@ -55,18 +55,30 @@ impl Guard {
     /// `time_left` is asked after the clock is read, so a pause in between only shortens it.
     pub(super) async fn allow(&mut self, time_left: impl FnOnce() -> Duration) -> anyhow::Result<()> {
         let deadline = now() + time_left();
-        Ok(self
-            .process
-            .stdin
-            .as_mut()
-            .context("it has no input")?
-            .write_all(format!("{}\n", deadline.as_nanos()).as_bytes())
-            .await?)
+        let (input, line) =
+            (self.process.stdin.as_mut().context("it has no input")?, format!("{}\n", deadline.as_nanos()));
+        Ok(timeout(Duration::from_millis(100), input.write_all(line.as_bytes()))
+            .await
+            .context("it does not read")??)
     }
 
     /// The guard is not waited for until the end, so no other group can have taken its id.
     pub(super) fn signal(&self, signal: Signal) {
         let _ = kill_process_group(self.group, signal);
+    }
+
+    /// Whether any process but the guard still runs in the group. Without /proc, none is found.
+    pub(super) fn has_company(&self) -> bool {
+        let group = self.group.as_raw_pid().to_string();
+        let is_company = |entry: std::fs::DirEntry| {
+            let stat = std::fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
+            // After the command's name come its state, its parent and its group.
+            let fields: Vec<&str> =
+                stat.rsplit_once(") ").map(|(_, rest)| rest.split(' ').take(3).collect()).unwrap_or_default();
+            matches!(fields[..], [state, _, its_group] if its_group == group && state != "Z")
+                && entry.file_name() != *group
+        };
+        std::fs::read_dir("/proc").is_ok_and(|entries| entries.flatten().any(is_company))
     }
 
     pub(super) async fn kill_all(mut self) {
@@ -89,7 +101,9 @@ pub(in crate::cli) async fn run() -> anyhow::Result<()> {
         SignalKind::user_defined1(),
         SignalKind::user_defined2(),
     ];
-    let _ignored = harmless.map(signal);
+    // A terminal stops a whole background group when one of it reads, and a stopped guard guards nothing.
+    let stopping = [Signal::TSTP, Signal::TTIN, Signal::TTOU].map(|stop| SignalKind::from_raw(stop.as_raw()));
+    let _ignored = (harmless.map(signal), stopping.map(signal));
     output::bytes(b"\n")?;
     let (mut lines, mut deadline) = (BufReader::new(tokio::io::stdin()).lines(), Duration::MAX);
     while let Ok(Ok(Some(line))) = timeout(deadline.saturating_sub(now()), lines.next_line()).await {

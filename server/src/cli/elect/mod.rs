@@ -4,8 +4,9 @@ pub(super) mod guard;
 
 use std::{
     ffi::OsString,
+    io::IsTerminal,
     os::unix::process::ExitStatusExt,
-    process::{ExitCode, ExitStatus},
+    process::{ExitCode, ExitStatus, Stdio},
     time::Duration,
 };
 
@@ -102,13 +103,21 @@ impl Elect {
             .args(&self.command[1..])
             .env("WAYPOST_FENCE", office.token().to_string())
             .process_group(guard.group.as_raw_pid());
+        // Reading the terminal from a background group would only stop it.
+        if std::io::stdin().is_terminal() {
+            command.stdin(Stdio::null());
+        }
         let mut child = command.spawn().with_context(|| format!("cannot run {:?}", self.command[0]))?;
 
-        let mut ticks = interval(self.ttl / 40);
+        let (mut ticks, mut exited) = (interval((self.ttl / 40).min(Duration::from_millis(100))), None);
         let (mut is_lost, mut was_asked, mut kill_at) = (false, false, None);
         let status = loop {
+            // A shell dies at TERM, and what it has started still deserves its time to stop.
+            if let Some(status) = exited.filter(|_| kill_at.is_none() || !guard.has_company()) {
+                break status;
+            }
             tokio::select! {
-                status = child.wait() => break status?,
+                status = child.wait(), if exited.is_none() => exited = Some(status?),
                 // The guard kills the command when the time is up, so this needs no timer for it.
                 _ = ticks.tick() => {
                     if guard.allow(|| office.time_left()).await.is_err() {

@@ -24,6 +24,8 @@ struct Timer {
     is_logged: bool,
     /// Its expiry may be in the log, so it can no longer be renewed.
     is_expiring: bool,
+    /// It has had its grace since it was last renewed.
+    had_grace: bool,
 }
 
 impl Timer {
@@ -73,6 +75,7 @@ impl Clock {
                     log_at: now + LEASE_IDLE,
                     is_logged: lease.remaining_ms.is_some(),
                     is_expiring: false,
+                    had_grace: false,
                 };
                 self.queue.insert((timer.next_event(), id.clone()));
                 self.timers.insert(id.clone(), timer);
@@ -95,18 +98,30 @@ impl Clock {
 
     /// A quorum has just answered. If that follows a gap, holders could not renew in it.
     pub(super) fn confirm(&mut self, now: Instant) {
-        if now.saturating_duration_since(self.confirmed_at) > LEASE_OUTAGE {
+        let gap = now.saturating_duration_since(self.confirmed_at);
+        if gap > LEASE_OUTAGE {
             let endangered: Vec<LeaseId> =
                 self.queue.iter().take_while(|(at, _)| *at < now + LEASE_GRACE).map(|(_, id)| id.clone()).collect();
             for id in endangered {
-                self.update(&id, |timer| timer.deadline = timer.deadline.max(now + timer.ttl.min(LEASE_GRACE)));
+                self.update(&id, |timer| {
+                    // Short stalls that keep coming only stop the clock, or an abandoned lease would never end.
+                    let graced = timer.deadline.max(now + timer.ttl.min(LEASE_GRACE));
+                    timer.deadline = if timer.had_grace && gap < 2 * LEASE_OUTAGE {
+                        graced.min(timer.deadline + gap)
+                    } else {
+                        graced
+                    };
+                    timer.had_grace = true;
+                });
             }
         }
         self.confirmed_at = self.confirmed_at.max(now);
     }
 
     pub(super) fn renew(&mut self, id: &LeaseId, now: Instant) {
-        self.update(id, |timer| (timer.deadline, timer.log_at) = (now + timer.ttl, now + LEASE_IDLE));
+        self.update(id, |timer| {
+            (timer.deadline, timer.log_at, timer.had_grace) = (now + timer.ttl, now + LEASE_IDLE, false)
+        });
     }
 
     pub(super) fn renewal_was_logged(&mut self, id: &LeaseId) {
@@ -236,6 +251,16 @@ mod tests {
         world.clock.confirm(world.now + 100 * SECOND);
         assert_eq!(world.clock.read(&world.id, world.now), Reading::Expiring);
         assert_eq!(world.clock.due().unwrap().expire, ["a"]);
+    }
+
+    #[test]
+    fn short_stalls_that_keep_coming_do_not_keep_an_abandoned_lease_alive() {
+        let mut world = World::new(3 * SECOND);
+        for _ in 0..3 {
+            world.run(2 * SECOND);
+            world.now += Duration::from_millis(550);
+        }
+        assert!(world.lease.is_none());
     }
 
     #[test]
