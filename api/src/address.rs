@@ -14,6 +14,12 @@ pub struct Address(Arc<str>);
 pub struct AddressError;
 
 impl Address {
+    /// Wraps text that only ever serves as a key.
+    #[doc(hidden)]
+    pub fn trusted(text: &str) -> Self {
+        Self(text.into())
+    }
+
     /// The address as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -51,6 +57,12 @@ impl From<std::net::SocketAddr> for Address {
     fn from(address: std::net::SocketAddr) -> Self {
         // Without any scope id, which means nothing on another machine.
         Self(std::net::SocketAddr::new(address.ip(), address.port()).to_string().into())
+    }
+}
+
+impl AsRef<str> for Address {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 

@@ -2,18 +2,29 @@
 
 use std::time::Duration;
 
-/// Delays that double up to a cap, each drawn from its upper half so that clients drift apart.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Backoff {
-    pub(crate) first: Duration,
-    pub(crate) cap: Duration,
+/// The delays between attempts. The first retry is at once. The rest double up to a cap, and each
+/// is drawn from its upper half so that clients drift apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    first: Duration,
+    cap: Duration,
 }
 
 impl Backoff {
+    /// 50 ms, doubling to 2 s: for servers nearby. It is the default.
+    pub const QUICK: Self = Self::new(Duration::from_millis(50), Duration::from_secs(2));
+    /// 1 s, doubling to 2 min: for a fleet that must not swamp a server as it comes back.
+    pub const PATIENT: Self = Self::new(Duration::from_secs(1), Duration::from_secs(120));
+
+    /// Doubles from `first` to `cap`, which no delay exceeds.
+    pub const fn new(first: Duration, cap: Duration) -> Self {
+        Self { first, cap }
+    }
+
     /// The delay after this many failures in a row. The first retry is at once.
     pub(crate) fn delay(self, failures: u32, rng: &mut fastrand::Rng) -> Duration {
         let Some(doublings) = failures.checked_sub(2) else { return Duration::ZERO };
-        let most = self.first.saturating_mul(2u32.saturating_pow(doublings)).min(self.cap);
+        let most = self.first.saturating_mul(2u32.saturating_pow(doublings)).min(self.cap).min(crate::FOR_EVER);
         most - (most / 2).mul_f64(rng.f64())
     }
 }
@@ -24,7 +35,7 @@ mod tests {
 
     #[test]
     fn delays_start_at_once_double_and_never_pass_the_cap() {
-        let backoff = Backoff { first: Duration::from_secs(1), cap: Duration::from_secs(120) };
+        let backoff = Backoff::PATIENT;
         let mut rng = fastrand::Rng::with_seed(1);
         for (failures, most) in [(1, 0), (2, 1), (3, 2), (8, 64), (9, 120), (u32::MAX, 120)] {
             let most = Duration::from_secs(most);

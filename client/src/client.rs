@@ -18,8 +18,6 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How often the list of members is read again, while the client is in use.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
-/// Between rounds over all the members.
-pub(crate) const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), cap: Duration::from_secs(2) };
 
 /// Reads and writes through any member of a group. Clones share their connections.
 ///
@@ -63,8 +61,7 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     /// How long a call may take over all its attempts. The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
-        // Far enough for any use, and near enough to add to an instant.
-        Self { timeout: timeout.min(Duration::from_secs(365 * 24 * 3600)), ..self }
+        Self { timeout: timeout.min(crate::FOR_EVER), ..self }
     }
 
     /// Gives a call up once every member has failed it this often. By default only the timeout
@@ -92,16 +89,13 @@ impl ClientBuilder {
 
     /// Checks the endpoints. Nothing is sent until the first call.
     pub fn build(self) -> Result<Client, Error> {
-        let mut given = self.endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        let given = self.endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<Vec<_>, _>>()?;
         if given.is_empty() {
             return Err(Error::Invalid("a client needs at least one endpoint".into()));
         }
-        if self.shuffle {
-            fastrand::shuffle(&mut given);
-        }
         Ok(Client(Arc::new(Inner {
             transport: Transport::new(self.patience(given.len()) * 3 / 4),
-            endpoints: Mutex::new(Endpoints::new(given)),
+            endpoints: Mutex::new(Endpoints::new(&given, self.shuffle)),
             options: self,
             discovered_at: Mutex::new(None),
             seen: Mutex::new(None),
@@ -180,10 +174,9 @@ impl Client {
                 client.open(&endpoint, &Call::get("/v1/members").local(), 0).await?.json::<Members>(PATIENCE).await
             };
             if let Ok(answer) = asked.await {
-                let mut members: Vec<_> =
+                let members: Vec<_> =
                     answer.members.iter().filter_map(|member| Endpoint::parse(&member.url).ok()).collect();
-                fastrand::shuffle(&mut members);
-                client.0.endpoints.lock().learn(members);
+                client.0.endpoints.lock().learn(&members);
             }
         });
     }
@@ -203,7 +196,7 @@ impl Client {
         let mut attempts = Attempts { is_write: call.idempotency_key.is_some(), ..Attempts::default() };
         for round in 0..self.0.options.rounds.max(1) {
             if round > 0 {
-                sleep(BACKOFF.delay(round, &mut fastrand::Rng::new()).min(time_left())).await;
+                sleep(Backoff::QUICK.delay(round, &mut fastrand::Rng::new()).min(time_left())).await;
             }
             for endpoint in self.endpoints() {
                 if time_left().is_zero() {

@@ -11,7 +11,6 @@ use waypost_api::{Code, Json, Name};
 
 use crate::{
     Client, Error, Mirror, Txn,
-    client::BACKOFF,
     error::parse_name,
     lease::{KeptLease, check_ttl},
     task::Task,
@@ -63,16 +62,20 @@ impl Election {
     /// Waits until this contender is in office, through any outage. It fails only if the group
     /// refuses it. Cancelling it gives up anything that it had won.
     pub async fn campaign(&self) -> Result<Office, Error> {
-        let (section, value) = (self.section.clone()?, self.value.clone()?);
-        check_ttl(self.ttl)?;
+        let (section, value) = self.check()?;
         let mut failures = 0;
         loop {
             match self.wait_and_stand(&section, &value).await {
                 Err(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => failures += 1,
                 result => return result,
             }
-            sleep(BACKOFF.delay(failures, &mut fastrand::Rng::new())).await;
+            sleep(crate::Backoff::QUICK.delay(failures, &mut fastrand::Rng::new())).await;
         }
+    }
+
+    pub(crate) fn check(&self) -> Result<(Name, Json), Error> {
+        check_ttl(self.ttl)?;
+        Ok((self.section.clone()?, self.value.clone()?))
     }
 
     /// The lease is taken only once the office is empty, so it cannot lapse in the queue.

@@ -4,7 +4,12 @@ use std::{fmt, sync::Arc};
 
 use http::Uri;
 
-use crate::Error;
+use waypost_api::Address;
+
+use crate::{
+    Error,
+    pool::{InOrder, Selector, Server, Shuffled, roster::Roster},
+};
 
 /// A member's base URL, with no slash at its end.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,15 +44,40 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// The client stays with the first member until that fails.
+/// The members, chosen among as a pool chooses. The client stays with one until that fails.
 pub(crate) struct Endpoints {
-    given: Vec<Endpoint>,
+    roster: Roster,
+    selector: Box<dyn Selector>,
+    /// The order to try them in, until the next failure or change of members.
     order: Vec<Endpoint>,
 }
 
+impl Endpoint {
+    /// To the roster a member is its whole URL, since a proxy may put several on one port.
+    fn key(&self) -> Address {
+        Address::trusted(&self.0)
+    }
+}
+
 impl Endpoints {
-    pub(crate) fn new(given: Vec<Endpoint>) -> Self {
-        Self { order: given.clone(), given }
+    pub(crate) fn new(given: &[Endpoint], shuffle: bool) -> Self {
+        let selector: Box<dyn Selector> =
+            if shuffle { Box::new(Shuffled::default()) } else { Box::new(InOrder::default()) };
+        let mut endpoints = Self { roster: Roster::default(), selector, order: Vec::new() };
+        endpoints.roster.replace(given.iter().map(|endpoint| Server::new(endpoint.key())).collect());
+        endpoints.reorder(None);
+        endpoints
+    }
+
+    fn reorder(&mut self, stay_with: Option<Endpoint>) {
+        let mut left = self.roster.candidates(|_| true);
+        self.order.clear();
+        while !left.is_empty() {
+            let picked = self.selector.pick(&left).address;
+            let next = left.remove(left.iter().position(|candidate| candidate.server.address == picked).unwrap_or(0));
+            self.order.push(Endpoint(next.server.address.as_str().into()));
+        }
+        self.order.sort_by_key(|endpoint| Some(endpoint) != stay_with.as_ref());
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -59,19 +89,15 @@ impl Endpoints {
     }
 
     pub(crate) fn failed(&mut self, endpoint: &Endpoint) {
-        if let Some(at) = self.order.iter().position(|known| known == endpoint) {
-            self.order[at..].rotate_left(1);
-        }
+        self.roster.failed(&endpoint.key(), None);
+        self.roster.lost(&endpoint.key());
+        self.reorder(self.order.first().filter(|first| *first != endpoint).cloned());
     }
 
     /// Takes the group's own list. Members that have left it go, unless the user gave them.
-    pub(crate) fn learn(&mut self, members: Vec<Endpoint>) {
-        self.order.retain(|known| self.given.contains(known) || members.contains(known));
-        for member in members {
-            if !self.order.contains(&member) {
-                self.order.push(member);
-            }
-        }
+    pub(crate) fn learn(&mut self, members: &[Endpoint]) {
+        self.roster.discover(members.iter().map(|member| member.key().into()).collect());
+        self.reorder(self.order.first().cloned());
     }
 }
 
@@ -93,11 +119,11 @@ mod tests {
     #[test]
     fn a_failed_member_goes_last_and_only_learned_ones_are_forgotten() {
         let list = |hosts: &str| hosts.split(' ').map(|host| Endpoint::parse(host).unwrap()).collect::<Vec<_>>();
-        let mut endpoints = Endpoints::new(list("a"));
-        endpoints.learn(list("b c"));
+        let mut endpoints = Endpoints::new(&list("a"), false);
+        endpoints.learn(&list("b c"));
         endpoints.failed(&list("a")[0]);
         assert_eq!(endpoints.in_order(), list("b c a"));
-        endpoints.learn(list("c d"));
-        assert_eq!(endpoints.in_order(), list("c a d"));
+        endpoints.learn(&list("c d"));
+        assert_eq!(endpoints.in_order(), list("c d a"));
     }
 }

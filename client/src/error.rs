@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::{fmt, sync::Arc};
+
 use waypost_api::{Code, NameError, Problem};
 
 /// Why a call failed. For a write, [`Error::may_have_applied`] says what became of it.
@@ -12,11 +14,11 @@ pub enum Error {
     /// The group refused the request, and would refuse it again.
     #[error("{0}")]
     Refused(Box<Problem>),
-    /// No member served the call in time. Check the endpoints, or raise
-    /// [`ClientBuilder::timeout`](crate::ClientBuilder::timeout).
-    #[error("Waypost is unavailable: {0}")]
+    /// No member, or none of your own servers, took the call in time. Check the addresses, or raise
+    /// the timeout.
+    #[error("unavailable: {0}")]
     Unavailable(String),
-    /// A member may have taken the write, and none has said what became of it.
+    /// A server may have taken the write, and none has said what became of it.
     #[error("the write may or may not have applied: {0}")]
     OutcomeUnknown(String),
     /// A value does not parse as the type that it was asked for as.
@@ -25,7 +27,47 @@ pub enum Error {
     /// A file of the client's could not be read or written, or holds something else.
     #[error("{0}")]
     File(String),
+    /// One of your own servers answered the call with this error.
+    #[error("{0}")]
+    Failed(Cause),
+    /// The outbox is at its limit of messages or bytes. The message was not taken.
+    #[error("the outbox is full")]
+    Full,
+    /// The pool has been closed, which is final.
+    #[error("the pool is closed")]
+    Closed,
 }
+
+/// An error from your own code. Two are equal if their messages are.
+#[derive(Clone, Debug)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    /// The error, if it is an `E`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+}
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Cause {
+    fn from(error: E) -> Self {
+        Self(error.into().into())
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for Cause {}
 
 impl Error {
     /// The code of a refusal.

@@ -24,6 +24,15 @@
 //! # }
 //! ```
 //!
+//! The rest is for your own servers, in whatever protocol they speak. A [`Pool`] stays connected to
+//! a changing set of them, and a [`Router`] takes each key to its shard.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `outbox` | `Outbox`: sending over a pool while it is disconnected |
+//! | `standby` | `Standby`: an active/standby duplicate filter |
+//! | `dns` | `pool::Srv`: DNS SRV records as a pool's servers |
+//!
 //! Everything here needs a Tokio runtime.
 
 mod backoff;
@@ -31,11 +40,18 @@ mod client;
 mod election;
 mod endpoints;
 mod error;
+mod files;
 mod lease;
 mod mirror;
+#[cfg(feature = "outbox")]
+pub mod outbox;
+pub mod pool;
 mod presence;
 mod read;
+pub mod router;
 mod sse;
+#[cfg(feature = "standby")]
+pub mod standby;
 mod task;
 mod transport;
 mod views;
@@ -44,19 +60,30 @@ mod write;
 
 pub use waypost_api as api;
 #[doc(no_inline)]
-pub use waypost_api::{Code, Cursor, Json, Name, Section};
+pub use waypost_api::{Address, Code, Cursor, Json, Name, Section};
 
 pub use self::{
+    backoff::Backoff,
     client::{Client, ClientBuilder},
     election::{Election, Office},
-    error::Error,
+    error::{Cause, Error},
     mirror::{Follow, Mirror, MirrorBuilder, MirrorState, Typed, Update, Updates, View},
+    pool::Pool,
     presence::Presence,
     read::Read,
+    router::Router,
     views::{Live, LiveBuilder},
     watch::{Event, Watch, WatchBuilder},
     write::{Txn, Write},
 };
 
+#[cfg(feature = "outbox")]
+pub use self::outbox::Outbox;
+#[cfg(feature = "standby")]
+pub use self::standby::Standby;
+
 /// What a request builder becomes when it is awaited.
 type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;
+
+/// Longer than any use for a timeout, and short enough to add to an instant.
+const FOR_EVER: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);

@@ -7,6 +7,12 @@ impl Task {
         Self(tokio::spawn(work))
     }
 
+    /// Returns once the work has been dropped.
+    pub(crate) async fn stop(mut self) {
+        self.abort();
+        let _ = (&mut self.0).await;
+    }
+
     pub(crate) fn abort(&self) {
         self.0.abort();
     }
@@ -16,4 +22,11 @@ impl Drop for Task {
     fn drop(&mut self) {
         self.abort();
     }
+}
+
+/// For a builder that spawns without being awaited, which would otherwise panic.
+pub(crate) fn check_runtime() -> Result<(), crate::Error> {
+    tokio::runtime::Handle::try_current()
+        .map(drop)
+        .map_err(|_| crate::Error::Invalid("this must be built within a Tokio runtime".into()))
 }

@@ -37,7 +37,11 @@ struct Shared<Q: ViewQuery> {
 impl<Q: ViewQuery> Live<Q> {
     /// The view as it is now. It never blocks. A service or cluster with no sections is empty.
     pub fn get(&self) -> Arc<Q::View> {
-        let sections = self.shared.mirror.view();
+        self.of(self.shared.mirror.view())
+    }
+
+    /// The view of `sections`, which came from its mirror.
+    pub(crate) fn of(&self, sections: View) -> Arc<Q::View> {
         if let Some((_, view)) =
             self.shared.computed.load().as_deref().filter(|(from, _)| from.has_same_sections(&sections))
         {
@@ -74,11 +78,11 @@ impl<Q: ViewQuery + fmt::Debug> fmt::Debug for Live<Q> {
 }
 
 /// A [`Live`] view that starts when it is awaited.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "a view does not start until it is awaited"]
 pub struct LiveBuilder<Q> {
     client: Client,
-    query: Result<Q, Error>,
+    pub(crate) query: Result<Q, Error>,
     follow: Follow,
 }
 

@@ -5,6 +5,7 @@ mod group;
 mod http;
 mod process;
 mod proxy;
+mod redis;
 
 use std::{
     fmt::Debug,
@@ -18,8 +19,9 @@ use tokio::time::{Instant, sleep};
 pub use self::{
     group::{Group, Member},
     http::{Event, Http, Reply, Stream},
-    process::{Finished, Process, waypost},
+    process::{Finished, Process, example, waypost},
     proxy::{Mode, Proxy},
+    redis::Redis,
 };
 
 /// Far longer than anything takes, so that only a hang runs into it.

@@ -11,10 +11,18 @@ use tempfile::TempDir;
 
 use crate::{until, until_ok};
 
+fn built(program: &str) -> Command {
+    Command::new(std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(program))
+}
+
+/// One of the client's examples.
+pub fn example(name: &str) -> Command {
+    built(&format!("example-{name}"))
+}
+
 /// The program under test, with none of the user's settings.
 pub fn waypost() -> Command {
-    let test_program = std::env::current_exe().unwrap();
-    let mut command = Command::new(test_program.ancestors().nth(2).unwrap().join("waypost-under-test"));
+    let mut command = built("waypost-under-test");
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WAYPOST_")) {
         command.env_remove(name);
     }

@@ -134,7 +134,8 @@ pub struct Alert {
 }
 
 impl Alert {
-    pub(super) fn new(code: AlertCode, replicaset: Option<&str>, instance: Option<&str>, message: String) -> Self {
+    /// An alert about a replicaset, one of its instances, or the whole cluster.
+    pub fn new(code: AlertCode, replicaset: Option<&str>, instance: Option<&str>, message: String) -> Self {
         Self { code, message, replicaset: replicaset.map(Into::into), instance: instance.map(Into::into) }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
@@ -93,16 +93,8 @@ impl Cache {
         // Other processes may mirror the same prefixes into the same directory.
         let lock = File::create(self.path.with_extension("lock"))?;
         lock.lock()?;
-        let draft = self.path.with_extension("new");
-        let mut options = File::options();
-        // Configuration often holds secrets.
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut file = options.write(true).create(true).truncate(true).open(&draft)?;
-        writeln!(file, "{LABEL}{}", Self::header(&body))?;
-        file.write_all(&body)?;
-        file.sync_all()?;
-        fs::rename(draft, &self.path)
+        let header = format!("{LABEL}{}\n", Self::header(&body));
+        crate::files::replace(&self.path, &self.path.with_extension("new"), &[header.as_bytes(), &body]).map(drop)
     }
 
     /// Returns the view that is now on disk. A failure is reported through the copy.

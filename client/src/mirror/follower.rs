@@ -24,7 +24,6 @@ use super::{
 };
 use crate::{
     Client, Error, Event,
-    client::BACKOFF,
     endpoints::Endpoint,
     transport::{Call, Failure, SILENCE},
     watch::{EventReader, stream_call},
@@ -69,7 +68,7 @@ impl Follower {
                 }
             };
             self.failed_rounds = self.failed_rounds.saturating_add(1);
-            sleep(pause + BACKOFF.delay(self.failed_rounds, &mut fastrand::Rng::new())).await;
+            sleep(pause + crate::Backoff::QUICK.delay(self.failed_rounds, &mut fastrand::Rng::new())).await;
         }
     }
 

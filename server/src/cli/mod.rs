@@ -17,6 +17,7 @@ mod patch;
 mod put;
 mod register;
 mod rollout;
+mod route;
 mod serve;
 mod signals;
 mod status;
@@ -67,6 +68,8 @@ enum Command {
     ElectGuard,
     /// Show a cluster's masters, instances and alerts
     Topology(topology::Topology),
+    /// Show a key's bucket, replicaset and master
+    Route(route::Route),
     /// Show who has applied a section
     Rollout(rollout::Rollout),
     /// Take an endpoint out of use
@@ -134,6 +137,7 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::Elect(command) => return command.run(&connect).await,
             Command::ElectGuard => elect::guard::run().await,
             Command::Topology(command) => command.run(&connect).await,
+            Command::Route(command) => command.run(&connect).await,
             Command::Rollout(command) => command.run(&connect).await,
             Command::Drain(command) => command.run(&connect).await,
             Command::Undrain(endpoint) => endpoint.undrain(&connect).await,

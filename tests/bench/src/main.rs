@@ -4,6 +4,7 @@ mod etcd;
 mod group;
 mod leases;
 mod report;
+mod router;
 mod waypost;
 mod workloads;
 
@@ -15,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::{etcd::Etcd, group::Group, report::Figure, waypost::Waypost};
 
-const WORKLOADS: [&str; 3] = ["fan-out", "writes", "leases"];
+const WORKLOADS: [&str; 4] = ["fan-out", "writes", "leases", "router"];
 
 #[derive(Parser)]
 struct Options {
@@ -40,7 +41,7 @@ struct Options {
     /// Leases, each with one section
     #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
     leases: u32,
-    /// Run only this workload: fan-out, writes or leases
+    /// Run only this workload
     #[arg(long, value_parser = WORKLOADS)]
     only: Option<String>,
     /// Also write the figures here, as JSON
@@ -83,6 +84,7 @@ async fn measure<S: System>(options: &Options, workload: &str) -> anyhow::Result
     let figures = async {
         match workload {
             "fan-out" => workloads::fan_out::<S>(&group, options.watchers as usize).await,
+            "router" => router::run(&group).await,
             "leases" => leases::run(&group, options.leases as usize).await,
             _ => workloads::writes::<S>(&group, options.writers as usize, Duration::from_secs(options.seconds)).await,
         }
@@ -101,7 +103,7 @@ async fn main() -> anyhow::Result<()> {
         for _ in 0..options.runs {
             for workload in WORKLOADS.into_iter().filter(|name| options.only.as_ref().is_none_or(|only| only == name)) {
                 ours.extend(measure::<Waypost>(&options, workload).await?);
-                if workload != "leases" {
+                if matches!(workload, "fan-out" | "writes") {
                     theirs.extend(measure::<Etcd>(&options, workload).await?);
                 }
             }

@@ -9,6 +9,7 @@ mod following;
 mod founding;
 mod leases;
 mod mirror;
+mod peers;
 mod refusals;
 mod replication;
 mod sections;

@@ -1,10 +1,10 @@
 //! `waypost register`
 
-use std::{net::SocketAddr, process::Command};
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use waypost_tests::{Group, Member, Process, free_address, until, until_ok, waypost};
+use waypost_tests::{Group, Member, Process, Redis, until_ok, waypost};
 
 use crate::{column, serving::fails_with_one_line};
 
@@ -109,48 +109,15 @@ async fn wrong_flags_are_refused_before_anything_is_registered() {
     }
 }
 
-fn redis_cli(address: SocketAddr, command: &str) -> String {
-    format!("redis-cli -h {} -p {} {command}", address.ip(), address.port())
-}
-
 #[tokio::test]
 async fn promoting_a_real_redis_replica_shows_in_a_long_poll_and_two_masters_are_no_master() {
-    let (group, dir) = (Group::start(&[]).await, tempfile::tempdir().unwrap());
-    let [a, b] = [free_address(), free_address()];
-    let redis = |address: SocketAddr| {
-        Process::start(Command::new("redis-server").current_dir(&dir).args([
-            "--bind",
-            &address.ip().to_string(),
-            "--port",
-            &address.port().to_string(),
-            "--save",
-            "",
-        ]))
-    };
-    let tell = async |address, command: &str| {
-        until("Redis obeys", async || {
-            Process::run(Command::new("sh").args(["-c", &redis_cli(address, command)])).await.stdout.starts_with("OK")
-        })
-        .await
-    };
-    let (_redis_a, redis_b) = (redis(a), redis(b));
-    tell(b, &format!("replicaof {} {}", a.ip(), a.port())).await;
-    let _sidecars = [("a", a), ("b", b)].map(|(id, address)| {
-        let role = redis_cli(address, "role");
+    let (group, a, b) = (Group::start(&[]).await, Redis::start().await, Redis::start().await);
+    b.follow(&a).await;
+    let _sidecars = [("a", &a), ("b", &b)].map(|(id, redis)| {
+        let (address, role) = (redis.address.to_string(), redis.role_command());
         register(
             &group.endpoints(),
-            &[
-                "--cluster",
-                "shop",
-                "--replicaset",
-                "rs1",
-                "--id",
-                id,
-                "--address",
-                &address.to_string(),
-                "--role-cmd",
-                &role,
-            ],
+            &["--cluster", "shop", "--replicaset", "rs1", "--id", id, "--address", &address, "--role-cmd", &role],
         )
     });
 
@@ -173,10 +140,10 @@ async fn promoting_a_real_redis_replica_shows_in_a_long_poll_and_two_masters_are
         }
     };
     polls_until(json!("a"), json!(["master", "replica"]), json!([])).await;
-    tell(b, "replicaof no one").await;
+    b.run(&["replicaof", "no", "one"]).await;
     polls_until(json!(null), json!(["master", "master"]), json!(["multiple_masters"])).await;
-    tell(a, &format!("replicaof {} {}", b.ip(), b.port())).await;
+    a.follow(&b).await;
     polls_until(json!("b"), json!(["replica", "master"]), json!([])).await;
-    drop(redis_b);
+    drop(b);
     polls_until(json!(null), json!(["replica", null]), json!(["no_master"])).await;
 }

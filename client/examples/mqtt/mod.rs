@@ -1,0 +1,152 @@
+//! As much MQTT 3.1.1 as the examples need: QoS 1 both ways, in a durable session.
+
+use std::{collections::HashMap, io, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    sync::{mpsc, oneshot},
+};
+use waypost_client::pool::{Confirmation, ConnectError, Connector, Fault, Target};
+
+pub(crate) struct Mqtt {
+    pub(crate) client_id: String,
+    /// The topics to subscribe to, and where their messages go. The broker's window bounds those.
+    pub(crate) subscription: Option<(&'static [&'static str], mpsc::UnboundedSender<Message>)>,
+}
+
+#[allow(dead_code, reason = "the outbox example only sends")]
+pub(crate) struct Message {
+    pub(crate) topic: Vec<u8>,
+    pub(crate) payload: Vec<u8>,
+    id: Vec<u8>,
+    connection: mpsc::WeakUnboundedSender<Vec<u8>>,
+}
+
+impl Message {
+    /// If its connection has gone, the broker sends the message again.
+    #[allow(dead_code, reason = "the outbox example only sends")]
+    pub(crate) fn acknowledge(&self) {
+        let _ = self.connection.upgrade().map(|connection| connection.send(packet(0x40, &[&self.id])));
+    }
+}
+
+/// The last packet id, and who waits for each answer.
+type Waiting = Arc<Mutex<(u16, HashMap<u16, oneshot::Sender<()>>)>>;
+
+pub(crate) struct Connection {
+    packets: mpsc::UnboundedSender<Vec<u8>>,
+    waiting: Waiting,
+}
+
+fn packet(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let (body, mut packet) = (parts.concat(), vec![kind]);
+    let mut length = body.len();
+    while length > 127 {
+        packet.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    [packet, vec![length as u8], body].concat()
+}
+
+fn text(text: &str) -> Vec<u8> {
+    [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()
+}
+
+async fn read_packet(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Vec<u8>)> {
+    let (kind, mut length) = (reader.read_u8().await?, 0);
+    for shift in [0, 7, 14, 21] {
+        let byte = reader.read_u8().await?;
+        length |= usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            break;
+        }
+    }
+    let mut body = vec![0; length];
+    reader.read_exact(&mut body).await.map(|_| (kind, body))
+}
+
+impl Connection {
+    /// Sends a packet whose id goes between `before` and `after`.
+    fn request(&self, kind: u8, before: &[u8], after: &[u8]) -> Result<Confirmation, Fault> {
+        let (answered, answer) = oneshot::channel();
+        let (id, waiting) = &mut *self.waiting.lock();
+        *id = id.wrapping_add(1).max(1);
+        self.packets
+            .send(packet(kind, &[before, &id.to_be_bytes(), after]))
+            .map_err(|_| Fault::NotSent("the connection has closed".into()))?;
+        waiting.insert(*id, answered);
+        Ok(Box::pin(async { answer.await.map_err(|_| Fault::Broken("the connection has closed".into())) }))
+    }
+
+    pub(crate) fn publish(&self, topic: &str, payload: &[u8]) -> Result<Confirmation, Fault> {
+        self.request(0x32, &text(topic), payload)
+    }
+}
+
+impl Connector for Mqtt {
+    type Connection = Connection;
+
+    async fn connect(&self, target: Target) -> Result<Connection, ConnectError> {
+        let mut socket = TcpStream::connect(target.socket).await?;
+        socket.set_nodelay(true)?;
+        // Level 4, a durable session, and no keep-alive.
+        socket.write_all(&packet(0x10, &[&text("MQTT"), &[4, 0, 0, 0], &text(&self.client_id)])).await?;
+        match read_packet(&mut socket).await?.1[..] {
+            [_, 0] => {}
+            [_, 4 | 5] => return Err(ConnectError::fatal("the broker does not let this client in")),
+            _ => return Err(ConnectError::new("the broker refuses the connection")),
+        }
+        let (packets, mut outgoing) = mpsc::unbounded_channel::<Vec<u8>>();
+        let connection = Connection { packets, waiting: Waiting::default() };
+        let (waiting, own) = (connection.waiting.clone(), connection.packets.downgrade());
+        let messages = self.subscription.as_ref().map(|(_, messages)| messages.clone());
+        tokio::spawn(async move {
+            let (reader, mut writer) = socket.split();
+            let mut reader = BufReader::new(reader);
+            let write = async {
+                while let Some(packet) = outgoing.recv().await {
+                    writer.write_all(&packet).await.ok()?;
+                }
+                Some(())
+            };
+            let read = async {
+                loop {
+                    let (kind, body) = read_packet(&mut reader).await.ok()?;
+                    let (number, rest) =
+                        body.split_first_chunk().map(|(number, rest)| (u16::from_be_bytes(*number), rest))?;
+                    if kind >> 4 == 3 {
+                        let (topic, rest) = rest.split_at_checked(number.into())?;
+                        let (id, payload) = rest.split_at_checked(2)?;
+                        messages
+                            .as_ref()?
+                            .send(Message {
+                                topic: topic.into(),
+                                payload: payload.into(),
+                                id: id.into(),
+                                connection: own.clone(),
+                            })
+                            .ok()?;
+                    } else if let Some(answered) = waiting.lock().1.remove(&number) {
+                        let _ = answered.send(());
+                    }
+                }
+            };
+            let _: Option<()> = tokio::select! { end = write => end, end = read => end };
+            outgoing.close();
+            waiting.lock().1.clear();
+        });
+        Ok(connection)
+    }
+
+    async fn on_connect(&self, connection: &Connection) -> Result<(), ConnectError> {
+        let Some((topics, _)) = &self.subscription else { return Ok(()) };
+        let filters: Vec<u8> = topics.iter().flat_map(|topic| text(topic).into_iter().chain([1])).collect();
+        connection.request(0x82, &[], &filters).map_err(ConnectError::new)?.await.map_err(ConnectError::new)
+    }
+
+    async fn closed(&self, connection: &Connection) {
+        connection.packets.closed().await;
+    }
+}

@@ -1,0 +1,121 @@
+//! Writes without pause to Redis replicasets that a Waypost cluster describes.
+//!
+//! ```text
+//! cargo run -p waypost-client --example redis_router -- http://127.0.0.1:7400 shop CACHE_DIR
+//! ```
+//!
+//! Each replicaset lists its buckets in the sorted set `buckets`, and where those that left went in
+//! the hash `moved`. A bucket's keys are the fields of the hash `bucket:N`.
+
+use std::{io, time::Duration};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    sync::Mutex,
+};
+use waypost_client::{
+    Client, Error, Router,
+    api::InstanceRole,
+    pool::{ConnectError, Connector, Fault, Target},
+    router::{InstanceStatus, Mode, Storage},
+};
+
+#[tokio::main]
+async fn main() -> Result<(), Error> {
+    let [endpoint, cluster, cache] = [1, 2, 3].map(|at| std::env::args().nth(at).unwrap_or_default());
+    let client = Client::builder([endpoint]).cache_dir(cache).build()?;
+    let router = Router::builder(RedisStorage).follow(client.cluster(cluster)).await?;
+
+    for number in 0_u64.. {
+        let key = &format!("user:{}:{number}", std::process::id());
+        let bucket = router.bucket_of(key);
+        match router
+            .call(bucket, Mode::Write, |redis| async move { redis.set(bucket, key, "Ada").await })
+            .idempotent()
+            .await
+        {
+            Ok(()) => println!("wrote {key}"),
+            Err(error) => println!("failed {key}: {error}"),
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(())
+}
+
+struct RedisStorage;
+
+impl Connector for RedisStorage {
+    type Connection = Redis;
+
+    async fn connect(&self, target: Target) -> Result<Redis, ConnectError> {
+        Ok(Redis(Mutex::new(BufReader::new(TcpStream::connect(target.socket).await?))))
+    }
+}
+
+impl Storage for RedisStorage {
+    async fn status(&self, redis: &Redis) -> Result<InstanceStatus, Fault> {
+        let is_master = redis.command(&["ROLE"]).await?.first().is_some_and(|role| role == "master");
+        Ok(InstanceStatus::new(if is_master { InstanceRole::Master } else { InstanceRole::Replica }))
+    }
+
+    async fn buckets(&self, redis: &Redis, from: u32, limit: usize) -> Result<Vec<u32>, Fault> {
+        let buckets = redis
+            .command(&["ZRANGEBYSCORE", "buckets", &from.to_string(), "+inf", "LIMIT", "0", &limit.to_string()])
+            .await?;
+        Ok(buckets.iter().filter_map(|bucket| bucket.parse().ok()).collect())
+    }
+}
+
+/// The storage has the last word on whether it holds the bucket.
+const SET: &str = "
+if not redis.call('ZSCORE', 'buckets', ARGV[1]) then
+  return redis.error_reply('WRONGBUCKET ' .. (redis.call('HGET', 'moved', ARGV[1]) or '?'))
+end
+return redis.call('HSET', 'bucket:' .. ARGV[1], ARGV[2], ARGV[3])";
+
+struct Redis(Mutex<BufReader<TcpStream>>);
+
+impl Redis {
+    async fn set(&self, bucket: u32, key: &str, value: &str) -> Result<(), Fault> {
+        self.command(&["EVAL", SET, "0", &bucket.to_string(), key, value]).await.map(drop)
+    }
+
+    /// Returns the answer's strings and numbers, with any nesting flattened.
+    async fn command(&self, words: &[&str]) -> Result<Vec<String>, Fault> {
+        let mut socket = self.0.lock().await;
+        let request: String = words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
+        socket.write_all(format!("*{}\r\n{request}", words.len()).as_bytes()).await?;
+
+        let (mut parts, mut expected) = (Vec::new(), 1);
+        while expected > 0 {
+            let mut line = String::new();
+            socket.read_line(&mut line).await?;
+            let (kind, rest) =
+                line.trim_end().split_at_checked(1).ok_or_else(|| io::Error::from(io::ErrorKind::UnexpectedEof))?;
+            expected -= 1;
+            match (kind, rest.parse::<usize>()) {
+                ("-", _) => return Err(fault(rest)),
+                ("*", count) => expected += count.unwrap_or(0),
+                ("$", Ok(length)) => {
+                    let mut bytes = vec![0; length + 2];
+                    socket.read_exact(&mut bytes).await?;
+                    parts.push(String::from_utf8_lossy(&bytes[..length]).into());
+                }
+                _ => parts.push(rest.into()),
+            }
+        }
+        Ok(parts)
+    }
+}
+
+fn fault(error: &str) -> Fault {
+    match error.split_once(' ') {
+        Some(("WRONGBUCKET", destination)) => {
+            Fault::WrongBucket { destination: Some(destination.into()), cursor: None }
+        }
+        Some(("READONLY" | "UNBLOCKED", _)) => Fault::NotMaster { master: None, cursor: None },
+        Some(("LOADING" | "MASTERDOWN", _)) => Fault::NotReady(error.into()),
+        _ => Fault::Failed(error.into()),
+    }
+}

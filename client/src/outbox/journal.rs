@@ -1,0 +1,149 @@
+//! An outbox on disk.
+//!
+//! The file is the line `waypost outbox, format 1`, and then records. A record is a header (kind,
+//! 1 byte; id, 8; length, 4; CRC-32C of the message, 4; CRC-32C of those, 4; all big-endian) and
+//! then the message. Kind 1 adds a message, and kind 2 removes one.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+};
+
+use bytes::{Buf, BufMut, Bytes};
+use crc32c::crc32c;
+
+use crate::Error;
+
+const LABEL: &str = "waypost outbox, format ";
+const FIRST_LINE: &str = "waypost outbox, format 1\n";
+const HEADER_BYTES: usize = 21;
+const ADD: u8 = 1;
+const REMOVE: u8 = 2;
+/// The file is rewritten when it is this much more than twice what it needs.
+const SLACK_BYTES: u64 = 1 << 20;
+
+pub(super) type Messages = BTreeMap<u64, Bytes>;
+
+pub(super) struct Journal {
+    path: PathBuf,
+    file: File,
+    /// Where the last whole record ends.
+    length: u64,
+    _lock: File,
+}
+
+fn record(out: &mut Vec<u8>, kind: u8, id: u64, message: &[u8]) {
+    let start = out.len();
+    out.put_u8(kind);
+    out.put_u64(id);
+    out.put_u32(message.len() as u32);
+    out.put_u32(crc32c(message));
+    out.put_u32(crc32c(&out[start..]));
+    out.extend_from_slice(message);
+}
+
+/// Returns the messages. A last record that a crash cut short is left out; any other damage fails.
+fn replay(bytes: &[u8]) -> Result<Messages, String> {
+    let Some(mut rest) = bytes.strip_prefix(FIRST_LINE.as_bytes()) else {
+        return match bytes.starts_with(LABEL.as_bytes()) {
+            _ if bytes.is_empty() => Ok(Messages::new()),
+            true => Err("it has a format that this release does not read".into()),
+            false => Err("it is not an outbox".into()),
+        };
+    };
+    let mut messages = Messages::new();
+    // After a power cut, a file can end in zeros that were never written.
+    while let Some((mut header, after)) =
+        rest.split_at_checked(HEADER_BYTES).filter(|_| rest.iter().any(|byte| *byte != 0))
+    {
+        let damaged = || format!("it is damaged at byte {}", bytes.len() - rest.len());
+        let checksum = crc32c(&header[..HEADER_BYTES - 4]);
+        let (kind, id, length, message_checksum) =
+            (header.get_u8(), header.get_u64(), header.get_u32(), header.get_u32());
+        if header.get_u32() != checksum {
+            return Err(damaged());
+        }
+        let Some((message, after)) = after.split_at_checked(length as usize) else { break };
+        match kind {
+            _ if crc32c(message) != message_checksum => return Err(damaged()),
+            ADD => messages.insert(id, Bytes::copy_from_slice(message)),
+            REMOVE => messages.remove(&id),
+            _ => return Err(damaged()),
+        };
+        rest = after;
+    }
+    Ok(messages)
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Atomically makes the file hold exactly `messages`.
+fn write_afresh(path: &Path, messages: &Messages) -> io::Result<(File, u64)> {
+    let mut bytes = FIRST_LINE.as_bytes().to_vec();
+    messages.iter().for_each(|(id, message)| record(&mut bytes, ADD, *id, message));
+    let file = crate::files::replace(path, &beside(path, ".new"), &[&bytes])?;
+    Ok((file, bytes.len() as u64))
+}
+
+impl Journal {
+    /// A file that is refused is left as it is.
+    pub(super) fn open(path: &Path) -> Result<(Self, Messages), Error> {
+        let failed = |why: &dyn std::fmt::Display| Error::File(format!("the outbox {path:?} cannot be opened: {why}"));
+        let read = || match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Messages::new()),
+            bytes => replay(&bytes.map_err(|error| failed(&error))?).map_err(|why| failed(&why)),
+        };
+        let lock_path = beside(path, ".lock");
+        if !lock_path.exists() {
+            // So that nothing is created beside a foreign file.
+            read()?;
+        }
+        let lock = File::create(lock_path).map_err(|error| failed(&error))?;
+        lock.try_lock().map_err(|_| failed(&"another outbox has it open"))?;
+        let messages = read()?;
+        let (file, length) = write_afresh(path, &messages).map_err(|error| failed(&error))?;
+        Ok((Self { path: path.into(), file, length, _lock: lock }, messages))
+    }
+
+    /// Records an addition and some removals, all or none as far as an error goes. The addition is
+    /// first, so that a crash in between loses nothing.
+    pub(super) fn write(&mut self, added: Option<(u64, &[u8])>, removed: &[u64]) -> Result<(), Error> {
+        let mut bytes = Vec::new();
+        added.into_iter().for_each(|(id, message)| record(&mut bytes, ADD, id, message));
+        removed.iter().for_each(|id| record(&mut bytes, REMOVE, *id, &[]));
+        if let Err(error) = self.file.write_all(&bytes) {
+            // Half a record in the middle of the file would be damage.
+            let _ = self.file.set_len(self.length).and(self.file.seek(SeekFrom::Start(self.length)));
+            return Err(self.failed(&error));
+        }
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// `bytes` is the size of the messages.
+    pub(super) fn compact_if_due(&mut self, messages: &Messages, bytes: usize) -> Result<(), Error> {
+        if self.length > 2 * (bytes + messages.len() * HEADER_BYTES) as u64 + SLACK_BYTES {
+            (self.file, self.length) = write_afresh(&self.path, messages).map_err(|error| self.failed(&error))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the work of making every record durable, which blocks.
+    pub(super) fn sync(&self) -> impl FnOnce() -> Result<(), Error> + Send + use<> {
+        let (file, path) = (self.file.try_clone(), self.path.clone());
+        move || {
+            file.and_then(|file| file.sync_data())
+                .map_err(|error| Error::File(format!("the outbox {path:?} cannot be synced: {error}")))
+        }
+    }
+
+    fn failed(&self, error: &io::Error) -> Error {
+        Error::File(format!("the outbox {:?} cannot be written: {error}", self.path))
+    }
+}

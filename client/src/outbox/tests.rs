@@ -1,0 +1,193 @@
+use std::{
+    fs,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use super::*;
+use crate::pool::{
+    ConnectError, Target,
+    tests::{Connection, Fake},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Confirms each message 10 ms after it was sent, unless the connection has closed by then.
+#[derive(Clone, Default)]
+struct Broker {
+    fake: Fake,
+    received: Arc<Mutex<Vec<u32>>>,
+    /// How many are in flight, and the most that have been.
+    in_flight: Arc<(AtomicUsize, AtomicUsize)>,
+}
+
+struct InFlight(Arc<(AtomicUsize, AtomicUsize)>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Connector for Broker {
+    type Connection = Connection;
+
+    async fn connect(&self, target: Target) -> Result<Connection, ConnectError> {
+        self.fake.connect(target).await
+    }
+
+    async fn closed(&self, connection: &Connection) {
+        self.fake.closed(connection).await;
+    }
+}
+
+impl Publisher for Broker {
+    async fn publish(&self, connection: &Connection, message: &[u8]) -> Result<Confirmation, Fault> {
+        let number: u32 =
+            str::from_utf8(message).unwrap().trim().parse().map_err(|_| Fault::Failed("not a number".into()))?;
+        self.in_flight.1.fetch_max(self.in_flight.0.fetch_add(1, Relaxed) + 1, Relaxed);
+        let (is_closed, in_flight) = (connection.is_closed.clone(), InFlight(self.in_flight.clone()));
+        self.received.lock().extend((!*is_closed.borrow()).then_some(number));
+        Ok(Box::pin(async move {
+            sleep(Duration::from_millis(10)).await;
+            drop(in_flight);
+            if *is_closed.borrow() { Err(Fault::Broken("closed".into())) } else { Ok(()) }
+        }))
+    }
+}
+
+impl Broker {
+    fn pool(&self, is_up: bool) -> Pool<Self> {
+        self.fake.0.lock().down = if is_up { [].into() } else { [1].into() };
+        Pool::builder(self.clone()).servers(["127.0.0.1:1"]).build().unwrap()
+    }
+
+    fn offline(&self) -> OutboxBuilder<Self> {
+        Outbox::builder(self.pool(false)).before_first_connect(true)
+    }
+}
+
+fn contents(outbox: &Outbox<Broker>) -> Vec<Bytes> {
+    (0..outbox.len()).filter_map(|index| outbox.get(index)).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_buffer_drains_in_order_within_the_window_while_sends_go_on_and_connections_break() {
+    let broker = Broker::default();
+    let outbox = broker.offline().window(8).await.unwrap();
+    (0..5000).for_each(|number| drop(outbox.send(number.to_string()).unwrap()));
+    assert_eq!(outbox.send("5000"), Err(Error::Full));
+    for number in 5000..6000 {
+        if number % 300 == 0 {
+            broker.fake.kill(1);
+        }
+        broker.fake.0.lock().down.clear();
+        while outbox.send(number.to_string()).is_err() {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+    outbox.drained().await;
+
+    let (received, mut next) = (broker.received.lock().clone(), 0);
+    for number in &received {
+        assert!(*number <= next, "{number} came before {next}");
+        next = next.max(number + 1);
+    }
+    assert!(next == 6000 && (6001..=6000 + 3 * 8).contains(&received.len()), "{}", received.len());
+    assert_eq!(broker.in_flight.1.load(Relaxed), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_buffers_after_a_disconnect_but_before_the_first_connect_only_if_asked() {
+    let broker = Broker::default();
+    let pool = broker.pool(true);
+    let outbox = Outbox::builder(broker.pool(false)).await.unwrap();
+    assert!(matches!(outbox.send("1"), Err(Error::Unavailable(_))));
+
+    broker.fake.0.lock().down.clear();
+    let outbox = Outbox::builder(pool.clone()).await.unwrap();
+    pool.connected().await.unwrap();
+    pool.disconnect();
+    outbox.send("1").unwrap();
+    sleep(99 * SECOND).await;
+    assert_eq!(outbox.len(), 1);
+    pool.reconnect_now();
+    outbox.drained().await;
+    pool.close().await;
+    assert_eq!(outbox.send("2"), Err(Error::Closed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_a_limit_it_can_drop_the_oldest_and_says_which() {
+    let outbox =
+        Broker::default().offline().max_messages(3).max_bytes(6).when_full(WhenFull::DropOldest).await.unwrap();
+    let dropped = ["1", "2", "3", "4", "55555"].map(|message| outbox.send(message).unwrap().dropped.concat());
+    assert_eq!(dropped, ["", "", "", "1", "23"].map(|text| text.as_bytes().to_vec()));
+    assert!(matches!(outbox.send("7777777"), Err(Error::Invalid(_))));
+    assert_eq!(contents(&outbox), ["4", "55555"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_the_server_refuses_holds_the_rest_up_until_it_is_removed() {
+    let broker = Broker::default();
+    let outbox = Outbox::builder(broker.pool(true)).before_first_connect(true).await.unwrap();
+    ["1", "poison", "2"].into_iter().for_each(|message| drop(outbox.send(message).unwrap()));
+    sleep(99 * SECOND).await;
+    assert_eq!(
+        (contents(&outbox), outbox.last_error().unwrap().to_string()),
+        (vec!["poison".into(), "2".into()], "not a number".into())
+    );
+    assert_eq!((outbox.remove(9), outbox.remove(0)), (Ok(None), Ok(Some("poison".into()))));
+    outbox.drained().await;
+    assert_eq!((broker.received.lock().clone(), outbox.last_error()), (vec![1, 2], None));
+}
+
+#[test]
+fn a_torn_tail_loses_only_itself_and_any_other_damage_is_refused_untouched() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("outbox");
+    let (mut journal, _) = Journal::open(&path).unwrap();
+    assert!(matches!(Journal::open(&path), Err(Error::File(why)) if why.contains("has it open")));
+    let mut states = vec![(fs::read(&path).unwrap().len(), vec![])];
+    for (added, removed, state) in [
+        (Some((0, &b"a"[..])), vec![], vec![0]),
+        (Some((1, b"bb")), vec![], vec![0, 1]),
+        (None, vec![0], vec![1]),
+        (Some((2, b"c")), vec![], vec![1, 2]),
+    ] {
+        journal.write(added, &removed).unwrap();
+        states.push((fs::read(&path).unwrap().len(), state));
+    }
+    drop(journal);
+    let whole = fs::read(&path).unwrap();
+    let open = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        Journal::open(&path).map(|(_, messages)| messages.into_keys().collect::<Vec<_>>())
+    };
+    for length in states[0].0..=whole.len() {
+        assert_eq!(open(&whole[..length]).unwrap(), states.iter().rfind(|(end, _)| *end <= length).unwrap().1);
+    }
+    assert_eq!(open(&[&whole[..], &[0; 99]].concat()).unwrap(), [1, 2]);
+    for at in 0..whole.len() {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 2;
+        assert!(matches!(open(&damaged), Err(Error::File(_))) && fs::read(&path).unwrap() == damaged, "at byte {at}");
+    }
+}
+
+#[tokio::test]
+async fn a_foreign_file_is_refused_and_an_own_one_stays_small() {
+    let (broker, dir) = (Broker::default(), tempfile::tempdir().unwrap());
+    let path = dir.path().join("outbox");
+    fs::write(&path, "my notes").unwrap();
+    assert!(matches!(broker.offline().file(&path).await, Err(Error::File(why)) if why.contains("not an outbox")));
+    assert_eq!((dir.path().read_dir().unwrap().count(), fs::read(&path).unwrap()), (1, "my notes".into()));
+
+    fs::remove_file(&path).unwrap();
+    let outbox = broker.offline().file(&path).max_messages(2).when_full(WhenFull::DropOldest).await.unwrap();
+    (0..500).for_each(|number| drop(outbox.send(format!("{number:10000}")).unwrap()));
+    outbox.sync().await.unwrap();
+    assert!(fs::metadata(&path).unwrap().len() < 1_100_000);
+    fs::copy(&path, dir.path().join("copy")).unwrap();
+    Outbox::builder(broker.pool(true)).file(dir.path().join("copy")).await.unwrap().drained().await;
+    assert_eq!(broker.received.lock()[..2], [498, 499]);
+}

@@ -1,0 +1,134 @@
+//! What a pool needs from a protocol.
+
+use std::{fmt, io, net::SocketAddr, sync::Arc};
+
+use waypost_api::{Address, Cursor};
+
+use super::Server;
+use crate::Cause;
+
+/// Makes connections in some protocol. A connection closes when it is dropped.
+pub trait Connector: Send + Sync + 'static {
+    /// An open connection. Calls share it, so its methods take `&self`.
+    type Connection: Send + Sync + 'static;
+
+    /// Connects, handshake included. The pool drops the future if it takes too long, or is no
+    /// longer wanted.
+    fn connect(&self, target: Target) -> impl Future<Output = Result<Self::Connection, ConnectError>> + Send;
+
+    /// Runs on each new connection before any call can use it, as to restore subscriptions.
+    fn on_connect(&self, _connection: &Self::Connection) -> impl Future<Output = Result<(), ConnectError>> + Send {
+        std::future::ready(Ok(()))
+    }
+
+    /// Returns when the connection has closed, cleanly or not, so that it is replaced at once.
+    /// Without this, only a call can find that out.
+    fn closed(&self, _connection: &Self::Connection) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+}
+
+/// Where to connect.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Target {
+    /// The server, with its host name and whether it wants TLS.
+    pub server: Server,
+    /// One of the addresses that its host resolves to.
+    pub socket: SocketAddr,
+    /// Keep this, if the protocol tells of other servers.
+    pub advertiser: Advertiser,
+}
+
+/// Tells the pool of the servers that a connection advertises.
+#[derive(Clone)]
+pub struct Advertiser(pub(super) Arc<dyn Fn(Vec<Address>) + Send + Sync>);
+
+impl Advertiser {
+    /// Gives the whole list. Servers that were on the last one and are not on this are pruned.
+    pub fn advertise(&self, servers: impl IntoIterator<Item = Address>) {
+        (self.0)(servers.into_iter().collect());
+    }
+}
+
+impl fmt::Debug for Advertiser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Advertiser").finish_non_exhaustive()
+    }
+}
+
+/// Why a connection could not be made. An I/O error converts to one that is retried.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+#[non_exhaustive]
+pub struct ConnectError {
+    /// What went wrong.
+    pub cause: Cause,
+    /// Whether that server is tried no more.
+    pub is_fatal: bool,
+}
+
+impl ConnectError {
+    /// An error that may pass.
+    pub fn new(cause: impl Into<Cause>) -> Self {
+        Self { cause: cause.into(), is_fatal: false }
+    }
+
+    /// An error that will not pass, such as a wrong password. The server is not tried again until
+    /// [`Pool::reconnect_now`](super::Pool::reconnect_now).
+    pub fn fatal(cause: impl Into<Cause>) -> Self {
+        Self { cause: cause.into(), is_fatal: true }
+    }
+}
+
+impl From<io::Error> for ConnectError {
+    fn from(error: io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// How your code failed on a connection, which decides what happens next. An I/O error converts
+/// to [`Fault::Broken`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The connection is broken, and the call was certainly not sent. It goes to another.
+    #[error("{0}")]
+    NotSent(Cause),
+    /// The connection is broken, and the call may have been sent. It goes to another only if it
+    /// is idempotent.
+    #[error("{0}")]
+    Broken(Cause),
+    /// The server answered with an error. The call fails with it, and the connection stays.
+    #[error("{0}")]
+    Failed(Cause),
+    /// The server did nothing and cannot serve just now, as while it loads. The call is tried again.
+    #[error("{0}")]
+    NotReady(Cause),
+    /// For a router: the instance did nothing, because it is not the master.
+    #[error("the instance is not the master")]
+    NotMaster {
+        /// The name or the address of the instance that it takes to be master.
+        master: Option<String>,
+        /// The cursor of the view that it goes by.
+        cursor: Option<Cursor>,
+    },
+    /// For a router: the instance did nothing, because its replicaset does not hold the bucket.
+    #[error("the replicaset does not hold the bucket")]
+    WrongBucket {
+        /// The replicaset that it takes to hold it.
+        destination: Option<String>,
+        /// The cursor of the view that it goes by.
+        cursor: Option<Cursor>,
+    },
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+/// Resolves when the other end has confirmed a message that is already on its way.
+#[cfg(any(feature = "outbox", feature = "standby"))]
+pub type Confirmation = std::pin::Pin<Box<dyn Future<Output = Result<(), Fault>> + Send>>;

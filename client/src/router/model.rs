@@ -1,0 +1,176 @@
+//! All that a router knows, and how a new view changes it. It does no I/O.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
+};
+
+use tokio::time::Instant;
+use waypost_api::{AlertCode, Cluster, Cursor, Instance, Replicaset, limits::BUCKETS};
+
+use super::{
+    Storage,
+    belief::Belief,
+    table::{Node, Owners, Route, Table},
+};
+use crate::Error;
+
+pub(super) struct Slot<S: Storage> {
+    pub(super) name: Arc<str>,
+    pub(super) belief: Belief,
+    /// `None` while the view does not have the replicaset.
+    pub(super) route: Option<Arc<Route<S>>>,
+    pub(super) searched_at: Option<Instant>,
+}
+
+impl<S: Storage> Slot<S> {
+    /// Lets routing see the belief. Returns whether that is a change.
+    pub(super) fn publish(&self) -> bool {
+        self.route.as_ref().is_some_and(|route| route.set_master(self.belief.master.as_deref()))
+    }
+}
+
+pub(super) struct Model<S: Storage> {
+    zone: Option<String>,
+    bucket_count: Option<u32>,
+    /// Orders instances at equal distance, differently in each router.
+    salt: RandomState,
+    pub(super) view: Option<Arc<Cluster>>,
+    pub(super) cursor: Option<Cursor>,
+    pub(super) slots: Vec<Slot<S>>,
+    by_name: HashMap<Arc<str>, usize>,
+    pub(super) owners: Arc<Owners>,
+    /// Buckets that a storage has placed, which the view may not move before these cursors.
+    pinned: HashMap<u32, Cursor>,
+    /// Buckets that have just been asked for.
+    pub(super) locating: HashSet<u32>,
+}
+
+impl<S: Storage> Model<S> {
+    pub(super) fn new(zone: Option<String>, bucket_count: Option<u32>) -> Self {
+        let owners = Arc::new(Owners::new(0));
+        Self {
+            zone,
+            bucket_count,
+            salt: RandomState::new(),
+            view: None,
+            cursor: None,
+            slots: Vec::new(),
+            by_name: HashMap::new(),
+            owners,
+            pinned: HashMap::new(),
+            locating: HashSet::new(),
+        }
+    }
+
+    pub(super) fn slot(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied().filter(|slot| self.slots[*slot].route.is_some())
+    }
+
+    /// Touches only the replicasets that differ from the last view's. An error changes nothing.
+    pub(super) fn apply(&mut self, view: Arc<Cluster>, cursor: Option<Cursor>) -> Result<Table<S>, Error> {
+        let count = view
+            .bucket_count
+            .or(self.bucket_count)
+            .or(Some(self.owners.count()))
+            .filter(|count| (1..=BUCKETS).contains(count));
+        let count = count.ok_or_else(|| {
+            Error::Invalid(format!(
+                "the cluster {:?} needs a bucket count from 1 to {BUCKETS}, in its topology or on the router",
+                view.name
+            ))
+        })?;
+        let mut old = self.view.replace(view.clone()).filter(|old| old.zones == view.zones);
+        if count != self.owners.count() {
+            (self.owners, old) = (Arc::new(Owners::new(count)), None);
+            self.pinned.clear();
+        }
+        self.cursor = cursor;
+        let split: HashSet<&str> = view
+            .alerts
+            .iter()
+            .filter(|alert| alert.code == AlertCode::MultipleMasters)
+            .filter_map(|alert| alert.replicaset.as_deref())
+            .collect();
+
+        self.slots
+            .iter_mut()
+            .filter(|slot| !view.replicasets.contains_key(&*slot.name))
+            .for_each(|slot| slot.route = None);
+        for (name, replicaset) in &view.replicasets {
+            let before = old.as_ref().and_then(|old| old.replicasets.get(name));
+            if before == Some(replicaset) {
+                continue;
+            }
+            let slot = *self.by_name.entry(name.as_str().into()).or_insert_with_key(|name| {
+                self.slots.push(Slot { name: name.clone(), belief: Belief::default(), route: None, searched_at: None });
+                self.slots.len() - 1
+            });
+            self.slots[slot].route = Some(Arc::new(self.route(slot, replicaset, &view)));
+            self.slots[slot].belief.view(replicaset, split.contains(&**name), cursor);
+            self.slots[slot].publish();
+            self.place_new_buckets(slot, before, replicaset);
+        }
+        self.pinned.retain(|_, needed| cursor.is_some_and(|cursor| cursor < *needed));
+        Ok(Table { routes: self.slots.iter().map(|slot| slot.route.clone()).collect(), owners: self.owners.clone() })
+    }
+
+    fn route(&self, slot: usize, replicaset: &Replicaset, view: &Cluster) -> Route<S> {
+        let distance = |instance: &Instance| match (&self.zone, &instance.zone) {
+            (Some(mine), Some(its)) if mine == its => 0.0,
+            (Some(mine), Some(its)) => {
+                view.zones.get(mine).and_then(|from_mine| from_mine.get(its)?.as_f64()).unwrap_or(f64::MAX)
+            }
+            _ => f64::MAX,
+        };
+        let mut instances: Vec<_> = replicaset.instances.iter().collect();
+        instances.sort_by(|a, b| {
+            distance(a.1).total_cmp(&distance(b.1)).then_with(|| self.salt.hash_one(a.0).cmp(&self.salt.hash_one(b.0)))
+        });
+        let Slot { name: replicaset, route: old, .. } = &self.slots[slot];
+        let node = |(name, instance): (&String, &Instance)| {
+            let kept = old
+                .iter()
+                .flat_map(|old| &old.nodes)
+                .find(|node| node.name == *name && node.address == instance.address);
+            let new = || Node {
+                replicaset: replicaset.clone(),
+                name: name.clone(),
+                address: instance.address.clone(),
+                pool: OnceLock::new(),
+                is_down: AtomicBool::new(false),
+            };
+            kept.cloned().unwrap_or_else(|| Arc::new(new()))
+        };
+        Route::new(instances.into_iter().map(node).collect())
+    }
+
+    /// Only buckets that the view has just given to the replicaset move, so what the view said
+    /// before cannot undo what a storage has said since.
+    fn place_new_buckets(&self, slot: usize, before: Option<&Replicaset>, now: &Replicaset) {
+        let had = before.and_then(|before| before.buckets.as_deref()).unwrap_or_default();
+        let was_had = |bucket: u32| {
+            had.get(had.partition_point(|[_, last]| *last < bucket)).is_some_and(|[first, _]| *first <= bucket)
+        };
+        let is_pinned =
+            |bucket: u32| self.pinned.get(&bucket).zip(self.cursor).is_some_and(|(needed, cursor)| cursor < *needed);
+        for [first, last] in now.buckets.iter().flatten().filter(|range| had.binary_search(range).is_err()) {
+            (*first..=(*last).min(self.owners.count()))
+                .filter(|bucket| !was_had(*bucket) && !is_pinned(*bucket))
+                .for_each(|bucket| self.owners.set(bucket, Some(slot)));
+        }
+    }
+
+    /// The replicaset in `from` has refused `bucket`, and says that `destination` has it.
+    pub(super) fn bucket_hint(&mut self, bucket: u32, from: usize, destination: Option<&str>, cursor: Option<Cursor>) {
+        if self.owners.get(bucket) == Some(from) {
+            self.owners.set(bucket, destination.and_then(|name| self.slot(name)).filter(|slot| *slot != from));
+            self.pinned.extend(
+                cursor
+                    .filter(|needed| self.cursor.is_some_and(|cursor| cursor < *needed))
+                    .map(|needed| (bucket, needed)),
+            );
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What a router needs from a storage.
+
+use waypost_api::{Address, InstanceRole};
+
+use crate::pool::{Connector, Fault};
+
+/// A sharded storage that can speak for itself. Its word outranks the view's.
+pub trait Storage: Connector {
+    /// Asks an instance what it is.
+    fn status(&self, connection: &Self::Connection) -> impl Future<Output = Result<InstanceStatus, Fault>> + Send;
+
+    /// Asks which buckets the instance's replicaset holds: the first `limit` from `from` on, in
+    /// order. Without this, buckets are known only from the view and from redirects.
+    fn buckets(
+        &self,
+        _connection: &Self::Connection,
+        _from: u32,
+        _limit: usize,
+    ) -> impl Future<Output = Result<Vec<u32>, Fault>> + Send {
+        std::future::ready(Ok(Vec::new()))
+    }
+}
+
+/// What an instance says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InstanceStatus {
+    /// Its role.
+    pub role: InstanceRole,
+    /// The term in which it has that role, if the storage has terms.
+    pub term: Option<u64>,
+    /// Its name. Like the rest, it is needed only to start from [seeds](super::RouterBuilder::seeds).
+    pub name: Option<String>,
+    /// Its replicaset.
+    pub replicaset: Option<String>,
+    /// Its zone.
+    pub zone: Option<String>,
+    /// Other instances of the cluster, in any replicaset.
+    pub peers: Vec<Address>,
+}
+
+impl InstanceStatus {
+    /// A role, and nothing else.
+    pub fn new(role: InstanceRole) -> Self {
+        Self { role, term: None, name: None, replicaset: None, zone: None, peers: Vec::new() }
+    }
+}

@@ -1,0 +1,130 @@
+//! The client's router: the cost of routing and of a new view, and how soon it follows a new master.
+//! The storage is a stand-in in this process, so that only Waypost's share is measured.
+
+use std::{
+    hint::black_box,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use serde_json::{Map, Value, json};
+use waypost_client::{
+    Client, Json, Router, Section,
+    api::{ClusterQuery, ViewQuery},
+    pool::{ConnectError, Connector, Fault, Target},
+    router::{InstanceStatus, Mode, Storage},
+};
+
+use crate::{
+    group::Group,
+    report::{Figure, percentile},
+};
+
+const BUCKETS: u32 = 1_000_000;
+const REPLICASETS: u32 = 1000;
+const SWITCHES: u32 = 41;
+
+/// A connection is its port. It answers no question, so a router can learn only from Waypost.
+struct StandIn;
+
+impl Connector for StandIn {
+    type Connection = u16;
+
+    async fn connect(&self, target: Target) -> Result<u16, ConnectError> {
+        Ok(target.socket.port())
+    }
+}
+
+impl Storage for StandIn {
+    async fn status(&self, _: &u16) -> Result<InstanceStatus, Fault> {
+        Err(Fault::Failed("this storage does not say".into()))
+    }
+}
+
+fn port(replicaset: u32, instance: u32) -> u32 {
+    2 * replicaset + instance + 1
+}
+
+fn report(replicaset: u32, instance: u32, role: &str, term: u32) -> (String, Value) {
+    let value = json!({"replicaset": format!("rs{replicaset}"), "address": format!("127.0.0.1:{}", port(replicaset, instance)), "role": role, "term": term});
+    (format!("clusters/c/instances/rs{replicaset}-{instance}"), value)
+}
+
+/// A topology, two reports for each replicaset, and its buckets.
+fn sections() -> Vec<(String, Value)> {
+    let instance = |rs, n| {
+        (format!("rs{rs}-{n}"), json!({"address": format!("127.0.0.1:{}", port(rs, n)), "zone": format!("z{n}")}))
+    };
+    let replicasets: Map<_, _> = (0..REPLICASETS)
+        .map(|rs| (format!("rs{rs}"), json!({"instances": Map::from_iter([instance(rs, 0), instance(rs, 1)])})))
+        .collect();
+    let each = BUCKETS / REPLICASETS;
+    let rest = (0..REPLICASETS).flat_map(|rs| {
+        let buckets = (format!("clusters/c/buckets/rs{rs}"), json!({"ranges": [[rs * each + 1, (rs + 1) * each]]}));
+        [report(rs, 0, "master", 1), report(rs, 1, "replica", 1), buckets]
+    });
+    rest.chain([("clusters/c/topology".into(), json!({"bucket_count": BUCKETS, "replicasets": replicasets}))]).collect()
+}
+
+fn ms(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e3
+}
+
+async fn in_process() -> anyhow::Result<[f64; 2]> {
+    let section = |(name, value): (String, Value)| anyhow::Ok(Section::new(name.parse()?, 1, Json::encode(&value)?));
+    let mut sections = sections().into_iter().map(section).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut query = ClusterQuery::new("c")?;
+    query.buckets = true;
+    let router =
+        Router::builder(StandIn).check_interval(Duration::from_secs(3600)).view(query.compute(&sections)).await?;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+
+    let keys: Vec<String> = (0..BUCKETS).map(|number| format!("user:{number}")).collect();
+    let started = Instant::now();
+    for key in &keys {
+        black_box(router.route(router.bucket_of(key), Mode::Write)?.context("a key has no instance")?);
+    }
+    let route_ns = ms(started) * 1e6 / keys.len() as f64;
+
+    let mut applies = Vec::new();
+    for rs in 0..SWITCHES {
+        sections[3 * rs as usize + 1] = section(report(rs, 1, "master", 2))?;
+        let started = Instant::now();
+        router.set_view(query.compute(&sections))?;
+        applies.push(ms(started));
+        let master = router.route(rs * (BUCKETS / REPLICASETS) + 1, Mode::Write)?.context("there is no master")?;
+        ensure!(u32::from(master.address().port()) == port(rs, 1), "the view was not applied");
+    }
+    Ok([route_ns, percentile(applies, 50)])
+}
+
+pub(crate) async fn run(group: &Group) -> anyhow::Result<Vec<Figure>> {
+    let [route_ns, apply_ms] = in_process().await?;
+    let client = |member| Client::builder([format!("http://{}", group.address(member))]).discover(false).build();
+    sections().iter().fold(client(0)?.txn(), |txn, (name, value)| txn.put(name, value)).await?;
+    let router = Router::builder(StandIn).follow(client(0)?.cluster("c")).await?;
+    let reporters = [client(0)?, client(1)?, client(2)?];
+
+    let mut switches = Vec::new();
+    for rs in 0..SWITCHES {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let ((name, value), bucket) = (report(rs, 1, "master", 2), rs * (BUCKETS / REPLICASETS) + 1);
+        // The old master refuses, and names nobody.
+        let refuse_but_on_the_new = |to: u16| {
+            if u32::from(to) == port(rs, 1) {
+                Ok(Instant::now())
+            } else {
+                Err(Fault::NotMaster { master: None, cursor: None })
+            }
+        };
+        let write = router.call(bucket, Mode::Write, |to| std::future::ready(refuse_but_on_the_new(*to)));
+        let sent = Instant::now();
+        let (arrived, _) = tokio::try_join!(write, reporters[rs as usize % 3].put(name, &value))?;
+        switches.push((arrived - sent).as_secs_f64() * 1e3);
+    }
+    Ok(vec![
+        Figure::new("key to instance, at a million buckets", "ns", route_ns),
+        Figure::new("a view change at 1,000 replicasets, computed and applied", "ms", apply_ms),
+        Figure::new("from a new master's report to the first write routed to it", "ms", percentile(switches, 50)),
+    ])
+}
