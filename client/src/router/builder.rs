@@ -115,6 +115,7 @@ impl<S: Storage> RouterBuilder<S> {
             options,
             live,
             table,
+            bucket_count: 0.into(),
             model: Mutex::new(model),
             changed: watch::Sender::new(()),
             errands,

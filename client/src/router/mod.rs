@@ -13,7 +13,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use waypost_api::{Address, Alert, AlertCode, Cluster, Cursor};
 
@@ -114,7 +118,7 @@ impl<S: Storage> Router<S> {
 
     /// How many buckets there are. They are numbered from 1.
     pub fn bucket_count(&self) -> u32 {
-        self.0.shared.table.load().owners.count()
+        self.0.shared.bucket_count.load(Relaxed)
     }
 
     fn check_bucket(&self, bucket: u32) -> Result<(), Error> {

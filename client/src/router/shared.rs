@@ -1,7 +1,10 @@
 //! The parts of a router that calls and background tasks share, and the asking that both do.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -48,6 +51,8 @@ pub(super) struct Shared<S: Storage> {
     pub(super) options: Options,
     pub(super) live: Option<Live<ClusterQuery>>,
     pub(super) table: ArcSwap<Table<S>>,
+    /// That of the table, where hashing a key need not load it.
+    pub(super) bucket_count: AtomicU32,
     pub(super) model: Mutex<Model<S>>,
     /// Signals every change that could let a waiting call go on.
     pub(super) changed: watch::Sender<()>,
@@ -62,6 +67,7 @@ impl<S: Storage> Shared<S> {
 
     fn apply_to(&self, model: &mut Model<S>, view: Arc<Cluster>, cursor: Option<Cursor>) -> Result<(), Error> {
         self.table.store(Arc::new(model.apply(view, cursor)?));
+        self.bucket_count.store(model.owners.count(), Relaxed);
         self.changed.send_replace(());
         Ok(())
     }

@@ -70,7 +70,7 @@ fn ms(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e3
 }
 
-async fn in_process() -> anyhow::Result<[f64; 2]> {
+async fn in_process() -> anyhow::Result<[f64; 3]> {
     let section = |(name, value): (String, Value)| anyhow::Ok(Section::new(name.parse()?, 1, Json::encode(&value)?));
     let mut sections = sections().into_iter().map(section).collect::<anyhow::Result<Vec<_>>>()?;
     let mut query = ClusterQuery::new("c")?;
@@ -86,20 +86,23 @@ async fn in_process() -> anyhow::Result<[f64; 2]> {
     }
     let route_ns = ms(started) * 1e6 / keys.len() as f64;
 
-    let mut applies = Vec::new();
+    let (mut computes, mut applies) = (Vec::new(), Vec::new());
     for rs in 0..SWITCHES {
         sections[3 * rs as usize + 1] = section(report(rs, 1, "master", 2))?;
         let started = Instant::now();
-        router.set_view(query.compute(&sections))?;
+        let view = query.compute(&sections);
+        computes.push(ms(started));
+        let started = Instant::now();
+        router.set_view(view)?;
         applies.push(ms(started));
         let master = router.route(rs * (BUCKETS / REPLICASETS) + 1, Mode::Write)?.context("there is no master")?;
         ensure!(u32::from(master.address().port()) == port(rs, 1), "the view was not applied");
     }
-    Ok([route_ns, percentile(applies, 50)])
+    Ok([route_ns, percentile(computes, 50), percentile(applies, 50)])
 }
 
 pub(crate) async fn run(group: &Group) -> anyhow::Result<Vec<Figure>> {
-    let [route_ns, apply_ms] = in_process().await?;
+    let [route_ns, compute_ms, apply_ms] = in_process().await?;
     let client = |member| Client::builder([format!("http://{}", group.address(member))]).discover(false).build();
     sections().iter().fold(client(0)?.txn(), |txn, (name, value)| txn.put(name, value)).await?;
     let router = Router::builder(StandIn).follow(client(0)?.cluster("c")).await?;
@@ -124,7 +127,8 @@ pub(crate) async fn run(group: &Group) -> anyhow::Result<Vec<Figure>> {
     }
     Ok(vec![
         Figure::new("key to instance, at a million buckets", "ns", route_ns),
-        Figure::new("a view change at 1,000 replicasets, computed and applied", "ms", apply_ms),
+        Figure::new("a view of 1,000 replicasets, computed from its sections", "ms", compute_ms),
+        Figure::new("that view applied", "ms", apply_ms),
         Figure::new("from a new master's report to the first write routed to it", "ms", percentile(switches, 50)),
     ])
 }
