@@ -34,12 +34,12 @@ async fn main() -> Result<(), Error> {
     let mut lines = BufReader::new(stdin()).lines();
     while let Ok(Some(line)) = lines.next_line().await {
         if outbox.len() >= CAPACITY {
-            outbox.drained().await;
+            outbox.drained().await?;
         }
         outbox.send(line)?;
     }
     println!("{} wait in the outbox", outbox.len());
-    outbox.drained().await;
+    outbox.drained().await?;
     println!("all are delivered");
     Ok(())
 }

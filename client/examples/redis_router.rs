@@ -111,10 +111,8 @@ impl Redis {
 
 fn fault(error: &str) -> Fault {
     match error.split_once(' ') {
-        Some(("WRONGBUCKET", destination)) => {
-            Fault::WrongBucket { destination: Some(destination.into()), cursor: None }
-        }
-        Some(("READONLY" | "UNBLOCKED", _)) => Fault::NotMaster { master: None, cursor: None },
+        Some(("WRONGBUCKET", destination)) => Fault::wrong_bucket(Some(destination), None),
+        Some(("READONLY" | "UNBLOCKED", _)) => Fault::not_master(None, None),
         Some(("LOADING" | "MASTERDOWN", _)) => Fault::NotReady(error.into()),
         _ => Fault::Failed(error.into()),
     }

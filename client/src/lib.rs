@@ -58,6 +58,8 @@ mod views;
 mod watch;
 mod write;
 
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use waypost_api as api;
 #[doc(no_inline)]
 pub use waypost_api::{Address, Code, Cursor, Json, Name, Section};

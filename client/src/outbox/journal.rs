@@ -54,20 +54,21 @@ fn replay(bytes: &[u8]) -> Result<Messages, String> {
         };
     };
     let mut messages = Messages::new();
-    // After a power cut, a file can end in zeros that were never written.
-    while let Some((mut header, after)) =
-        rest.split_at_checked(HEADER_BYTES).filter(|_| rest.iter().any(|byte| *byte != 0))
-    {
+    // After a power cut, a file can end in zeros that were never written, from any byte on.
+    let zeros = bytes.iter().rev().take_while(|byte| **byte == 0).count();
+    while let Some((mut header, after)) = rest.split_at_checked(HEADER_BYTES) {
         let damaged = || format!("it is damaged at byte {}", bytes.len() - rest.len());
         let checksum = crc32c(&header[..HEADER_BYTES - 4]);
         let (kind, id, length, message_checksum) =
             (header.get_u8(), header.get_u64(), header.get_u32(), header.get_u32());
         if header.get_u32() != checksum {
-            return Err(damaged());
+            return if after.len() < zeros { Ok(messages) } else { Err(damaged()) };
         }
         let Some((message, after)) = after.split_at_checked(length as usize) else { break };
         match kind {
-            _ if crc32c(message) != message_checksum => return Err(damaged()),
+            _ if crc32c(message) != message_checksum => {
+                return if after.len() < zeros { Ok(messages) } else { Err(damaged()) };
+            }
             ADD => messages.insert(id, Bytes::copy_from_slice(message)),
             REMOVE => messages.remove(&id),
             _ => return Err(damaged()),

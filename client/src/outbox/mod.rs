@@ -67,7 +67,7 @@ pub struct Queued {
 /// # async fn run(pool: Pool<impl Publisher>) -> Result<(), Error> {
 /// let outbox = Outbox::builder(pool).file("readings.outbox").before_first_connect(true).await?;
 /// outbox.send("21.5")?;
-/// outbox.drained().await;
+/// outbox.drained().await?;
 /// # Ok(())
 /// # }
 /// ```
@@ -114,7 +114,8 @@ impl<C: Publisher> OutboxBuilder<C> {
         Self { limits: Limits { when_full, ..self.limits }, ..self }
     }
 
-    /// The most messages that are sent and not yet confirmed. The default is 64.
+    /// The most messages that are sent and not yet confirmed. The default is 64. Above 1, those in
+    /// flight can overtake a message that the server refuses in its confirmation.
     pub fn window(self, window: usize) -> Self {
         Self { window, ..self }
     }
@@ -211,9 +212,13 @@ impl<C: Publisher> Outbox<C> {
         self.shared.edit(|queue| queue.messages.keys().nth(index).copied().map_or(Ok(None), |id| queue.remove(id)))
     }
 
-    /// Waits until every message has been confirmed.
-    pub async fn drained(&self) {
-        self.shared.wait_until(|queue| queue.messages.is_empty()).await;
+    /// Waits until every message has been confirmed. It fails if the pool is closed first.
+    pub async fn drained(&self) -> Result<(), Error> {
+        tokio::select! {
+            biased;
+            () = self.shared.wait_until(|queue| queue.messages.is_empty()) => Ok(()),
+            () = self.shared.pool.closed() => Err(Error::Closed),
+        }
     }
 
     /// Makes the file survive a power cut, as it is now.
@@ -260,7 +265,9 @@ impl<C: Publisher> Shared<C> {
         let late = || Fault::Broken("the server did not confirm a message in time".into());
         let (mut in_flight, mut from, mut has_failed) = (FuturesOrdered::new(), 0, false);
         loop {
-            let has_room = in_flight.len() < self.window && !has_failed && in_use.is_current();
+            // After a failure the oldest goes alone, or those behind a refused one would be sent again and again.
+            let window = if *failures > 0 { 1 } else { self.window };
+            let has_room = in_flight.len() < window && !has_failed && in_use.is_current();
             let next = self
                 .queue
                 .lock()
@@ -282,7 +289,7 @@ impl<C: Publisher> Shared<C> {
             tokio::select! {
                 confirmed = in_flight.next() => {
                     let Some(id) = confirmed.transpose()? else { return Ok(()) };
-                    self.edit(|queue| queue.remove(id)).map_err(|error| Fault::Failed(error.into()))?;
+                    self.edit(|queue| queue.confirm(id));
                     (*failures, *self.last_error.lock()) = (0, None);
                 }
                 () = self.wait_until(|queue| queue.messages.range(from..).next().is_some()), if has_room => {}

@@ -68,9 +68,21 @@ impl Queue {
         if let Some(journal) = self.journal.as_mut().filter(|_| self.messages.contains_key(&id)) {
             journal.write(None, &[id])?;
         }
+        Ok(self.forget(id))
+    }
+
+    /// It goes even if the disk is full. The journal then only repeats it after a restart.
+    pub(super) fn confirm(&mut self, id: u64) {
+        if let Err(error) = self.remove(id) {
+            tracing::warn!("{error}");
+            self.forget(id);
+        }
+    }
+
+    fn forget(&mut self, id: u64) -> Option<Bytes> {
         let removed = self.messages.remove(&id).inspect(|message| self.bytes -= message.len());
         self.compact();
-        Ok(removed)
+        removed
     }
 
     fn compact(&mut self) {

@@ -10,6 +10,7 @@ use crate::pool::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
+const REFUSED_LATE: u32 = 66_666;
 
 /// Confirms each message 10 ms after it was sent, unless the connection has closed by then.
 #[derive(Clone, Default)]
@@ -50,6 +51,9 @@ impl Publisher for Broker {
         Ok(Box::pin(async move {
             sleep(Duration::from_millis(10)).await;
             drop(in_flight);
+            if number == REFUSED_LATE {
+                return Err(Fault::Failed("refused".into()));
+            }
             if *is_closed.borrow() { Err(Fault::Broken("closed".into())) } else { Ok(()) }
         }))
     }
@@ -85,7 +89,7 @@ async fn a_full_buffer_drains_in_order_within_the_window_while_sends_go_on_and_c
             sleep(Duration::from_millis(1)).await;
         }
     }
-    outbox.drained().await;
+    outbox.drained().await.unwrap();
 
     let (received, mut next) = (broker.received.lock().clone(), 0);
     for number in &received {
@@ -111,9 +115,11 @@ async fn it_buffers_after_a_disconnect_but_before_the_first_connect_only_if_aske
     sleep(99 * SECOND).await;
     assert_eq!(outbox.len(), 1);
     pool.reconnect_now();
-    outbox.drained().await;
+    outbox.drained().await.unwrap();
+    pool.disconnect();
+    outbox.send("2").unwrap();
     pool.close().await;
-    assert_eq!(outbox.send("2"), Err(Error::Closed));
+    assert_eq!((outbox.send("3"), outbox.drained().await), (Err(Error::Closed), Err(Error::Closed)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -137,7 +143,7 @@ async fn a_message_that_the_server_refuses_holds_the_rest_up_until_it_is_removed
         (vec!["poison".into(), "2".into()], "not a number".into())
     );
     assert_eq!((outbox.remove(9), outbox.remove(0)), (Ok(None), Ok(Some("poison".into()))));
-    outbox.drained().await;
+    outbox.drained().await.unwrap();
     assert_eq!((broker.received.lock().clone(), outbox.last_error()), (vec![1, 2], None));
 }
 
@@ -164,9 +170,10 @@ fn a_torn_tail_loses_only_itself_and_any_other_damage_is_refused_untouched() {
         Journal::open(&path).map(|(_, messages)| messages.into_keys().collect::<Vec<_>>())
     };
     for length in states[0].0..=whole.len() {
-        assert_eq!(open(&whole[..length]).unwrap(), states.iter().rfind(|(end, _)| *end <= length).unwrap().1);
+        let expected = &states.iter().rfind(|(end, _)| *end <= length).unwrap().1;
+        assert_eq!(&open(&whole[..length]).unwrap(), expected);
+        assert_eq!(&open(&[&whole[..length], &[0; 99]].concat()).unwrap(), expected);
     }
-    assert_eq!(open(&[&whole[..], &[0; 99]].concat()).unwrap(), [1, 2]);
     for at in 0..whole.len() {
         let mut damaged = whole.clone();
         damaged[at] ^= 2;
@@ -188,6 +195,15 @@ async fn a_foreign_file_is_refused_and_an_own_one_stays_small() {
     outbox.sync().await.unwrap();
     assert!(fs::metadata(&path).unwrap().len() < 1_100_000);
     fs::copy(&path, dir.path().join("copy")).unwrap();
-    Outbox::builder(broker.pool(true)).file(dir.path().join("copy")).await.unwrap().drained().await;
+    Outbox::builder(broker.pool(true)).file(dir.path().join("copy")).await.unwrap().drained().await.unwrap();
     assert_eq!(broker.received.lock()[..2], [498, 499]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_in_the_confirmation_does_not_repeat_the_messages_behind_it() {
+    let broker = Broker::default();
+    let outbox = Outbox::builder(broker.pool(true)).before_first_connect(true).await.unwrap();
+    [REFUSED_LATE, 2].into_iter().for_each(|number| drop(outbox.send(number.to_string()).unwrap()));
+    sleep(99 * SECOND).await;
+    assert_eq!(broker.received.lock().iter().filter(|number| **number == 2).count(), 1);
 }

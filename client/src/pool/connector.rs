@@ -105,8 +105,9 @@ pub enum Fault {
     /// The server did nothing and cannot serve just now, as while it loads. The call is tried again.
     #[error("{0}")]
     NotReady(Cause),
-    /// For a router: the instance did nothing, because it is not the master.
+    /// For a router: the instance did nothing, because it is not the master. See [`Fault::not_master`].
     #[error("the instance is not the master")]
+    #[non_exhaustive]
     NotMaster {
         /// The name or the address of the instance that it takes to be master.
         master: Option<String>,
@@ -114,13 +115,27 @@ pub enum Fault {
         cursor: Option<Cursor>,
     },
     /// For a router: the instance did nothing, because its replicaset does not hold the bucket.
+    /// See [`Fault::wrong_bucket`].
     #[error("the replicaset does not hold the bucket")]
+    #[non_exhaustive]
     WrongBucket {
         /// The replicaset that it takes to hold it.
         destination: Option<String>,
         /// The cursor of the view that it goes by.
         cursor: Option<Cursor>,
     },
+}
+
+impl Fault {
+    /// The instance is not the master. It may say who is, and the cursor of the view that it goes by.
+    pub fn not_master(master: Option<&str>, cursor: Option<Cursor>) -> Self {
+        Self::NotMaster { master: master.map(Into::into), cursor }
+    }
+
+    /// The replicaset does not hold the bucket. It may say which does, and the cursor of its view.
+    pub fn wrong_bucket(destination: Option<&str>, cursor: Option<Cursor>) -> Self {
+        Self::WrongBucket { destination: destination.map(Into::into), cursor }
+    }
 }
 
 impl From<io::Error> for Fault {

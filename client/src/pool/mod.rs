@@ -109,6 +109,7 @@ pub enum Event {
         error: ConnectError,
     },
     /// The pool tries no more: its [`Retry`] has run out, or every server has failed fatally.
+    #[non_exhaustive]
     GaveUp,
     /// The selector has picked a server that was not a candidate.
     #[non_exhaustive]
@@ -194,6 +195,11 @@ impl<C: Connector> Pool<C> {
     #[cfg(feature = "outbox")]
     pub(crate) fn connector(&self) -> &C {
         &self.0.shared.connector
+    }
+
+    #[cfg(feature = "outbox")]
+    pub(crate) async fn closed(&self) {
+        let _ = self.0.shared.snapshot.subscribe().wait_for(|now| now.halt == Some(Halt::Closed)).await;
     }
 
     /// Fails if the pool is closed, and otherwise says whether it has ever had a connection.

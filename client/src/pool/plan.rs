@@ -90,6 +90,12 @@ impl Plan {
         let is_news = servers.iter().any(|server| {
             !server.draining && self.roster.get(&server.address).is_none_or(|known| known.server.draining)
         });
+        // A server that is taken off the list must not stay by having advertised itself.
+        let is_removed = |address: &Address| servers.iter().all(|server| server.address != *address);
+        self.advertised.retain(|from, _| {
+            !(is_removed(from) && self.roster.get(from).is_some_and(|known| known.origin == super::Origin::Given))
+        });
+        self.roster.discover(self.advertised.values().flatten().cloned().collect());
         self.roster.replace(servers);
         if is_news && self.halt == Some(Halt::AllFatal) {
             self.halt = None;
@@ -138,8 +144,9 @@ impl Plan {
     pub(super) fn lost(&mut self, id: u64, now: Instant) {
         let Some((server, since)) = self.connections.remove(&id) else { return };
         self.roster.lost(&server);
-        self.events.push(Event::Lost { server });
+        self.events.push(Event::Lost { server: server.clone() });
         if now.saturating_duration_since(since) < STEADY {
+            self.selector.failed(&server, &ConnectError::new("the connection closed at once"));
             // Connections that are lost during one repair are one flap.
             self.flaps = self.flaps.saturating_add(u32::from(self.attempt.is_none() || self.connections.is_empty()));
         } else {
@@ -193,7 +200,11 @@ impl Plan {
     pub(super) fn settle(&mut self, now: Instant) {
         let roster = &mut self.roster;
         let mut is_listed = |address: &Address| roster.get(address).is_some_and(|known| !known.server.draining);
-        self.connections.retain(|_, (server, _)| is_listed(server));
+        for (_, (_, since)) in self.connections.extract_if(.., |_, (server, _)| !is_listed(server)) {
+            if now.saturating_duration_since(since) >= STEADY {
+                self.flaps = 0;
+            }
+        }
         self.attempt.take_if(|attempt| !is_listed(&attempt.server.address));
         if self.halt.is_some() || self.attempt.is_some() {
             return;

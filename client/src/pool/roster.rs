@@ -48,6 +48,14 @@ impl TryFrom<&str> for Server {
     }
 }
 
+impl TryFrom<String> for Server {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
 impl From<Address> for Server {
     fn from(address: Address) -> Self {
         Self::new(address)

@@ -16,7 +16,7 @@ pub trait Selector: Send + 'static {
     /// An attempt has succeeded.
     fn succeeded(&mut self, _server: &Address) {}
 
-    /// An attempt has failed.
+    /// An attempt has failed, or one that succeeded has lost its connection within a second.
     fn failed(&mut self, _server: &Address, _error: &ConnectError) {}
 }
 
@@ -109,18 +109,29 @@ pub struct PrimaryThenBackup {
     /// The priority in use, and the attempts that have failed in it.
     group: Option<(u16, u32)>,
     has_gone_round: bool,
+    /// The last attempt succeeded, so the count starts afresh unless that turns out not to last.
+    has_succeeded: bool,
     rng: fastrand::Rng,
 }
 
 impl PrimaryThenBackup {
     /// Switches after `tries` failures for each server of the group.
     pub fn after(tries: u32) -> Self {
-        Self { tries: tries.max(1), group: None, has_gone_round: false, rng: fastrand::Rng::new() }
+        Self {
+            tries: tries.max(1),
+            group: None,
+            has_gone_round: false,
+            has_succeeded: false,
+            rng: fastrand::Rng::new(),
+        }
     }
 }
 
 impl Selector for PrimaryThenBackup {
     fn pick(&mut self, candidates: &[Candidate]) -> Pick {
+        if std::mem::take(&mut self.has_succeeded) {
+            (self.group, self.has_gone_round) = (None, false);
+        }
         let priorities = || candidates.iter().map(|candidate| candidate.server.priority);
         let primary = priorities().min().unwrap_or(0);
         let (mut priority, mut failures) = self.group.unwrap_or((primary, 0));
@@ -142,10 +153,11 @@ impl Selector for PrimaryThenBackup {
     }
 
     fn succeeded(&mut self, _: &Address) {
-        (self.group, self.has_gone_round) = (None, false);
+        self.has_succeeded = true;
     }
 
     fn failed(&mut self, _: &Address, _: &ConnectError) {
+        self.has_succeeded = false;
         if let Some((_, failures)) = &mut self.group {
             *failures = failures.saturating_add(1);
         }

@@ -230,6 +230,7 @@ async fn a_selector_sees_all_sets_the_delay_and_is_overruled_outside_the_pool() 
     let pool =
         fake.pool(&[1]).selector(Own(heard.clone())).on_event(move |_| revive.0.lock().down.clear()).build().unwrap();
     pool.connected().await.unwrap();
+    sleep(2 * SECOND).await;
     fake.kill(1);
     sleep(SECOND).await;
     assert_eq!(*heard.lock(), ["0 None false", "failed", "1 Some(\"refused\") false", "succeeded", "0 None true"]);
@@ -442,4 +443,27 @@ async fn close_waits_for_calls_in_flight_and_leaves_no_task() {
     };
     assert_eq!(tokio::join!(slow, close, meanwhile), (Ok(1), (vec![], State::Disconnected), State::Disconnecting));
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_that_accepts_and_closes_is_left_for_the_backup() {
+    let fake = Fake::default();
+    fake.0.lock().closing_at_once.insert(1);
+    let _pool = fake.pool(&[1, 11]).selector(PrimaryThenBackup::after(2)).build().unwrap();
+    sleep(60 * SECOND).await;
+    assert_eq!(fake.tried(), [1, 1, 11]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_server_is_left_at_once_although_it_once_flapped_and_advertises_itself() {
+    let fake = Fake::default();
+    fake.0.lock().closing_at_once.insert(1);
+    let pool = fake.pool(&[1]).backoff(Backoff::PATIENT).build().unwrap();
+    sleep(600 * SECOND).await;
+    fake.0.lock().closing_at_once.clear();
+    sleep(600 * SECOND).await;
+    let advertiser = fake.0.lock().advertiser.clone().unwrap();
+    advertiser.advertise(servers(&[1, 2]).into_iter().map(|server| server.address));
+    pool.set_servers(["127.0.0.1:3".to_owned()]).unwrap();
+    assert_eq!((port(&pool).await, pool.servers().len()), (Ok(3), 1));
 }

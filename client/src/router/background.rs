@@ -13,7 +13,7 @@ use super::{
     shared::{Errand, Shared},
     table::Route,
 };
-use crate::Backoff;
+use crate::{Backoff, pool::State};
 
 /// Buckets in one answer: few enough not to hold the storage up.
 const BUCKET_BATCH: usize = 1000;
@@ -21,6 +21,8 @@ const BUCKET_BATCH: usize = 1000;
 const DISCOVERIES_AT_ONCE: usize = 16;
 /// Between passes: soon while buckets are unknown, and seldom once none is.
 const DISCOVERY_PAUSE: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+/// How long an instance that failed fatally, as with a wrong password, is left alone.
+const FORGIVE_AFTER: Duration = Duration::from_secs(60);
 
 impl<S: Storage> Shared<S> {
     pub(super) async fn follow_view(self: Arc<Self>) {
@@ -46,6 +48,17 @@ impl<S: Storage> Shared<S> {
                 }),
                 Some(()) = running.next() => {}
                 _ = ticks.tick() => self.table.load_full().all().for_each(|(slot, _)| self.wake_search(slot)),
+            }
+        }
+    }
+
+    /// A router has no `reconnect_now`, so a fatal error would otherwise last until a restart.
+    pub(super) async fn forgive(self: Arc<Self>) {
+        loop {
+            sleep(FORGIVE_AFTER).await;
+            for node in self.table.load_full().all().flat_map(|(_, route)| &route.nodes) {
+                let pools = [&node.calls, &node.checks].into_iter().filter_map(|pool| pool.get()?.as_ref().ok());
+                pools.filter(|pool| pool.state() == State::Disconnected).for_each(|pool| pool.reconnect_now());
             }
         }
     }

@@ -37,6 +37,8 @@ pub(super) struct Belief {
     not_before: Option<Cursor>,
     /// The latest answer of each instance: whether it is master, and its term.
     answers: BTreeMap<String, (bool, Option<u64>)>,
+    /// The last term in which each instance was known to be master.
+    reigns: BTreeMap<String, u64>,
     /// Questions under way, each with when it was asked and whether its answer still counts.
     asked: BTreeMap<String, (Instant, bool)>,
 }
@@ -48,6 +50,7 @@ impl Belief {
             (self.master, self.is_first_hand) = (None, false);
         }
         self.answers.retain(|name, _| replicaset.instances.contains_key(name));
+        self.reigns.retain(|name, _| replicaset.instances.contains_key(name));
         let masters = replicaset
             .instances
             .iter()
@@ -70,6 +73,7 @@ impl Belief {
         if !is_older && !is_silent {
             self.adopt(central.master.clone(), false, None);
             (self.term, self.is_split) = (central.term, !central.rivals.is_empty());
+            self.reigns.extend(central.master.clone().map(|master| (master, central.term)));
             self.answers = central.rivals.iter().map(|name| (name.clone(), (true, None))).collect();
         }
         (self.central, self.central_at) = (central, cursor);
@@ -88,11 +92,7 @@ impl Belief {
             return;
         }
         let is_stale = cursor.zip(self.central_at).is_some_and(|(cursor, known)| cursor < known);
-        let is_deposed = |name: &str| {
-            self.answers
-                .get(name)
-                .is_some_and(|(is_master, term)| *is_master && term.is_some_and(|term| term < self.term))
-        };
+        let is_deposed = |name: &str| self.reigns.get(name).is_some_and(|term| *term < self.term);
         let named = named.filter(|named| *named != from && !is_stale && !is_deposed(named));
         self.adopt(named.map(Into::into), true, cursor);
     }
@@ -115,6 +115,7 @@ impl Belief {
         match (self.asked.remove(instance), answer) {
             (Some((_, true)), Some((role, term))) => {
                 self.answers.insert(instance.into(), (role == InstanceRole::Master, term));
+                self.reigns.extend(term.filter(|_| role == InstanceRole::Master).map(|term| (instance.into(), term)));
             }
             // A rival that Waypost hears from may only be cut off from this router.
             (Some((_, true)), None) if !self.central.rivals.contains(instance) => _ = self.answers.remove(instance),
@@ -242,6 +243,11 @@ mod tests {
         assert_eq!(search(&mut belief, [Some((Master, Some(1))), None]), Some("b"));
         view(&mut belief, Some("a"), 0, 99);
         assert_eq!(search(&mut belief, [Some((Master, Some(1))), Some((Replica, Some(2)))]), None);
+
+        let mut belief = believing("a", 1);
+        view(&mut belief, Some("b"), 3, 11);
+        belief.hint("b", Some("a"), None);
+        assert_eq!(belief.master, None);
 
         // The terms are the claims', and the storage knows of none.
         let mut belief = believing("b", 3);

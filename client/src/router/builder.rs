@@ -81,7 +81,7 @@ impl<S: Storage> RouterBuilder<S> {
         Self { hash: Box::new(hash), ..self }
     }
 
-    /// Connections to each instance. The default is 1.
+    /// Connections to each instance for calls. The default is 1. The router's checks have one more.
     pub fn connections(self, connections: usize) -> Self {
         Self { options: Options { connections, ..self.options }, ..self }
     }
@@ -134,7 +134,11 @@ impl<S: Storage> RouterBuilder<S> {
                 vec![Task::spawn(assembler.run(shared.clone()))]
             }
         };
-        tasks.extend([Task::spawn(shared.clone().run_errands(wanted)), Task::spawn(shared.clone().discover_buckets())]);
+        tasks.extend([
+            Task::spawn(shared.clone().run_errands(wanted)),
+            Task::spawn(shared.clone().discover_buckets()),
+            Task::spawn(shared.clone().forgive()),
+        ]);
         Ok(Router(Arc::new(Inner { shared, hash, takes_views, _tasks: tasks })))
     }
 }

@@ -159,10 +159,14 @@ where
                 Fault::NotMaster { master, cursor } => {
                     shared.reach(cursor).await;
                     shared.hint_master(slot, &node, master.as_deref(), cursor);
+                    shared.wake_search(slot);
                 }
                 Fault::WrongBucket { destination, cursor } => {
                     shared.reach(cursor).await;
-                    shared.model.lock().bucket_hint(self.bucket, slot, destination.as_deref(), cursor);
+                    let has_moved = shared.model.lock().bucket_hint(self.bucket, slot, destination.as_deref(), cursor);
+                    if !has_moved {
+                        shared.wake_locate(self.bucket);
+                    }
                 }
                 Fault::NotSent(_) | Fault::Broken(_) | Fault::NotReady(_) => {
                     shared.set_down(&node, true);

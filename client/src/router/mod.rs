@@ -33,8 +33,8 @@ use crate::{Error, task::Task};
 /// Takes each call to the right instance of a sharded cluster.
 ///
 /// It starts from a view, and believes the storages over that: it follows their redirects, and
-/// asks them who is master. So it rides out a failover while Waypost is down. Clones share it, and
-/// it stops when the last is dropped.
+/// asks them who is master. So it rides out a failover while Waypost is down, unless only Waypost
+/// has terms and the old master is silent. Clones share it, and it stops when the last is dropped.
 ///
 /// ```no_run
 /// # use waypost_client::{Client, Error, Router, pool::Fault, router::{Mode, Storage}};
@@ -154,11 +154,12 @@ impl<S: Storage> Router<S> {
         let slots = || model.slots.iter().filter(|slot| slot.route.is_some());
         let mut alerts: Vec<Alert> = model.view.iter().flat_map(|view| &view.alerts).cloned().collect();
         alerts.retain(|alert| !matches!(alert.code, AlertCode::NoMaster | AlertCode::MultipleMasters));
-        for slot in slots().filter(|slot| slot.belief.master.is_none()) {
-            let (code, what) = if slot.belief.is_split {
-                (AlertCode::MultipleMasters, "more than one master")
-            } else {
-                (AlertCode::NoMaster, "no master")
+        for slot in slots() {
+            let (code, what) = match slot.route.as_ref().and_then(|route| route.pick(Mode::Write)) {
+                Some(master) if master.is_down.load(Relaxed) => (AlertCode::NoMaster, "a master that does not answer"),
+                Some(_) => continue,
+                None if slot.belief.is_split => (AlertCode::MultipleMasters, "more than one master"),
+                None => (AlertCode::NoMaster, "no master"),
             };
             alerts.push(Alert::new(code, Some(&slot.name), None, format!("{} has {what}", slot.name)));
         }

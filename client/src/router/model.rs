@@ -22,6 +22,8 @@ pub(super) struct Slot<S: Storage> {
     /// `None` while the view does not have the replicaset.
     pub(super) route: Option<Arc<Route<S>>>,
     pub(super) searched_at: Option<Instant>,
+    /// The view's cursor when that last changed its buckets.
+    buckets_at: Option<Cursor>,
 }
 
 impl<S: Storage> Slot<S> {
@@ -94,23 +96,36 @@ impl<S: Storage> Model<S> {
             .filter_map(|alert| alert.replicaset.as_deref())
             .collect();
 
-        self.slots
-            .iter_mut()
-            .filter(|slot| !view.replicasets.contains_key(&*slot.name))
-            .for_each(|slot| slot.route = None);
+        for slot in self.slots.iter_mut().filter(|slot| !view.replicasets.contains_key(&*slot.name)) {
+            slot.route = None;
+            // One that an operator removed may be made again, with new terms. One whose reports lapsed keeps its term.
+            let before = old.as_ref().and_then(|old| old.replicasets.get(&*slot.name));
+            if before.is_some_and(|before| before.instances.values().any(|instance| instance.declared)) {
+                slot.belief = Belief::default();
+            }
+        }
         for (name, replicaset) in &view.replicasets {
             let before = old.as_ref().and_then(|old| old.replicasets.get(name));
             if before == Some(replicaset) {
                 continue;
             }
             let slot = *self.by_name.entry(name.as_str().into()).or_insert_with_key(|name| {
-                self.slots.push(Slot { name: name.clone(), belief: Belief::default(), route: None, searched_at: None });
+                self.slots.push(Slot {
+                    name: name.clone(),
+                    belief: Belief::default(),
+                    route: None,
+                    searched_at: None,
+                    buckets_at: None,
+                });
                 self.slots.len() - 1
             });
             self.slots[slot].route = Some(Arc::new(self.route(slot, replicaset, &view)));
             self.slots[slot].belief.view(replicaset, split.contains(&**name), cursor);
             self.slots[slot].publish();
-            self.place_new_buckets(slot, before, replicaset);
+            if before.is_none_or(|before| before.buckets != replicaset.buckets) {
+                self.slots[slot].buckets_at = cursor;
+                self.place_new_buckets(slot, before, replicaset);
+            }
         }
         self.pinned.retain(|_, needed| cursor.is_some_and(|cursor| cursor < *needed));
         Ok(Table { routes: self.slots.iter().map(|slot| slot.route.clone()).collect(), owners: self.owners.clone() })
@@ -138,7 +153,8 @@ impl<S: Storage> Model<S> {
                 replicaset: replicaset.clone(),
                 name: name.clone(),
                 address: instance.address.clone(),
-                pool: OnceLock::new(),
+                calls: OnceLock::new(),
+                checks: OnceLock::new(),
                 is_down: AtomicBool::new(false),
             };
             kept.cloned().unwrap_or_else(|| Arc::new(new()))
@@ -162,15 +178,25 @@ impl<S: Storage> Model<S> {
         }
     }
 
-    /// The replicaset in `from` has refused `bucket`, and says that `destination` has it.
-    pub(super) fn bucket_hint(&mut self, bucket: u32, from: usize, destination: Option<&str>, cursor: Option<Cursor>) {
-        if self.owners.get(bucket) == Some(from) {
-            self.owners.set(bucket, destination.and_then(|name| self.slot(name)).filter(|slot| *slot != from));
-            self.pinned.extend(
-                cursor
-                    .filter(|needed| self.cursor.is_some_and(|cursor| cursor < *needed))
-                    .map(|needed| (bucket, needed)),
-            );
+    /// The replicaset in `from` has refused `bucket`, and says that `destination` has it. Returns
+    /// whether the bucket is now elsewhere. A hint that is of no use leaves it, since a move may be aborted.
+    pub(super) fn bucket_hint(
+        &mut self,
+        bucket: u32,
+        from: usize,
+        destination: Option<&str>,
+        cursor: Option<Cursor>,
+    ) -> bool {
+        if self.owners.get(bucket) != Some(from) {
+            return true;
         }
+        let is_stale = cursor.zip(self.slots[from].buckets_at).is_some_and(|(cursor, known)| cursor < known);
+        let Some(to) = destination.and_then(|name| self.slot(name)).filter(|to| *to != from && !is_stale) else {
+            return false;
+        };
+        self.owners.set(bucket, Some(to));
+        let ahead = cursor.filter(|needed| self.cursor.is_some_and(|cursor| cursor < *needed));
+        self.pinned.extend(ahead.map(|needed| (bucket, needed)));
+        true
     }
 }

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use waypost_api::{Address, Cluster, ClusterQuery, InstanceRole, Json, Name, Report, Section, ViewQuery};
 
 use super::{InstanceStatus, Storage, shared::Shared};
-use crate::{Error, Pool};
+use crate::{Error, Pool, pool::State};
 
 /// The view's name, since no instance gives one.
 const NAME: &str = "seeded";
@@ -82,7 +82,11 @@ impl<S: Storage> Assembler<S> {
         loop {
             for address in to_ask.drain(..) {
                 if !asked.contains_key(&address) {
-                    let pool = self.pools.remove(&address).map_or_else(|| shared.pool_to(&address, 1), Ok)?;
+                    let pool = self
+                        .pools
+                        .remove(&address)
+                        .filter(|pool| pool.state() != State::Disconnected)
+                        .map_or_else(|| shared.pool_to(&address, 1), Ok)?;
                     asked.insert(address.clone(), pool.clone());
                     questions.push(async move { (address, shared.status(&pool).await) });
                 }

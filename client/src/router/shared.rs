@@ -110,7 +110,11 @@ impl<S: Storage> Shared<S> {
     }
 
     pub(super) fn pool<'a>(&self, node: &'a Node<S>) -> Result<&'a Pool<S>, Error> {
-        node.pool.get_or_init(|| self.pool_to(&node.address, self.options.connections)).as_ref().map_err(Error::clone)
+        node.calls.get_or_init(|| self.pool_to(&node.address, self.options.connections)).as_ref().map_err(Error::clone)
+    }
+
+    fn pool_for_checks<'a>(&self, node: &'a Node<S>) -> Option<&'a Pool<S>> {
+        node.checks.get_or_init(|| self.pool_to(&node.address, 1)).as_ref().ok()
     }
 
     /// One of the router's own questions, within the check's timeout.
@@ -135,10 +139,9 @@ impl<S: Storage> Shared<S> {
             .pick(Mode::Write)
             .filter(|master| !master.is_down.load(Relaxed))
             .or_else(|| route.pick(Mode::Read))?;
-        self.ask(
-            self.pool(node).ok()?,
-            |connection| async move { self.storage.buckets(&connection, from, limit).await },
-        )
+        self.ask(self.pool_for_checks(node)?, |connection| async move {
+            self.storage.buckets(&connection, from, limit).await
+        })
         .await
     }
 
@@ -155,9 +158,9 @@ impl<S: Storage> Shared<S> {
     pub(super) async fn search(&self, slot: usize) {
         let Some(route) = self.model.lock().slots[slot].route.clone() else { return };
         let ask = async |node: Arc<Node<S>>| {
-            let status = match self.pool(&node) {
-                Ok(pool) => self.status(pool).await,
-                Err(_) => None,
+            let status = match self.pool_for_checks(&node) {
+                Some(pool) => self.status(pool).await,
+                None => None,
             };
             self.set_down(&node, status.is_none());
             self.believe(slot, |belief| {

@@ -17,7 +17,9 @@ pub(super) struct Node<S: Storage> {
     pub(super) name: String,
     pub(super) address: Address,
     /// Made at first use.
-    pub(super) pool: OnceLock<Result<Pool<S>, Error>>,
+    pub(super) calls: OnceLock<Result<Pool<S>, Error>>,
+    /// For the router's own questions. Behind a slow call they would make the instance look down.
+    pub(super) checks: OnceLock<Result<Pool<S>, Error>>,
     /// It failed when it was last used or asked.
     pub(super) is_down: AtomicBool,
 }

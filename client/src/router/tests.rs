@@ -28,6 +28,7 @@ struct World {
     /// What an instance says in the place of the truth when it refuses.
     lies: HashMap<u16, Fault>,
     peers: HashMap<u16, Vec<u16>>,
+    wrong_password: bool,
     connects: usize,
     calls: usize,
 }
@@ -126,7 +127,9 @@ impl Connector for Fake {
     async fn connect(&self, target: Target) -> Result<u16, ConnectError> {
         let mut world = self.0.lock();
         world.connects += 1;
-        if world.down.contains(&target.socket.port()) {
+        if world.wrong_password {
+            Err(ConnectError::fatal("wrong password"))
+        } else if world.down.contains(&target.socket.port()) {
             Err(ConnectError::new("refused"))
         } else {
             Ok(target.socket.port())
@@ -245,6 +248,7 @@ async fn two_hundred_masters_freeze_at_once_and_writes_resume_together() {
 async fn a_write_waits_for_a_master_and_one_that_may_have_been_sent_is_not_repeated() {
     let fake = Fake::new(1);
     let (router, started) = (fake.router(NEVER).await, Instant::now());
+    assert_eq!(fake.call(&router, 1, Mode::Write).await, Ok(11));
     fake.0.lock().down.insert(11);
     assert!(
         router.call(1, Mode::Write, |port| fake.serve(*port, 1, Mode::Write)).await.unwrap_err().may_have_applied()
@@ -337,4 +341,55 @@ async fn bad_input_is_a_typed_error_and_the_hash_is_replaceable() {
     ] {
         assert!(matches!(builder.await, Err(Error::Invalid(_))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_hint_that_is_of_no_use_moves_nothing() {
+    let (fake, mut model) = (Fake::new(2), Model::<Fake>::new(None, None));
+    let at = |commit| Some(Cursor::new(Epoch::from_bits(1), commit));
+    model.apply(Arc::new(fake.view()), at(5)).unwrap();
+    for (destination, cursor) in [(None, None), (Some("rs1"), None), (Some("rs9"), None), (Some("rs2"), at(4))] {
+        assert_eq!((model.bucket_hint(1, 0, destination, cursor), model.owners.get(1)), (false, Some(0)));
+    }
+    let router = fake.router(NEVER).await;
+    fake.0.lock().owners.insert(1, 2);
+    fake.0.lock().lies.insert(11, Fault::wrong_bucket(None, None));
+    assert_eq!(fake.call(&router, 1, Mode::Write).await, Ok(21));
+}
+
+#[tokio::test(start_paused = true)]
+async fn checks_do_not_share_a_connection_with_calls_and_a_fatal_error_is_forgiven() {
+    let fake = Fake::new(1);
+    fake.0.lock().wrong_password = true;
+    let router = fake.router(2).await;
+    fake.0.lock().wrong_password = false;
+    sleep(50 * SECOND).await;
+    assert_eq!(
+        (fake.0.lock().connects, &*router.info().alerts[0].message),
+        (3, "rs1 has a master that does not answer")
+    );
+    sleep(20 * SECOND).await;
+    assert_eq!(
+        (fake.call(&router, 1, Mode::Write).await, fake.0.lock().connects, router.info().alerts),
+        (Ok(11), 7, vec![])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replicaset_that_is_removed_and_made_again_starts_with_new_terms() {
+    let fake = Fake::new(2);
+    let (router, mut view) = (fake.router(NEVER).await, fake.view());
+    view.replicasets.get_mut("rs2").unwrap().term = 3;
+    for view in [view, Fake::new(1).view(), fake.view()] {
+        router.set_view(view).unwrap();
+    }
+    assert_eq!(router.info().masters["rs2"].as_deref(), Some("21"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn routing_allocates_nothing() {
+    let router = Fake::new(1).router(NEVER).await;
+    let route = || assert!(router.route(router.bucket_of("a").min(1), Mode::BalancedRead).unwrap().is_some());
+    route();
+    assert_eq!(allocation_counter::measure(route).count_total, 0);
 }

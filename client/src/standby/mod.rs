@@ -243,14 +243,20 @@ impl<S: Sink> Shared<S> {
     async fn ask(self: Arc<Self>) {
         loop {
             sleep(ASK_INTERVAL).await;
-            let overdue = self.state.lock().winnow.overdue(self.options.window);
-            for key in overdue {
-                // One that is lost is asked again, so none waits for its confirmation.
-                if self.in_time(self.sink.notify([&[ASK][..], &key].concat().into())).await.is_err() {
-                    break;
-                }
-            }
+            self.state.lock().winnow.tick();
+            while self.ask_some().await.is_some() {}
         }
+    }
+
+    /// Asks about the next overdue keys. `None` unless the holder answers, and so may know more.
+    async fn ask_some(&self) -> Option<()> {
+        let overdue = self.state.lock().winnow.overdue(self.options.window);
+        for key in &overdue {
+            // One that is lost is asked again, so none waits for its confirmation.
+            drop(self.in_time(self.sink.notify([&[ASK][..], key].concat().into())).await.ok()?);
+        }
+        let last = overdue.last()?;
+        timeout(ASK_INTERVAL, self.wait_until(|state| !state.winnow.holds(last))).await.ok()
     }
 
     async fn campaign(self: Arc<Self>, election: Election) {

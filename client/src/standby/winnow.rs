@@ -62,8 +62,10 @@ pub(super) struct Winnow<M> {
     /// The held keys that need only confirming.
     suppressed: BTreeSet<u64>,
     arrivals: u64,
-    /// What `arrivals` was when overdue keys were last looked for.
-    checked: u64,
+    /// What `arrivals` was at the last tick but one, and at the last.
+    ticks: [u64; 2],
+    /// The last arrival that has been asked about in this pass.
+    asked_up_to: u64,
     is_holder: bool,
     /// Inputs that may now be acknowledged to their source.
     pub(super) released: Vec<M>,
@@ -79,7 +81,8 @@ impl<M: Clone> Winnow<M> {
             unsent: BTreeMap::new(),
             suppressed: BTreeSet::new(),
             arrivals: 0,
-            checked: 0,
+            ticks: [0; 2],
+            asked_up_to: 0,
             is_holder: false,
             released: Vec::new(),
         }
@@ -110,11 +113,22 @@ impl<M: Clone> Winnow<M> {
         self.held.insert(key, (self.arrivals, inputs));
     }
 
-    /// The oldest keys that a standby has held since the last call. Their output may have gone by
-    /// before it restarted, so it asks the holder.
+    /// Keys that have been held from one tick to the next are overdue.
+    pub(super) fn tick(&mut self) {
+        self.ticks = [self.ticks[1], self.arrivals];
+    }
+
+    /// The next of a standby's overdue keys, and none at the end of each pass over them. Their output
+    /// may have gone by before it restarted, so it asks the holder.
     pub(super) fn overdue(&mut self, most: usize) -> Vec<Bytes> {
-        let checked = std::mem::replace(&mut self.checked, self.arrivals);
-        self.unsent.range(..=checked).take(if self.is_holder { 0 } else { most }).map(|(_, key)| key.clone()).collect()
+        let rest = self.unsent.range(self.asked_up_to + 1..).take_while(|(arrival, _)| **arrival <= self.ticks[0]);
+        let page: Vec<_> = rest.take(if self.is_holder { 0 } else { most }).collect();
+        self.asked_up_to = page.last().map_or(0, |(arrival, _)| **arrival);
+        page.into_iter().map(|(_, key)| key.clone()).collect()
+    }
+
+    pub(super) fn holds(&self, key: &Bytes) -> bool {
+        self.held.contains_key(key)
     }
 
     /// A standby asks whether `key` is on the output.
@@ -261,10 +275,12 @@ mod tests {
         let (mut holder, mut cold, now) = (member(), member(), Instant::now());
         holder.output(&"done".into(), now);
         holder.take_office();
-        cold.input("done".into(), 1, now);
-        cold.input("not yet".into(), 2, now);
+        cold.input("unknown to the holder".into(), 1, now);
+        cold.input("done".into(), 2, now);
+        cold.tick();
         assert!(cold.overdue(9).is_empty());
-        cold.overdue(9).into_iter().for_each(|key| holder.asked(key, now));
+        cold.tick();
+        [cold.overdue(1), cold.overdue(1)].concat().into_iter().for_each(|key| holder.asked(key, now));
         assert_eq!(work(&mut holder), [Work::Confirm("done".into())]);
     }
 

@@ -114,11 +114,7 @@ pub(crate) async fn run(group: &Group) -> anyhow::Result<Vec<Figure>> {
         let ((name, value), bucket) = (report(rs, 1, "master", 2), rs * (BUCKETS / REPLICASETS) + 1);
         // The old master refuses, and names nobody.
         let refuse_but_on_the_new = |to: u16| {
-            if u32::from(to) == port(rs, 1) {
-                Ok(Instant::now())
-            } else {
-                Err(Fault::NotMaster { master: None, cursor: None })
-            }
+            if u32::from(to) == port(rs, 1) { Ok(Instant::now()) } else { Err(Fault::not_master(None, None)) }
         };
         let write = router.call(bucket, Mode::Write, |to| std::future::ready(refuse_but_on_the_new(*to)));
         let sent = Instant::now();

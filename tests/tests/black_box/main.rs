@@ -15,6 +15,7 @@ mod replication;
 mod sections;
 mod serving;
 mod sidecar;
+mod standby;
 mod values;
 mod views;
 mod watchers;

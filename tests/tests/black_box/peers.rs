@@ -389,7 +389,7 @@ async fn a_storages_cursor_makes_the_router_wait_for_its_view() {
         .unwrap();
     let cursor = Some(client.put("clusters/shop/leaders/rs1", &json!({"instance": "b"})).term(2).await.unwrap().cursor);
     let write = router.call(1, Mode::Write, |port| {
-        std::future::ready(if *port == 3302 { Ok(()) } else { Err(Fault::NotMaster { master: None, cursor }) })
+        std::future::ready(if *port == 3302 { Ok(()) } else { Err(Fault::not_master(None, cursor)) })
     });
     assert_eq!((write.await, router.info().cursor), (Ok(()), cursor));
     assert_eq!(
