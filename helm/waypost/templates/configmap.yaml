@@ -1,0 +1,15 @@
+{{- $name := include "waypost.name" . -}}
+{{- /* A stopped group keeps its size. */ -}}
+{{- $size := int .Values.replicas | default (int (include "waypost.installedSize" .)) -}}
+{{- $peers := list -}}
+{{- range until $size -}}
+  {{- $peers = append $peers (printf "%s-%d=%s-%d.%s:7401" $name . $name . (include "waypost.domain" $)) -}}
+{{- end -}}
+# These are not in the pod template, so that scaling restarts nobody.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "waypost.metadata" (list . "") | nindent 2 }}
+data:
+  size: {{ quote $size }}
+  peers: {{ join "," $peers | quote }}

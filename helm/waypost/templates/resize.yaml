@@ -1,0 +1,39 @@
+{{- /*
+Two jobs take members out of the group when it shrinks: one before their pods go, and one after.
+
+An upgrade skips them if Helm can see that it does not shrink the group. A rollback runs the hooks
+that were rendered for its target, long before, so there the jobs have to find that out.
+*/ -}}
+{{- $replicas := int .Values.replicas -}}
+{{- $size := int (include "waypost.installedSize" .) -}}
+{{- $mayShrink := or (not $size) (lt $replicas $size) -}}
+{{- $sizeNow := dict "configMapKeyRef" (dict "name" (include "waypost.name" .) "key" "size" "optional" true) -}}
+{{- $env := list
+  (dict "name" "REPLICAS" "value" (toString $replicas))
+  (dict "name" "SIZE" "valueFrom" $sizeNow)
+  (dict "name" "DOMAIN" "value" (include "waypost.domain" .))
+-}}
+{{- if $replicas }}
+{{- range $when := list "pre" "post" }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "waypost.metadata" (list $ (printf "-%s-resize" $when)) | nindent 2 }}
+  annotations:
+    helm.sh/hook: {{ $when }}-rollback{{ if $mayShrink }},{{ $when }}-upgrade{{ end }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 280
+  ttlSecondsAfterFinished: 86400
+  template:
+    metadata:
+      labels:
+        {{- include "waypost.releaseSelector" $ | nindent 8 }}
+        app.kubernetes.io/component: resize
+    spec:
+      {{- include "waypost.clientPod" (dict "root" $ "script" (printf "%s-resize" $when) "env" $env) | nindent 6 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,25 @@
+{{- if .Values.serviceMonitor.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "waypost.metadata" (list . "") | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "waypost.releaseSelector" . | nindent 6 }}
+      app.kubernetes.io/component: peers
+  endpoints:
+    - port: client
+      interval: {{ quote .Values.serviceMonitor.interval }}
+      scheme: {{ include "waypost.scheme" . }}
+      {{- with .Values.tls.existingSecret }}
+      tlsConfig:
+        # Prometheus connects by address. The members share one certificate, so any name in it will do.
+        serverName: {{ include "waypost.name" $ }}-0.{{ include "waypost.domain" $ }}
+        ca:
+          secret: {name: {{ quote . }}, key: ca.crt}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,134 @@
+{{- include "waypost.check" . -}}
+{{- $name := include "waypost.name" . -}}
+{{- $scheme := include "waypost.scheme" . -}}
+{{- $env := dict
+  "WAYPOST_DATA_DIR" "/var/lib/waypost/data"
+  "WAYPOST_LISTEN" "0.0.0.0:7400"
+  "WAYPOST_PEER_LISTEN" "0.0.0.0:7401"
+  "WAYPOST_REJOIN" "true"
+  "WAYPOST_ROOT_TOKEN_FILE" "/etc/waypost/auth/root-token"
+  "WAYPOST_CLUSTER_SECRET_FILE" "/etc/waypost/auth/cluster-secret"
+  "WAYPOST_TOKEN_FILE" "/etc/waypost/auth/root-token"
+-}}
+{{- /* WAYPOST_TOKEN_FILE and WAYPOST_ENDPOINTS are for commands run through `kubectl exec`. */ -}}
+{{- if .Values.tls.existingSecret -}}
+  {{- $env = merge $env (dict
+    "WAYPOST_TLS_CERT" "/etc/waypost/tls/tls.crt"
+    "WAYPOST_TLS_KEY" "/etc/waypost/tls/tls.key"
+    "WAYPOST_TLS_CA" "/etc/waypost/tls/ca.crt"
+    "WAYPOST_ENDPOINTS" (printf "https://$(WAYPOST_NAME).%s:7400" (include "waypost.domain" .))
+  ) -}}
+{{- end -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "waypost.metadata" (list . "") | nindent 2 }}
+  annotations:
+    waypost/scheme: {{ $scheme }}
+spec:
+  replicas: {{ int .Values.replicas }}
+  serviceName: {{ $name }}-peers
+  # No member is ready without a quorum, so none may wait for another to be ready.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "waypost.memberSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "waypost.memberSelector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "waypost.podDefaults" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add .Values.stopDelaySeconds 30 }}
+      affinity:
+        podAntiAffinity:
+          {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "waypost.memberSelector" . | fromYaml)) }}
+          {{- if eq .Values.spread "required" }}
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - {{- toYaml $apart | nindent 14 }}
+          {{- else }}
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                {{- toYaml $apart | nindent 16 }}
+          {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "waypost.memberSelector" . | nindent 14 }}
+      containers:
+        - name: waypost
+          {{- include "waypost.containerDefaults" . | nindent 10 }}
+          args: [serve]
+          env:
+            - name: WAYPOST_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: WAYPOST_PEERS
+              valueFrom:
+                configMapKeyRef: {name: {{ $name }}, key: peers}
+            {{- range $variable, $value := mergeOverwrite $env .Values.env }}
+            - name: {{ $variable }}
+              value: {{ quote $value }}
+            {{- end }}
+          ports:
+            - {name: client, containerPort: 7400}
+            - {name: peer, containerPort: 7401}
+          # A member loads all its sections before it answers.
+          startupProbe:
+            httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
+            periodSeconds: 1
+            failureThreshold: 600
+          # This asks for no quorum: a survivor must stay up for local reads.
+          livenessProbe:
+            httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 3
+          readinessProbe:
+            httpGet: {path: /readyz, port: client, scheme: {{ upper $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          lifecycle:
+            preStop:
+              exec:
+                command: [sleep, {{ int .Values.stopDelaySeconds | quote }}]
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          # Secrets are mounted whole, since a subPath never sees a change.
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/waypost}
+            - {name: auth, mountPath: /etc/waypost/auth, readOnly: true}
+            {{- if .Values.tls.existingSecret }}
+            - {name: tls, mountPath: /etc/waypost/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: auth
+          secret:
+            secretName: {{ include "waypost.authSecret" . | quote }}
+        {{- with .Values.tls.existingSecret }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ quote .Values.storage.size }}

@@ -1,0 +1,99 @@
+# How many members: 1, 3, 5 or 7. 0 stops them all and keeps their data.
+# Change it with `helm upgrade`, which removes members from the group before their pods go.
+replicas: 3
+
+image:
+  repository: waypost
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+auth:
+  # A Secret with the keys root-token and cluster-secret. If this is empty the chart generates
+  # one, once. Set it if you deploy through `helm template`, which would generate one each time.
+  existingSecret: ""
+
+tls:
+  # A Secret with the keys tls.crt, tls.key and ca.crt. It turns TLS on for clients and peers.
+  existingSecret: ""
+
+# Flags of `waypost serve`, as variables with string values: {WAYPOST_QUOTA: 2GiB}.
+env: {}
+
+# Each member's volume. Kubernetes lets neither value change after the install.
+storage:
+  size: 8Gi
+  # Empty means the cluster's default.
+  className: ""
+
+service:
+  type: ClusterIP
+  annotations: {}
+
+# A member holds all its sections in memory, so a memory limit must be well above the quota.
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+
+# Whether members must run on different nodes: preferred or required.
+spread: preferred
+
+# How long a pod serves on after it is told to stop, so that Services drop it first.
+stopDelaySeconds: 3
+
+# These two are for the members' pods.
+podAnnotations: {}
+podLabels: {}
+
+# These are for the pods of jobs too.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+
+backup:
+  enabled: false
+  # The PersistentVolumeClaim to write to. It is yours, so that backups outlive the release.
+  existingClaim: ""
+  schedule: "17 * * * *"
+  # How many files to keep.
+  keep: 48
+
+# Both of these need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  # Who may reach the client port, as NetworkPolicy peers, besides the release's own pods.
+  # Include Prometheus and the ingress controller. The default is every pod of this namespace.
+  clients:
+    - podSelector: {}
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  annotations: {}
+  # The Secret with the certificate that the ingress controller serves.
+  tlsSecret: ""
+
+clusterDomain: cluster.local
+
+# The name of the objects. Empty means the release's, with "-waypost" unless it has that word.
+fullnameOverride: ""

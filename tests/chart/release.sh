@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# Drives and inspects the release "waypost" in the scenario's namespace.
+
+CHART=../../helm/waypost
+MEMBERS=app.kubernetes.io/component=member
+SCHEME=http
+
+install() {
+  helm install waypost $CHART --timeout "${PATIENCE}s" \
+    --set "image.repository=${IMAGE%:*}" --set-string "image.tag=${IMAGE##*:}" "$@"
+}
+
+upgrade() { helm upgrade waypost $CHART --reuse-values --timeout "${PATIENCE}s" "$@"; }
+
+helm_test() { helm test waypost --logs --timeout "${PATIENCE}s"; }
+
+# on ORDINAL ARGUMENT…: runs a client command in a member's pod, as root.
+on() { kubectl exec "waypost-$1" -- waypost "${@:2}"; }
+
+# Prints a field of every member's pod, with spaces between.
+pods() { kubectl get pods --selector $MEMBERS -o "jsonpath={.items[*]$1}"; }
+readiness() { pods '.status.conditions[?(@.type=="Ready")].status'; }
+restarts() { pods '.status.containerStatuses[0].restartCount'; }
+
+secret() { kubectl get secret "$1" -o "go-template={{index .data \"$2\" | base64decode}}"; }
+
+metric() {
+  kubectl get --raw "/api/v1/namespaces/$NAMESPACE/pods/$SCHEME:waypost-$1:7400/proxy/metrics" |
+    awk -v name="waypost_$2" '$1 == name { print $2 + 0 }'
+}
+
+epoch() { on "$1" status --json | grep -Po '"cursor":"\K[0-9a-f]{12}'; }
+
+# Whether there are just N pods, all ready, and each knows of N voters.
+has_members() {
+  local ordinal
+  mentions "^True( True){$(($1 - 1))}$" readiness || return
+  for ((ordinal = 0; ordinal < $1; ordinal++)); do prints "$1" metric $ordinal voters || return; done
+}
+
+# Writes the section that `intact` looks for, and notes the epoch.
+seed() {
+  on 0 put test/seed '"sown"'
+  EPOCH=$(epoch 0)
+}
+
+# Waits for N members, and checks that each holds the seed in the epoch that was noted.
+intact() {
+  local ordinal
+  eventually has_members "$1"
+  for ((ordinal = 0; ordinal < $1; ordinal++)); do
+    prints sown on $ordinal get test/seed --text --local --no-discovery
+    prints "$EPOCH" epoch $ordinal
+  done
+}
+
+lose_volumes() {
+  kubectl delete pvc "${@/#/data-waypost-}" --wait=false
+  kubectl delete pod "${@/#/waypost-}"
+}
+
+# A change to a pod makes the kubelet update its Secrets at once, and not within a minute or two.
+refresh_secrets() { kubectl annotate pods --selector $MEMBERS --overwrite "waypost/refreshed=$RANDOM"; }
+
+# all_hold FILE TEXT: whether each of three members sees that text in /etc/waypost/FILE.
+all_hold() {
+  local ordinal
+  for ordinal in 0 1 2; do prints "$2" kubectl exec waypost-$ordinal -- cat "/etc/waypost/$1" || return; done
+}
+
+# Starts the pod "client", with a token for the prefix "test" and the client Service as its endpoint.
+start_client() {
+  local token
+  token=$(on 0 token create client --write test)
+  kubectl create secret generic client --from-literal "token=$token"
+  kubectl create configmap client --from-file fixtures/client
+  sed "s|IMAGE|$IMAGE|" fixtures/client.yaml | kubectl create -f -
+  kubectl wait pod/client --for=condition=Ready --timeout "${PATIENCE}s"
+}
+
+client() { kubectl exec client -- "$@"; }
+
+# http HOST PATH [TOKEN]: prints the status of one GET from the client's pod.
+http() { client bash /client/get.sh "$@"; }

@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# What the chart renders, and what it refuses to.
+source scenario.sh
+
+render() { helm template waypost "$CHART" "$@"; }
+
+claim "every optional object renders"
+render --values fixtures/everything.yaml >"$WORK/all.yaml"
+for kind in CronJob Ingress NetworkPolicy PodDisruptionBudget PrometheusRule ServiceMonitor; do
+  mentions "^kind: $kind$" cat "$WORK/all.yaml"
+done
+prints "" sed -n '/^kind: Secret$/p' "$WORK/all.yaml"
+
+claim "the API server accepts those that need no operator"
+render --values fixtures/everything.yaml --set serviceMonitor.enabled=false,alerts.enabled=false,priorityClassName= |
+  kubectl create --dry-run=server --validate=strict -f -
+
+claim "the longest release name makes valid names"
+helm template "$(printf 'a%.0s' {1..53})" "$CHART" --set backup.enabled=true,backup.existingClaim=backups |
+  kubectl create --dry-run=server -f -
+
+claim "wrong values are refused, with the reason"
+refused "replicas=2 is even" render --set replicas=2
+refused "replicas=4 is even" render --set replicas=4
+refused "replicas=9 is too many" render --set replicas=9
+refused "replicas" render --set replicas=-1
+refused "replicaCount" render --set replicaCount=5
+refused "needs backup.existingClaim" render --set backup.enabled=true
+refused "needs ingress.host" render --set ingress.enabled=true
