@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, fmt, str::FromStr};
 
-/// Names one unbroken sequence of commits. It is drawn at random when a group is founded.
+/// Names one unbroken sequence of commits. It is drawn at random when a group is founded, restored or recovered.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Epoch(u64);
 

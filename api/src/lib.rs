@@ -12,6 +12,7 @@ mod operations;
 mod problem;
 mod section;
 mod standard;
+mod token;
 mod views;
 
 pub use address::{Address, AddressError};
@@ -27,6 +28,7 @@ pub use standard::{
     Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Standard,
     Topology, Zones,
 };
+pub use token::{Token, TokenList, TokenSecret, secret_lines};
 pub use views::{
     Alert, AlertCode, Cluster, ClusterList, ClusterQuery, Endpoint, FailedAck, Instance, MasterSource, Replicaset,
     Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ViewQuery,

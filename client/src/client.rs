@@ -11,6 +11,7 @@ use crate::{
     Error,
     backoff::Backoff,
     endpoints::{Endpoint, Endpoints},
+    secret::{Given, Secret},
     transport::{Call, Failure, Reply, Transport},
 };
 
@@ -56,6 +57,8 @@ pub struct ClientBuilder {
     shuffle: bool,
     discover: bool,
     cache_dir: Option<PathBuf>,
+    token: Option<Given>,
+    authorities: Option<PathBuf>,
 }
 
 impl ClientBuilder {
@@ -87,14 +90,35 @@ impl ClientBuilder {
         Self { cache_dir: Some(dir.into()), ..self }
     }
 
-    /// Checks the endpoints. Nothing is sent until the first call.
+    /// The token's secret.
+    pub fn token(self, secret: impl Into<String>) -> Self {
+        Self { token: Some(Given::Text(secret.into())), ..self }
+    }
+
+    /// A file whose first line is the token's secret. A change takes effect within a second.
+    pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { token: Some(Given::File(path.into())), ..self }
+    }
+
+    /// A PEM file of the authorities to trust for `https`, in the place of the system's. A change
+    /// takes effect within a second, for new connections.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(self, path: impl Into<PathBuf>) -> Self {
+        Self { authorities: Some(path.into()), ..self }
+    }
+
+    /// Checks the endpoints, and reads the files. Nothing is sent until the first call.
     pub fn build(self) -> Result<Client, Error> {
         let given = self.endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<Vec<_>, _>>()?;
         if given.is_empty() {
             return Err(Error::Invalid("a client needs at least one endpoint".into()));
         }
         Ok(Client(Arc::new(Inner {
-            transport: Transport::new(self.patience(given.len()) * 3 / 4),
+            transport: Transport::new(
+                self.patience(given.len()) * 3 / 4,
+                self.token.clone().map(Secret::new).transpose()?,
+                self.authorities.clone(),
+            )?,
             endpoints: Mutex::new(Endpoints::new(&given, self.shuffle)),
             options: self,
             discovered_at: Mutex::new(None),
@@ -120,11 +144,17 @@ impl Client {
             shuffle: true,
             discover: true,
             cache_dir: None,
+            token: None,
+            authorities: None,
         }
     }
 
     pub(crate) fn timeout(&self) -> Duration {
         self.0.options.timeout
+    }
+
+    pub(crate) fn transport(&self) -> &Transport {
+        &self.0.transport
     }
 
     pub(crate) fn cache_dir(&self) -> Option<&PathBuf> {
@@ -174,8 +204,9 @@ impl Client {
                 client.open(&endpoint, &Call::get("/v1/members").local(), 0).await?.json::<Members>(PATIENCE).await
             };
             if let Ok(answer) = asked.await {
-                let members: Vec<_> =
-                    answer.members.iter().filter_map(|member| Endpoint::parse(&member.url).ok()).collect();
+                let members = answer.members.iter().filter_map(|member| Endpoint::parse(&member.url).ok());
+                // Behind a proxy that ends TLS, the members' own URLs would expose the token.
+                let members: Vec<_> = members.filter(|member| member.has_tls() || !endpoint.has_tls()).collect();
                 client.0.endpoints.lock().learn(&members);
             }
         });

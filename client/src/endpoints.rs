@@ -25,8 +25,10 @@ impl Endpoint {
             .authority()
             .filter(|authority| !authority.host().is_empty())
             .ok_or_else(|| invalid("it has no host"))?;
-        if uri.scheme_str() != Some("http") {
-            return Err(invalid("its scheme is not http"));
+        match uri.scheme_str() {
+            Some("https") if !cfg!(feature = "tls") => return Err(invalid("https needs the client's tls feature")),
+            Some("http" | "https") => {}
+            _ => return Err(invalid("its scheme is not http or https")),
         }
         if url.contains(['?', '#', '@']) {
             return Err(invalid("it has a query, a fragment or a user"));
@@ -35,6 +37,10 @@ impl Endpoint {
             return Err(invalid("its port is not valid"));
         }
         Ok(Self(url.trim_end_matches('/').into()))
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        self.0.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"))
     }
 }
 

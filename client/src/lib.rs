@@ -29,12 +29,14 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `tls` (on by default) | `https` endpoints |
 //! | `outbox` | `Outbox`: sending over a pool while it is disconnected |
 //! | `standby` | `Standby`: an active/standby duplicate filter |
 //! | `dns` | `pool::Srv`: DNS SRV records as a pool's servers |
 //!
 //! Everything here needs a Tokio runtime.
 
+mod admin;
 mod backoff;
 mod client;
 mod election;
@@ -49,10 +51,13 @@ pub mod pool;
 mod presence;
 mod read;
 pub mod router;
+mod secret;
 mod sse;
 #[cfg(feature = "standby")]
 pub mod standby;
 mod task;
+#[cfg(feature = "tls")]
+mod tls;
 mod transport;
 mod views;
 mod watch;
@@ -83,6 +88,9 @@ pub use self::{
 pub use self::outbox::Outbox;
 #[cfg(feature = "standby")]
 pub use self::standby::Standby;
+
+#[cfg(feature = "tls")]
+pub use self::tls::tls_config;
 
 /// What a request builder becomes when it is awaited.
 type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;

@@ -42,7 +42,7 @@ impl Client {
         Read { absent: Some(None), ..self.read(path("sections", name.as_ref()).map(|path| Call::get(&path))) }
     }
 
-    /// Reads every section under `prefixes` at one cursor. The prefix `""` is everything.
+    /// Reads every section under `prefixes` at one cursor. The prefix `""` is all that the token may read.
     pub fn snapshot(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<Snapshot> {
         self.read_under("/v1/snapshot", prefixes)
     }

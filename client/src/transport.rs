@@ -1,21 +1,22 @@
 //! One HTTP request to one member.
 
-use std::{fmt::Display, time::Duration};
+use std::{convert::Infallible, fmt::Display, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
+use futures_util::stream;
 use http::{HeaderValue, Method, Request, header};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Frame, Incoming};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::{sync::mpsc, time::timeout};
 use waypost_api::{CURSOR_HEADER, Cursor, IDEMPOTENCY_KEY_HEADER, Prefixes, Problem};
 
-use crate::{Error, endpoints::Endpoint};
+use crate::{Error, endpoints::Endpoint, secret::Secret};
 
 /// An answer that has begun is given up on after this much silence.
 pub(crate) const SILENCE: Duration = Duration::from_millis(4500);
@@ -82,8 +83,11 @@ impl Call {
         Self { wait, ..self.with_duration("wait", wait) }
     }
 
+    /// The empty prefix is left out, which asks for all that the token may read.
     pub(crate) fn with_prefixes(mut self, prefixes: &Prefixes) -> Self {
-        self.query.extend(prefixes.iter().map(|prefix| ("prefix", prefix.to_string())));
+        self.query.extend(
+            prefixes.iter().filter(|prefix| !prefix.as_str().is_empty()).map(|prefix| ("prefix", prefix.to_string())),
+        );
         self
     }
 
@@ -91,7 +95,7 @@ impl Call {
         Self { is_linearizable: false, ..self.with("consistency", "local") }
     }
 
-    fn request(&self, endpoint: &Endpoint) -> Result<Request<Full<Bytes>>, http::Error> {
+    fn request(&self, endpoint: &Endpoint, body: Body) -> Result<Request<Body>, http::Error> {
         let mut url = format!("{endpoint}{}", self.path);
         let min_cursor = self.min_cursor.map(|cursor| ("min_cursor", cursor.to_string()));
         for (position, (key, value)) in self.query.iter().chain(&min_cursor).enumerate() {
@@ -105,7 +109,7 @@ impl Call {
         if !self.body.is_empty() {
             request = request.header(header::CONTENT_TYPE, self.content_type);
         }
-        request.body(Full::new(self.body.clone()))
+        request.body(body)
     }
 }
 
@@ -165,46 +169,80 @@ fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
-pub(crate) struct Transport(legacy::Client<HttpConnector, Full<Bytes>>);
+#[cfg(feature = "tls")]
+type Connector = crate::tls::Connector;
+#[cfg(not(feature = "tls"))]
+type Connector = HttpConnector;
+
+type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
+
+pub(crate) struct Transport {
+    http: legacy::Client<Connector, Body>,
+    secret: Option<Secret>,
+}
 
 impl Transport {
     /// `connect_timeout` is shorter than any attempt's patience, so that a member that cannot be
     /// reached is known to have done nothing.
-    pub(crate) fn new(connect_timeout: Duration) -> Self {
+    #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
+    pub(crate) fn new(
+        connect_timeout: Duration,
+        secret: Option<Secret>,
+        authorities: Option<PathBuf>,
+    ) -> Result<Self, Error> {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(connect_timeout));
-        Self(
-            legacy::Client::builder(TokioExecutor::new())
-                .pool_timer(TokioTimer::new())
-                .pool_idle_timeout(POOL_IDLE)
-                .build(connector),
-        )
+        #[cfg(feature = "tls")]
+        let connector = Connector::new(connector, authorities)?;
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(POOL_IDLE)
+            .build(connector);
+        Ok(Self { http, secret })
     }
 
     /// `patience` is how long the member may take to begin its answer, beyond any time that the
     /// call itself accounts for.
     pub(crate) async fn open(&self, endpoint: &Endpoint, call: &Call, patience: Duration) -> Result<Reply, Failure> {
-        let request = call
-            .request(endpoint)
-            .map_err(|error| Failure::Final(Error::Invalid(format!("the request cannot be sent: {error}"))))?;
         let allowed = patience
             .saturating_add(call.wait)
             .saturating_add(Duration::from_millis(call.body.len() as u64 / SLOWEST_BYTES_PER_MS));
-        let (head, body) = match timeout(allowed, self.0.request(request)).await {
-            Ok(Ok(response)) => response.into_parts(),
-            Ok(Err(error)) if error.is_connect() => {
+        let late = |_| Failure::Uncertain(format!("{endpoint}: no answer in {allowed:.1?}"));
+        timeout(allowed, self.send(endpoint, call, Either::Left(Full::new(call.body.clone())))).await.map_err(late)?
+    }
+
+    /// Sends `pieces` as the body. The caller decides how long that may take.
+    pub(crate) async fn upload(
+        &self,
+        endpoint: &Endpoint,
+        call: &Call,
+        mut pieces: mpsc::Receiver<Bytes>,
+    ) -> Result<Reply, Failure> {
+        let frames = stream::poll_fn(move |context| {
+            pieces.poll_recv(context).map(|piece| piece.map(|piece| Ok(Frame::data(piece))))
+        });
+        self.send(endpoint, call, Either::Right(StreamBody::new(frames).boxed_unsync())).await
+    }
+
+    async fn send(&self, endpoint: &Endpoint, call: &Call, body: Body) -> Result<Reply, Failure> {
+        let mut request = call
+            .request(endpoint, body)
+            .map_err(|error| Failure::Final(Error::Invalid(format!("the request cannot be sent: {error}"))))?;
+        request.headers_mut().extend(self.secret.iter().map(|secret| (header::AUTHORIZATION, secret.header())));
+        let (head, body) = match self.http.request(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => {
                 return Err(Failure::NotDone(format!("{endpoint}: {}", innermost(&error))));
             }
-            Ok(Err(error)) => return Err(Failure::Uncertain(format!("{endpoint}: {}", innermost(&error)))),
-            Err(_) => return Err(Failure::Uncertain(format!("{endpoint}: no answer in {allowed:.1?}"))),
+            Err(error) => return Err(Failure::Uncertain(format!("{endpoint}: {}", innermost(&error)))),
         };
         let cursor = head.headers.get(CURSOR_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let reply = Reply { endpoint: endpoint.clone(), cursor, body };
         if head.status.is_success() {
             return Ok(reply);
         }
-        Err(match reply.json::<Problem>(patience).await {
+        Err(match reply.json::<Problem>(SILENCE).await {
             Ok(problem) if matches!(problem.status, 429 | 503) => Failure::NotDone(format!("{endpoint}: {problem}")),
             Ok(problem) if problem.status == 504 => Failure::Uncertain(format!("{endpoint}: {problem}")),
             Ok(problem) => Failure::Final(Error::Refused(Box::new(problem))),

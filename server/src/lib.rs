@@ -2,6 +2,7 @@
 //!
 //! Programs use the `waypost-client` crate; this one is the `waypost` binary.
 
+mod backup;
 mod cli;
 mod consensus;
 mod duration;
@@ -10,6 +11,7 @@ mod http;
 mod limits;
 mod refusal;
 mod sections;
+mod security;
 mod state;
 mod storage;
 
@@ -24,6 +26,10 @@ fn fatal(cause: impl std::fmt::Display) -> ! {
 /// Exits without running RocksDB's static destructors under its threads, which can crash.
 fn exit_now(code: i32) -> ! {
     signal_hook::low_level::exit(code)
+}
+
+fn unix_time_ms() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// Runs work that blocks away from the threads that move data.

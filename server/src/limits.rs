@@ -129,6 +129,35 @@ pub(crate) const LOG_PURGE_BYTES: u64 = 64 << 20;
 /// How long a stopping leader waits for its writes to finish, and again for a successor.
 pub(crate) const HANDOVER_WAIT: Duration = Duration::from_secs(2);
 
+/// How often a follower compares its digest with the leader's.
+pub(crate) const DIGEST_INTERVAL: Duration = Duration::from_secs(2);
+/// The digests that a member remembers for that: seconds of the heaviest load.
+pub(crate) const DIGESTS: usize = 4096;
+/// The removed members whose ids are remembered. The list is written with every batch.
+pub(crate) const REMOVED_MEMBERS: usize = 32;
+
+// Security
+
+/// How often secrets and certificates are read again.
+pub(crate) const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
+/// Room for any bundle of authorities, and a bound should the path be a device.
+pub(crate) const SECRET_FILE_BYTES: u64 = 4 << 20;
+/// How long a client may take over a TLS handshake.
+pub(crate) const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
+/// Tokens are outside the quota, so they have a limit of their own.
+pub(crate) const TOKENS: u32 = 10_000;
+/// Room for as many long prefixes as one request may name.
+pub(crate) const TOKEN_BYTES: usize = 64 << 10;
+/// The longest that a replaced secret may go on working.
+pub(crate) const TOKEN_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
+
+// Backups
+
+/// The largest record: a value, with its name and its note.
+pub(crate) const BACKUP_RECORD_BYTES: usize = VALUE_BYTES + (64 << 10);
+/// What has arrived of a restore is dropped after this long with nothing more.
+pub(crate) const RESTORE_IDLE: Duration = Duration::from_secs(120);
+
 // Storage
 
 /// One memtable. RocksDB's default of 64 MiB suits a far larger database.

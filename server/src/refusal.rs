@@ -63,6 +63,10 @@ impl Refusal {
         Self::new(Code::Unavailable, format!("{why}; retry, on another member if you can"))
     }
 
+    pub(crate) fn unknown_token() -> Self {
+        Self::new(Code::Unauthenticated, "the token is wrong, or has been revoked or rotated; send a current one")
+    }
+
     pub(crate) fn no_quorum() -> Self {
         Self::unavailable("this member is not in touch with a quorum")
     }

@@ -86,6 +86,11 @@ impl Member {
 
     pub async fn stop(&mut self) -> Finished {
         self.process().signal(Signal::TERM);
+        self.exit().await
+    }
+
+    /// Waits for it to stop by itself.
+    pub async fn exit(&mut self) -> Finished {
         self.process.take().unwrap().finish().await
     }
 
@@ -111,6 +116,11 @@ impl Member {
     /// A client of this member alone.
     pub fn client(&self) -> Client {
         Client::builder([self.url()]).discover(false).timeout(PATIENCE).build().unwrap()
+    }
+
+    /// Waits for a line of its metrics.
+    pub async fn shows(&self, metric: &str) {
+        until(metric, async || self.get("/metrics").await.text.contains(&format!("\nwaypost_{metric}"))).await;
     }
 
     /// Runs a client command against this member.
@@ -190,6 +200,16 @@ impl Group {
         let mut statuses = statuses.await;
         assert!(statuses.iter().all(|(_, status)| status.digest == statuses[0].1.digest), "{statuses:?}");
         statuses.remove(0).1
+    }
+
+    /// One more member, which is not started, and lists the others at their own addresses.
+    pub fn add(&mut self, name: &str) -> &mut Member {
+        self.members.push(Member::new(name, &[]));
+        let peers: Vec<String> =
+            self.members.iter().map(|member| format!("{}={}", member.name, member.peer_address)).collect();
+        let new = self.members.last_mut().unwrap();
+        new.flags = vec!["--peers".into(), peers.join(",")];
+        new
     }
 
     pub fn endpoints(&self) -> String {

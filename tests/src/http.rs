@@ -28,6 +28,7 @@ pub struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
     pub text: String,
+    pub bytes: Bytes,
 }
 
 impl Http {
@@ -39,6 +40,10 @@ impl Http {
         let mut with_header = self.clone();
         with_header.headers.push((name.into(), value.into()));
         with_header
+    }
+
+    pub fn bearer(&self, secret: &str) -> Self {
+        Self::new(self.address).header("authorization", &format!("Bearer {secret}"))
     }
 
     pub fn h2c(&self) -> Self {
@@ -63,9 +68,9 @@ impl Http {
         } else {
             let (mut sender, connection) = http1::handshake(socket).await?;
             tokio::spawn(connection);
-            sender
-                .send_request(request.uri(target).header("host", self.address.to_string()).body(Full::new(body))?)
-                .await?
+            let mut request = request.uri(target).body(Full::new(body))?;
+            request.headers_mut().entry("host").or_insert(self.address.to_string().try_into()?);
+            sender.send_request(request).await?
         })
     }
 
@@ -77,8 +82,10 @@ impl Http {
     ) -> Result<Reply, Box<dyn Error + Send + Sync>> {
         let (head, body) =
             soon(target, self.open(method, target, Bytes::copy_from_slice(body.as_ref()))).await?.into_parts();
-        let text = String::from_utf8(soon(target, body.collect()).await?.to_bytes().into())?;
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, text })
+        let bytes = soon(target, body.collect()).await?.to_bytes();
+        let is_binary = head.headers.get("content-type").is_some_and(|kind| kind == "application/octet-stream");
+        let text = if is_binary { String::new() } else { String::from_utf8(bytes.to_vec())? };
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, text, bytes })
     }
 
     pub async fn send(&self, method: &str, target: &str, body: impl AsRef<[u8]>) -> Reply {

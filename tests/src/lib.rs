@@ -6,6 +6,7 @@ mod http;
 mod process;
 mod proxy;
 mod redis;
+mod secrets;
 
 use std::{
     fmt::Debug,
@@ -22,6 +23,7 @@ pub use self::{
     process::{Finished, Process, example, waypost},
     proxy::{Mode, Proxy},
     redis::Redis,
+    secrets::Secrets,
 };
 
 /// Far longer than anything takes, so that only a hang runs into it.

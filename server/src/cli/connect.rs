@@ -1,7 +1,8 @@
 //! The flags that every client command takes, before or after its name.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
+use waypost_api::{Member, Status};
 use waypost_client::{Client, ClientBuilder};
 
 use super::flags::{self, Usage};
@@ -22,6 +23,12 @@ pub(super) struct Connect {
         default_value = "http://127.0.0.1:7400"
     )]
     pub(super) endpoints: Vec<String>,
+    /// A file with the token. WAYPOST_TOKEN may hold the token itself
+    #[arg(long, global = true, env = "WAYPOST_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The authorities of the members' certificates, in PEM, for a client or a member [default: the system's]
+    #[arg(long, global = true, env = "WAYPOST_TLS_CA", value_name = "FILE")]
+    pub(super) tls_ca: Option<PathBuf>,
     /// How long a request may take over all its attempts
     #[arg(long, global = true, env = "WAYPOST_REQUEST_TIMEOUT", value_name = "DURATION", value_parser = flags::duration, default_value = "10s")]
     request_timeout: Duration,
@@ -35,15 +42,33 @@ pub(super) struct Connect {
 
 impl Connect {
     pub(super) fn builder(&self, endpoints: &[String]) -> ClientBuilder {
-        Client::builder(endpoints)
+        let builder = Client::builder(endpoints)
             .shuffle(false)
             .discover(!self.no_discovery)
             .timeout(self.request_timeout)
-            .rounds(ROUNDS)
+            .rounds(ROUNDS);
+        // It has no flag, since other users can see a command line.
+        let builder = match (&self.token_file, std::env::var_os("WAYPOST_TOKEN").filter(|token| !token.is_empty())) {
+            (Some(path), _) => builder.token_file(path),
+            (None, Some(token)) => builder.token(token.to_string_lossy()),
+            (None, None) => builder,
+        };
+        self.tls_ca.iter().fold(builder, ClientBuilder::tls_ca)
     }
 
     pub(super) fn client(&self) -> Result<Client, Usage> {
         self.builder(&self.endpoints).build().map_err(|error| Usage(error.to_string()))
+    }
+
+    /// The answer for programs, or the line for people.
+    pub(super) fn print(&self, answer: &impl serde::Serialize, line: impl std::fmt::Display) -> anyhow::Result<()> {
+        if self.json { super::output::json(answer) } else { super::output::line(line) }
+    }
+
+    /// Asks one member, once.
+    pub(super) async fn status_of(&self, member: &Member) -> Option<Status> {
+        let client = self.builder(std::slice::from_ref(&member.url)).rounds(1).discover(false).build().ok()?;
+        client.status().await.ok().filter(|status| status.name == member.name)
     }
 
     /// For a command that runs unattended, and so tries for as long as the timeout allows.

@@ -1,5 +1,6 @@
 //! The command line. One file a command.
 
+mod backup;
 mod completions;
 mod connect;
 mod delete;
@@ -12,15 +13,18 @@ mod get;
 mod history;
 mod list;
 mod logging;
+mod members;
 mod output;
 mod patch;
 mod put;
+mod recover;
 mod register;
 mod rollout;
 mod route;
 mod serve;
 mod signals;
 mod status;
+mod token;
 mod topology;
 mod watch;
 
@@ -78,6 +82,16 @@ enum Command {
     Undrain(drain::Endpoint),
     /// Show the members and how far each has got
     Status(status::Status),
+    /// List the members, remove one, or move the lead
+    Members(members::Members),
+    /// Make, list, rotate and revoke tokens
+    Token(token::Token),
+    /// Save the sections, history, fences and tokens to a file
+    Backup(backup::Backup),
+    /// Load a backup into the group
+    Restore(backup::Restore),
+    /// Make a survivor that has no quorum the only voter of a new group
+    Recover(recover::Recover),
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -119,7 +133,7 @@ fn one_line(error: &clap::Error) -> String {
 
 fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
     if let Command::Serve(serve) = command {
-        match serve.run()? {}
+        match serve.run(&connect)? {}
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
@@ -142,6 +156,11 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::Drain(command) => command.run(&connect).await,
             Command::Undrain(endpoint) => endpoint.undrain(&connect).await,
             Command::Status(command) => command.run(&connect).await,
+            Command::Members(command) => command.run(&connect).await,
+            Command::Token(command) => command.run(&connect).await,
+            Command::Backup(command) => command.run(&connect).await,
+            Command::Restore(command) => command.run(&connect).await,
+            Command::Recover(command) => command.run(&connect).await,
             Command::Completions(command) => command.run(),
         }
         .map(|()| ExitCode::SUCCESS)

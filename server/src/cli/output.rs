@@ -75,3 +75,7 @@ pub(super) fn change(change: &Change) -> String {
 pub(super) fn word(value: impl Serialize) -> String {
     serde_json::to_string(&value).unwrap_or_default().trim_matches('"').into()
 }
+
+pub(super) fn yes_or_no(answer: bool) -> String {
+    if answer { "yes" } else { "no" }.into()
+}

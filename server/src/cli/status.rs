@@ -24,14 +24,7 @@ impl Status {
         let alone = || vec![Member::new(first.name.clone(), String::new(), String::new(), false)];
         let members = client.members().local().await.map_or_else(|_| alone(), |answer| answer.members);
         let rows = members.into_iter().map(async |member| {
-            let ask = async {
-                connect.builder(std::slice::from_ref(&member.url)).rounds(1).discover(false).build()?.status().await
-            };
-            let status = if member.name == first.name {
-                Some(first.clone())
-            } else {
-                ask.await.ok().filter(|status| status.name == member.name)
-            };
+            let status = if member.name == first.name { Some(first.clone()) } else { connect.status_of(&member).await };
             let [role, term, cursor, sections, watchers] = status.map_or_else(
                 || ["unreachable", "", "", "", ""].map(String::from),
                 |status| {

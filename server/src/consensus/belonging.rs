@@ -3,31 +3,49 @@
 //! Raft cannot: the others simply refuse its messages. A directory that was once a group of one
 //! would even lead, and acknowledge writes that the real group never sees.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use anyhow::{bail, ensure};
+use anyhow::Context;
 
 use super::{Group, founding::probe_peers, peer::messages::Profile};
+use crate::storage::REMOVED;
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// With no cause for doubt it checks at every this many intervals, since a member that was cut off
+/// may have been recovered.
+const ROUTINE_CHECK: u64 = 10;
 
-fn judge(me: &Profile, peers: &[Profile]) -> anyhow::Result<()> {
-    let group_of = |profile: &Profile| profile.founding.as_ref().map(|founding| founding.group);
-    for peer in peers.iter().filter(|peer| group_of(peer).is_some()) {
-        if group_of(peer) != group_of(me) {
-            let with_it = peers.iter().filter(|other| group_of(other) == group_of(peer)).count();
-            ensure!(
-                2 * with_it <= me.peers.len(),
-                "the data directory belongs to another group than most of --peers; to join theirs, start with an empty one"
-            );
-        } else if let (Some(mine), Some(theirs)) = (&me.roster, &peer.roster)
-            && theirs.index > mine.index
-            && mine.ids.contains(&me.id)
-            && !theirs.ids.contains(&me.id)
-        {
-            bail!(
-                "this member has been removed from its group, or replaced; to join again, start with an empty data directory"
-            );
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Outcast {
+    #[error(
+        "the data directory belongs to another group than most of --peers; to join theirs, start with an empty one"
+    )]
+    Foreign,
+    #[error(
+        "{0} has been recovered as a new group in the place of this member's; to join it, start with an empty data directory"
+    )]
+    Superseded(String),
+    #[error("{REMOVED}")]
+    Removed,
+}
+
+fn judge(me: &Profile, peers: &[Profile]) -> Result<(), Outcast> {
+    let Some(mine) = &me.founding else { return Ok(()) };
+    let founded = || peers.iter().chain([me]).filter_map(|peer| Some((peer, peer.founding.as_ref()?)));
+    for (peer, theirs) in founded().filter(|(_, theirs)| !mine.succeeds.contains(&theirs.group)) {
+        if theirs.succeeds.contains(&mine.group) {
+            return Err(Outcast::Superseded(peer.node.name.clone()));
+        }
+        if theirs.group != mine.group {
+            if 2 * founded().filter(|(_, other)| other.group == theirs.group).count() > me.peers.len() {
+                return Err(Outcast::Foreign);
+            }
+        } else if let Some(roster) = &peer.roster {
+            // The list of removed members is short, and a voter can also tell by a later membership.
+            let was_voter = me.roster.as_ref().is_some_and(|own| own.index < roster.index && own.ids.contains(&me.id));
+            if roster.removed.contains(&me.id) || (was_voter && !roster.ids.contains(&me.id)) {
+                return Err(Outcast::Removed);
+            }
         }
     }
     Ok(())
@@ -37,20 +55,24 @@ impl Group {
     pub(super) async fn check_belonging(&self) -> anyhow::Result<()> {
         let peers: Vec<Profile> =
             probe_peers(&self.settings).await.into_iter().filter_map(|(_, answer)| answer.ok()).collect();
-        judge(&self.profile(), &peers)
+        let verdict = judge(&self.profile(), &peers);
+        if verdict == Err(Outcast::Removed) {
+            self.store.mark_removed().context(REMOVED)?;
+        }
+        Ok(verdict?)
     }
 
-    /// Checks whenever there is cause for doubt, and returns only if the member must stop.
-    pub(super) async fn keep_checking_belonging(&self) -> anyhow::Error {
+    /// Returns only if the member must stop.
+    pub(super) async fn keep_checking_belonging(&self) -> anyhow::Result<Infallible> {
+        let mut round = 0;
         loop {
-            tokio::time::sleep(CHECK_INTERVAL).await;
             let members = self.members().members;
             let knows_all = self.settings.peers.keys().all(|name| members.iter().any(|member| member.name == *name));
-            if !(knows_all && self.is_ready())
-                && let Err(error) = self.check_belonging().await
-            {
-                return error;
+            if !(knows_all && self.is_ready()) || round % ROUTINE_CHECK == 0 {
+                self.check_belonging().await?;
             }
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            round += 1;
         }
     }
 }

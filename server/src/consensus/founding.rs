@@ -12,15 +12,19 @@ use super::{
     Group, Settings,
     peer::{
         Link, Target,
-        messages::{Answer, Ask, Profile},
+        messages::{Answer, Ask, Peer, Profile},
     },
 };
 use crate::storage::records::{Founding, LogEntry, LogId, Membership, Node, Payload, Voters};
 
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) async fn probe(address: &str) -> anyhow::Result<Profile> {
-    let link = Link::new(&Handle::current(), Target { group: 0, id: 0, address: address.into() }, PROBE_PATIENCE);
+pub(super) async fn probe(settings: &Settings, address: &str) -> anyhow::Result<Profile> {
+    let link = Link::new(
+        &Handle::current(),
+        Target { group: 0, id: 0, address: address.into(), security: settings.security.clone() },
+        PROBE_PATIENCE,
+    );
     match link.ask(Ask::Probe(())).await? {
         Answer::Profile(profile) => Ok(*profile),
         _ => bail!("{address} gave an answer of the wrong kind"),
@@ -30,7 +34,7 @@ pub(super) async fn probe(address: &str) -> anyhow::Result<Profile> {
 /// The answer of each other peer, by the name that it is listed under.
 pub(super) async fn probe_peers(settings: &Settings) -> Vec<(String, anyhow::Result<Profile>)> {
     let others = settings.peers.iter().filter(|(name, _)| **name != settings.name);
-    join_all(others.map(|(name, address)| async { (name.clone(), probe(address).await) })).await
+    join_all(others.map(|(name, address)| async { (name.clone(), probe(settings, address).await) })).await
 }
 
 /// Paces a loop that waits for other members, and says now and then what it waits for.
@@ -54,21 +58,33 @@ impl Patience {
     }
 }
 
+pub(super) fn name_is_taken(name: &str) -> String {
+    format!("the group has a member named {name:?} that still answers; stop it, or pass another --name")
+}
+
 #[derive(Debug, PartialEq)]
 enum Decision {
     /// Found a group of these members.
     Found(Vec<(u64, Node)>),
-    /// Enter this group: as a founder if it lists this member, and otherwise by joining.
+    /// Enter this group, which lists this member as a founder.
     Enter(Founding),
+    /// Join this group, which has this leader.
+    Join(Founding, Peer),
     Wait(String),
 }
 
 fn decide(me: &Profile, join_only: bool, others: &[(String, anyhow::Result<Profile>)]) -> Decision {
     let profiles = || others.iter().filter_map(|(_, answer)| answer.as_ref().ok());
     let groups = || profiles().filter_map(|profile| Some((profile, profile.founding.as_ref()?)));
-    let listing_me = groups().find(|(_, founding)| founding.members.contains_key(&me.id));
-    if let Some((_, founding)) = listing_me.or_else(|| groups().find(|(profile, _)| profile.leader.is_some())) {
+    if let Some((_, founding)) = groups().find(|(_, founding)| founding.members.contains_key(&me.id)) {
         return Decision::Enter(founding.clone());
+    }
+    let led = groups().filter_map(|(profile, founding)| Some((founding, profile.leader.as_ref()?)));
+    if let Some((founding, leader)) = led.max_by_key(|(founding, _)| founding.succeeds.len()) {
+        if leader.node.name == me.node.name {
+            return Decision::Wait(name_is_taken(&me.node.name));
+        }
+        return Decision::Join(founding.clone(), leader.clone());
     }
     if let Some((profile, _)) = groups().next() {
         return Decision::Wait(format!("the group of {} has no leader", profile.node.name));
@@ -105,9 +121,22 @@ pub(super) async fn find_group(group: &Group) -> anyhow::Result<Founding> {
                     group: super::random_id()?,
                     epoch: super::random_id()?,
                     members: members.into_iter().collect(),
+                    succeeds: Vec::new(),
                 });
             }
             Decision::Enter(founding) => return Ok(founding),
+            // Entering is for good, and a group that has lost its quorum may yet be recovered as another.
+            Decision::Join(founding, leader) => {
+                let link = Link::new(
+                    &Handle::current(),
+                    group.settings.target(founding.group, leader.id, &leader.node),
+                    PROBE_PATIENCE,
+                );
+                match link.ask(Ask::ReadIndex(())).await {
+                    Ok(_) => return Ok(founding),
+                    Err(error) => patience.wait("enter a group", &format!("its leader has no quorum: {error}")).await,
+                }
+            }
             Decision::Wait(why) => patience.wait("enter a group", &why).await,
         }
     }
@@ -125,7 +154,7 @@ pub(super) fn first_entry(founding: &Founding) -> LogEntry {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::peer::messages::Peer, *};
+    use super::*;
 
     fn empty(id: u64) -> Profile {
         let node = Node { name: format!("n{id}"), ..Node::default() };
@@ -133,7 +162,12 @@ mod tests {
     }
 
     fn founding(ids: [u64; 3]) -> Founding {
-        Founding { group: 5, epoch: 5, members: ids.into_iter().map(|id| (id, Node::default())).collect() }
+        Founding {
+            group: 5,
+            epoch: 5,
+            members: ids.into_iter().map(|id| (id, Node::default())).collect(),
+            succeeds: Vec::new(),
+        }
     }
 
     fn n1_decides(n2: Profile, n3: anyhow::Result<Profile>) -> Decision {
@@ -161,6 +195,12 @@ mod tests {
         let listed = Profile { founding: Some(founding([1, 2, 3])), ..empty(2) };
         assert_eq!(n1_decides(listed, Err(anyhow::anyhow!("down"))), Decision::Enter(founding([1, 2, 3])));
         let running = Profile { founding: Some(founding([9, 2, 3])), leader: Some(Peer::default()), ..empty(2) };
-        assert_eq!(n1_decides(running, Ok(empty(3))), Decision::Enter(founding([9, 2, 3])));
+        assert_eq!(n1_decides(running, Ok(empty(3))), Decision::Join(founding([9, 2, 3]), Peer::default()));
+        let led_by_a_namesake = Profile {
+            founding: Some(founding([9, 2, 3])),
+            leader: Some(Peer { id: 9, node: empty(1).node }),
+            ..empty(2)
+        };
+        assert_eq!(n1_decides(led_by_a_namesake, Ok(empty(3))), Decision::Wait(name_is_taken("n1")));
     }
 }

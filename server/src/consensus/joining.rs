@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
 use openraft::{ChangeMembers, async_runtime::WatchReceiver};
+use tokio::{sync::MutexGuard, time::timeout};
 
 use super::{
-    founding::{Patience, probe, probe_peers},
+    founding::{Patience, name_is_taken, probe, probe_peers},
     peer::messages::{Answer, Ask, Peer},
     replica::Replica,
     types::Membership,
 };
-use crate::storage::records::Node;
+use crate::{limits::HANDOVER_WAIT, storage::records::Node};
 
 /// A learner this close to the end of the log does not slow the quorum when it starts to vote.
 const CAUGHT_UP_ENTRIES: u64 = 64;
@@ -66,8 +67,9 @@ impl Replica {
             Some(leader) => leader,
             None => {
                 let profiles = probe_peers(&self.settings).await.into_iter().filter_map(|(_, answer)| answer.ok());
-                let mut of_my_group = profiles
-                    .filter(|profile| profile.founding.as_ref().is_some_and(|founding| founding.group == self.group));
+                let mut of_my_group = profiles.filter(|profile| {
+                    profile.founding.as_ref().is_some_and(|founding| founding.group == self.group.get())
+                });
                 of_my_group.find_map(|profile| profile.leader).context("no peer knows a leader")?
             }
         };
@@ -75,19 +77,24 @@ impl Replica {
         Ok(())
     }
 
-    /// The leader's side: takes one step towards making `joiner` a voter.
-    pub(super) async fn admit(&self, joiner: Peer) -> anyhow::Result<Answer> {
-        let _one_at_a_time = self.changing_members.try_lock().context("another change of members is under way")?;
-        ensure!(self.leads(), "that member does not lead");
+    /// Returns once this member leads, has applied every earlier change, and is the only one changing anything.
+    pub(super) async fn begin_change(&self) -> anyhow::Result<(MutexGuard<'_, ()>, Membership)> {
+        let one_at_a_time = self.changing_members.try_lock().context("another change of members is under way")?;
+        let is_confirmed = self.leads() && timeout(HANDOVER_WAIT, self.catch_up()).await.is_ok();
+        ensure!(is_confirmed && self.leads(), "that member does not lead");
         let membership = self.membership();
         ensure!(membership.get_joint_config().len() == 1, "another change of members is under way");
+        Ok((one_at_a_time, membership))
+    }
+
+    /// The leader's side: takes one step towards making `joiner` a voter.
+    pub(super) async fn admit(&self, joiner: Peer) -> anyhow::Result<Answer> {
+        let (_one_at_a_time, membership) = self.begin_change().await?;
+        ensure!(!self.published.removed.lock().contains(&joiner.id), "this member has been removed");
         for (id, node) in namesake(&membership, &joiner) {
-            for address in [&node.peer_address, &self.settings.target(self.group, *id, node).address] {
-                if *id == self.id || probe(address).await.is_ok_and(|profile| profile.id == *id) {
-                    bail!(
-                        "the group has a member named {:?} that still answers; stop it, or pass another --name",
-                        node.name
-                    );
+            for address in [&node.peer_address, &self.settings.target(0, *id, node).address] {
+                if *id == self.id || probe(&self.settings, address).await.is_ok_and(|profile| profile.id == *id) {
+                    bail!(name_is_taken(&node.name));
                 }
             }
         }
@@ -104,7 +111,7 @@ impl Replica {
         Ok(Answer::Pending(()))
     }
 
-    fn has_caught_up(&self, id: u64) -> bool {
+    pub(super) fn has_caught_up(&self, id: u64) -> bool {
         let metrics = self.raft.data_metrics().borrow_watched().clone();
         let matched = metrics.replication.and_then(|all| all.get(&id).copied()).flatten();
         matched.zip(metrics.last_log).is_some_and(|(matched, last)| matched.index + CAUGHT_UP_ENTRIES >= last.index)

@@ -233,7 +233,7 @@ mod tests {
     impl StoreBuilder<Types, LogStore, Machine, Guard> for Builder {
         async fn build(&self) -> Result<(Guard, LogStore, Machine), StorageError<Types>> {
             let dir = TempDir::new().unwrap();
-            let store = Arc::new(Store::open(dir.path(), "n1", 1).unwrap().0);
+            let store = Arc::new(Store::open(dir.path(), "n1", 1, false).unwrap().0);
             let feed = Arc::new(Feed::new(store.clone(), 0));
             let machine = Machine::load(store.clone(), feed, Retention { commits: 1, bytes: 1 }, Default::default());
             Ok((Guard(store.clone(), dir), LogStore::new(store).unwrap(), machine))

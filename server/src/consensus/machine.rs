@@ -1,6 +1,13 @@
 //! openraft's state machine: applies entries to the state, then the disk, then the feed.
 
-use std::{io, ops::RangeInclusive, sync::Arc};
+use std::{
+    io,
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use arc_swap::ArcSwap;
 use futures_util::{Stream, TryStreamExt};
@@ -14,11 +21,14 @@ use prost::Message;
 use tokio::sync::watch;
 use waypost_api::{Commit, Epoch, LeaseId};
 
-use super::types::{Entry, LogId, SnapshotMeta, Types};
+use super::{
+    digests::Digests,
+    types::{Entry, LogId, SnapshotMeta, Types},
+};
 use crate::{
     blocking, fatal,
     feed::{self, CommitLog, Feed, View},
-    limits::ENTRY_BYTES,
+    limits::{ENTRY_BYTES, REMOVED_MEMBERS},
     state::{Batch, Command, Data, Effect, Outcome, Output, State},
     storage::{Export, OrStop, Retention, Staging, StateWriter, Store},
 };
@@ -32,12 +42,17 @@ pub(super) enum SnapshotData {
 pub(super) type Snapshot = SnapshotOf<Types, SnapshotData>;
 
 /// What the rest of the member sees of the state machine.
+#[derive(Default)]
 pub(super) struct Published {
     pub(super) data: ArcSwap<Data>,
     /// How many entries are applied and readable in the feed: the last index, plus one.
     pub(super) applied: watch::Sender<u64>,
     /// The leases that have changed in `data` since the lease clock last took this list.
     pub(super) changed_leases: Mutex<Vec<LeaseId>>,
+    pub(super) digests: Digests,
+    pub(super) restore_pieces: AtomicUsize,
+    /// The ids of the members that have left the group.
+    pub(super) removed: Mutex<Vec<u64>>,
 }
 
 #[derive(Clone)]
@@ -59,11 +74,7 @@ impl Machine {
     /// Reads the state from disk, and fills the feed with it. It blocks.
     pub(super) fn load(store: Arc<Store>, feed: Arc<Feed>, retention: Retention, first_epoch: Epoch) -> Self {
         let (writer, state) = StateWriter::load(store.clone(), retention, first_epoch).or_stop();
-        let published = Arc::new(Published {
-            data: ArcSwap::default(),
-            applied: watch::Sender::new(0),
-            changed_leases: Mutex::default(),
-        });
+        let published = Arc::new(Published::default());
         let applier = Applier { state, writer, feed, published: published.clone() };
         applier.publish(Feed::reset);
         Self { store, applier: Arc::new(Mutex::new(applier)), published }
@@ -96,7 +107,12 @@ impl Applier {
             .filter_map(|effect| if let Effect::SetLease(id, _) = effect { Some(id) } else { None });
         self.publish(|feed, view| {
             self.published.changed_leases.lock().extend(leases);
-            feed.publish(view, commits.collect());
+            if output.epoch_starts_at.is_some() {
+                tracing::info!(cursor = %view.cursor, "a restore or a recovery has begun a new epoch");
+                feed.reset(view);
+            } else {
+                feed.publish(view, commits.collect());
+            }
         });
         for (outcomes, responder) in answers {
             if let Some(responder) = responder {
@@ -112,6 +128,8 @@ impl Applier {
             EntryPayload::Normal(batch) => batch.0,
             EntryPayload::Blank => return Vec::new(),
             EntryPayload::Membership(membership) => {
+                applied.removed.extend(applied.membership.nodes.keys().filter(|id| membership.get_node(id).is_none()));
+                applied.removed.drain(..applied.removed.len().saturating_sub(REMOVED_MEMBERS));
                 (applied.membership_entry, applied.membership) = (applied.last, (&membership).into());
                 return Vec::new();
             }
@@ -125,14 +143,19 @@ impl Applier {
         let Batch { context, commands } = Batch::decode(bytes).unwrap_or_else(|_| fatal(unknown()));
         let decode =
             |bytes| Command::decode(bytes).ok().filter(Command::is_understood).unwrap_or_else(|| fatal(unknown()));
-        commands
+        let outcomes = commands
             .into_iter()
             .map(|bytes| self.state.apply(&context, entry.log_id.leader_id.term, decode(bytes), output))
-            .collect()
+            .collect();
+        self.published.digests.note(&self.state.data);
+        outcomes
     }
 
     fn publish(&self, fill: impl FnOnce(&Feed, View)) {
         let data = &self.state.data;
+        self.published.digests.note(data);
+        self.published.restore_pieces.store(self.state.restoring.len(), Ordering::Relaxed);
+        self.published.removed.lock().clone_from(&self.writer.applied().removed);
         self.published.data.store(Arc::new(data.clone()));
         fill(&self.feed, View { cursor: data.cursor, oldest: self.writer.oldest(), sections: data.sections.clone() });
         self.published.applied.send_replace(self.writer.applied().last.map_or(0, |last| last.index + 1));

@@ -5,6 +5,7 @@
 
 mod belonging;
 mod contact;
+mod digests;
 mod founding;
 mod gates;
 mod handover;
@@ -12,20 +13,26 @@ mod joining;
 mod leases;
 mod log_store;
 mod machine;
+mod members;
 mod peer;
 mod proposer;
 mod reads;
+mod recovery;
 mod replica;
 mod types;
 mod writes;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
 use openraft::{ServerState, async_runtime::WatchReceiver};
+use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::SetOnce};
 use waypost_api::{Member, Members, Role, Status};
 
@@ -36,6 +43,7 @@ use self::{
 };
 use crate::{
     feed::{Condition, Feed},
+    security::{Security, random_bytes},
     state::Data,
     storage::{
         OrStop, Retention, Store,
@@ -54,6 +62,7 @@ pub(crate) struct Settings {
     pub(crate) quota_bytes: u64,
     pub(crate) retention: Retention,
     pub(crate) raft_log_entries: u64,
+    pub(crate) security: Arc<Security>,
 }
 
 impl Settings {
@@ -68,13 +77,32 @@ impl Settings {
     /// This member's flags outrank the group's record, so a group whose addresses all changed
     /// while it was down can still meet.
     fn target(&self, group: u64, id: u64, node: &Node) -> Target {
-        Target { group, id, address: self.peers.get(&node.name).unwrap_or(&node.peer_address).clone() }
+        Target {
+            group,
+            id,
+            address: self.peers.get(&node.name).unwrap_or(&node.peer_address).clone(),
+            security: self.security.clone(),
+        }
     }
 }
 
 /// An id that is never drawn twice.
 pub(crate) fn random_id() -> anyhow::Result<u64> {
-    Ok(getrandom::u64().map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?.max(1))
+    Ok(u64::from_be_bytes(random_bytes()?).max(1))
+}
+
+/// The id that every peer request names. A recovery changes it.
+#[derive(Clone)]
+pub(crate) struct GroupId(Arc<AtomicU64>);
+
+impl GroupId {
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    fn set(&self, id: u64) {
+        self.0.store(id, Ordering::SeqCst);
+    }
 }
 
 /// The group, as the rest of this member uses it.
@@ -85,7 +113,8 @@ pub(crate) struct Group {
     feed: Arc<Feed>,
     contact: Contact,
     /// Set once it is on disk.
-    founding: OnceLock<Founding>,
+    founding: Mutex<Option<Founding>>,
+    recovering: tokio::sync::Mutex<()>,
     replica: SetOnce<Arc<Replica>>,
     /// Set once this member has been a voter, and so has held a current copy.
     joined: SetOnce<()>,
@@ -106,7 +135,8 @@ impl Group {
             store,
             feed,
             contact: Contact::new(),
-            founding: identity.founding.clone().map_or_else(OnceLock::new, OnceLock::from),
+            founding: Mutex::new(identity.founding.clone()),
+            recovering: tokio::sync::Mutex::new(()),
             replica: SetOnce::new(),
             joined: SetOnce::new(),
         });
@@ -125,7 +155,7 @@ impl Group {
         peer_listener: std::net::TcpListener,
     ) -> anyhow::Result<std::convert::Infallible> {
         tokio::spawn(peer::serve(self.clone(), TcpListener::from_std(peer_listener)?));
-        let founding = match self.founding.get() {
+        let founding = match identity.founding.clone() {
             Some(founding) => {
                 // Only a group of one could act on its own before the first periodic check.
                 if founding.members.len() < self.settings.peers.len() {
@@ -137,10 +167,10 @@ impl Group {
                 let founding = founding::find_group(&self).await?;
                 let first_entry = founding.members.contains_key(&self.id).then(|| founding::first_entry(&founding));
                 self.store.enter_group(&identity, &founding, first_entry).or_stop();
-                self.founding.get_or_init(|| founding)
+                self.founding.lock().insert(founding).clone()
             }
         };
-        let replica = Replica::start(&self, founding).await?;
+        let replica = Replica::start(&self, &founding).await?;
         let _ = self.replica.set(replica.clone());
         tokio::spawn(self.clone().check_contact());
         if replica.membership().voter_ids().any(|id| id == self.id) {
@@ -151,7 +181,7 @@ impl Group {
             replica.join().await;
             group.joined.set(())
         });
-        Err(self.keep_checking_belonging().await)
+        self.keep_checking_belonging().await
     }
 
     async fn replica(&self) -> &Replica {
@@ -163,8 +193,12 @@ impl Group {
             id: self.id,
             node: self.settings.node(),
             peers: self.settings.peers.keys().cloned().collect(),
-            founding: self.founding.get().cloned(),
-            leader: self.replica.get().and_then(|replica| replica.leader()),
+            founding: self.founding.lock().clone(),
+            leader: self
+                .replica
+                .get()
+                .and_then(|replica| replica.leader())
+                .filter(|_| self.feed.condition() == Condition::Live),
             roster: self.replica.get().and_then(|replica| replica.roster()),
         }
     }
@@ -181,6 +215,15 @@ impl Group {
     /// The state as far as this member has applied it.
     pub(crate) fn data(&self) -> Arc<Data> {
         self.replica.get().map(|replica| replica.published.data.load_full()).unwrap_or_default()
+    }
+
+    /// Looks at that state, more cheaply than taking it.
+    pub(crate) fn with_data<T>(&self, look: impl FnOnce(&Data) -> T) -> Option<T> {
+        self.replica.get().map(|replica| look(&replica.published.data.load()))
+    }
+
+    pub(crate) fn restore_pieces(&self) -> usize {
+        self.replica.get().map_or(0, |replica| replica.published.restore_pieces.load(Ordering::Relaxed))
     }
 
     pub(crate) fn quota_bytes(&self) -> u64 {

@@ -3,19 +3,19 @@
 //! A lone command goes at once. Those that arrive while earlier entries are under way share the
 //! next entry, and so its round trip and its fsync.
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use openraft::errors::{ClientWriteError, RaftError};
 use prost::Message;
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{Semaphore, SemaphorePermit, mpsc, oneshot},
     time::timeout,
 };
 
 use super::types::{EncodedBatch, Raft};
 use crate::{
-    limits::{COMMIT_WAIT, ENTRIES_IN_FLIGHT, ENTRY_BYTES},
+    limits::{COMMIT_WAIT, ENTRIES_IN_FLIGHT, ENTRY_BYTES, HANDOVER_WAIT},
     state::{Batch, Command, Context, Outcome},
 };
 
@@ -38,8 +38,9 @@ pub(super) struct Proposer {
     slots: Arc<Semaphore>,
 }
 
-pub(super) fn unix_time_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+/// The payload of an entry that this member makes now.
+pub(super) fn batch(commands: Vec<Bytes>, quota_bytes: u64) -> EncodedBatch {
+    EncodedBatch(Batch { context: Context::new(crate::unix_time_ms(), quota_bytes), commands }.encode_to_vec().into())
 }
 
 impl Proposer {
@@ -58,9 +59,15 @@ impl Proposer {
         }
     }
 
-    /// Lets the entries under way finish, and appends no more.
-    pub(super) async fn close(&self, wait: std::time::Duration) {
-        let _all = timeout(wait, self.slots.acquire_many(ENTRIES_IN_FLIGHT)).await;
+    /// Lets the entries under way finish, and appends no more while the result is held. With nothing
+    /// under way, every write has a certain outcome when the leader changes: applied, or not appended.
+    pub(super) async fn pause(&self) -> Option<SemaphorePermit<'_>> {
+        timeout(HANDOVER_WAIT, self.slots.acquire_many(ENTRIES_IN_FLIGHT)).await.ok()?.ok()
+    }
+
+    /// The same, for good.
+    pub(super) async fn close(&self) {
+        let _paused = self.pause().await;
         self.slots.close();
     }
 }
@@ -79,8 +86,7 @@ async fn run(raft: Raft, quota_bytes: u64, mut queue: mpsc::Receiver<Proposal>, 
             replies.push(reply);
             next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
         }
-        let batch =
-            EncodedBatch(Batch { context: Context::new(unix_time_ms(), quota_bytes), commands }.encode_to_vec().into());
+        let batch = batch(commands, quota_bytes);
         let raft = raft.clone();
         tokio::spawn(async move {
             let results: Vec<Proposed> = match timeout(COMMIT_WAIT, raft.client_write(batch)).await {

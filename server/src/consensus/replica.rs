@@ -12,7 +12,7 @@ use tokio::{
 use waypost_api::Epoch;
 
 use super::{
-    Group, Settings,
+    Group, GroupId, Settings,
     gates::Gates,
     leases::Keeper,
     log_store::LogStore,
@@ -44,7 +44,7 @@ pub(super) struct Upstream {
 
 pub(super) struct Replica {
     pub(super) id: u64,
-    pub(super) group: u64,
+    pub(super) group: GroupId,
     pub(super) settings: Arc<Settings>,
     pub(super) raft: Raft,
     pub(super) published: Arc<Published>,
@@ -90,7 +90,8 @@ impl Replica {
         let machine = crate::blocking(move || Machine::load(store, feed, retention, epoch)).await;
         let published = machine.published.clone();
         let log = LogStore::new(group.store.clone())?;
-        let network = Network { settings: settings.clone(), group: founding.group };
+        let group_id = GroupId(Arc::new(founding.group.into()));
+        let network = Network { settings: settings.clone(), group: group_id.clone() };
         let raft = Raft::new(group.id, Arc::new(config(&settings)?), network, log.clone(), machine).await?;
         // Raft's metrics are blank until its loop has run once.
         raft.with_raft_state(|_| ()).await?;
@@ -98,7 +99,7 @@ impl Replica {
         let (read_requests, read_queue) = mpsc::channel(1024);
         let replica = Arc::new(Self {
             id: group.id,
-            group: founding.group,
+            group: group_id,
             proposer: Proposer::start(raft.clone(), settings.quota_bytes),
             settings,
             raft,
@@ -116,6 +117,7 @@ impl Replica {
         tokio::spawn(replica.clone().keep_leases());
         tokio::spawn(replica.clone().purge_log(log));
         tokio::spawn(replica.clone().finish_joint_changes());
+        tokio::spawn(replica.clone().compare_digests());
         Ok(replica)
     }
 
@@ -140,11 +142,15 @@ impl Replica {
 
     pub(super) fn roster(&self) -> Option<Roster> {
         let committed = self.raft.server_metrics().borrow_watched().committed_membership_config.clone();
-        Some(Roster { index: committed.log_id().as_ref()?.index, ids: committed.voter_ids().collect() })
+        Some(Roster {
+            index: committed.log_id().as_ref()?.index,
+            ids: committed.voter_ids().collect(),
+            removed: self.published.removed.lock().clone(),
+        })
     }
 
     pub(super) fn link_to(&self, peer: &Peer) -> Link {
-        Link::new(&self.runtime, self.settings.target(self.group, peer.id, &peer.node), COMMIT_WAIT)
+        Link::new(&self.runtime, self.settings.target(self.group.get(), peer.id, &peer.node), COMMIT_WAIT)
     }
 
     pub(super) fn upstream(&self, leader: &Peer) -> Upstream {

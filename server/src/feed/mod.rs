@@ -184,8 +184,13 @@ impl Feed {
         let change = |old| (old != new as u8 && old != Condition::Stopping as u8).then_some(new as u8);
         let changed = self.condition.fetch_update(Ordering::AcqRel, Ordering::Acquire, change).is_ok();
         if changed {
-            self.index.lock().wake_all();
+            self.wake_all();
         }
         changed
+    }
+
+    /// Has every watcher look at whether it may go on.
+    pub(crate) fn wake_all(&self) {
+        self.index.lock().wake_all();
     }
 }

@@ -1,11 +1,14 @@
 //! Reads the body of a write, within its own limit and the member's budget for all of them.
 
-use axum::body::{Body, HttpBody};
+use axum::{
+    body::{Body, HttpBody},
+    http::request::Parts,
+};
 use http_body_util::BodyExt;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
-use waypost_api::{Code, JsonError};
+use waypost_api::{Code, Json, JsonError};
 
-use super::App;
+use super::{App, query::Query};
 use crate::{
     limits::{BODY_WAIT, WRITE_MIN_BYTES},
     refusal::Refusal,
@@ -15,6 +18,20 @@ use crate::{
 pub(super) struct Received {
     pub(super) bytes: Vec<u8>,
     budget: OwnedSemaphorePermit,
+}
+
+impl Received {
+    /// Whether it is anything but empty or `{}`.
+    pub(super) fn has_fields(&self) -> Result<bool, Refusal> {
+        Ok(!self.bytes.trim_ascii().is_empty() && Json::parse(&self.bytes)?.as_str() != "{}")
+    }
+}
+
+/// For a request that takes no parameters and no fields.
+pub(super) async fn receive_nothing(app: &App, request: &Parts, body: Body) -> Result<Received, Refusal> {
+    Query::parse(&request.uri)?.finish()?;
+    let body = receive(app, body, WRITE_MIN_BYTES).await?;
+    if body.has_fields()? { Err(Refusal::invalid("this route takes no fields")) } else { Ok(body) }
 }
 
 /// The budget is taken as bytes arrive, so that announcing a large body reserves nothing.

@@ -6,7 +6,7 @@ use axum::{extract::State, http::Uri};
 use tokio::time::{Instant, timeout_at};
 use waypost_api::{Changes, Code, Cursor};
 
-use super::{Answer, Shared, events::bye_reason, query::Query, read::ReadOptions, respond};
+use super::{Answer, Shared, caller::Caller, events::bye_reason, query::Query, read::ReadOptions, respond};
 use crate::{
     feed::{Chunks, Expired, Framing, Watcher},
     limits::POLL_WAIT,
@@ -25,7 +25,7 @@ use crate::{
         ReadOptions,
     ),
     responses((status = 200, description = "The commits, and the cursor to poll from next.", body = Changes)))]
-pub(super) async fn changes(State(app): Shared, uri: Uri) -> Answer {
+pub(super) async fn changes(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let mut query = Query::parse(&uri)?;
     let cursor: Option<Cursor> = query.parsed("cursor", str::parse)?;
     let (prefixes, deltas) = (query.prefixes()?, query.flag("delta")?.unwrap_or(false));
@@ -34,6 +34,7 @@ pub(super) async fn changes(State(app): Shared, uri: Uri) -> Answer {
     query.finish()?;
     let cursor =
         cursor.ok_or_else(|| Refusal::invalid("the parameter cursor is missing; take one from /v1/snapshot"))?;
+    let prefixes = caller.prefixes(prefixes)?;
 
     let expired =
         |Expired| Refusal::new(Code::CursorExpired, format!("{cursor} cannot be continued; take a new snapshot"));
@@ -46,7 +47,7 @@ pub(super) async fn changes(State(app): Shared, uri: Uri) -> Answer {
         if !entries.is_empty() || (Instant::now() >= deadline && !watcher.is_behind()) {
             break entries;
         }
-        if let Some(reason) = bye_reason(&app.feed, read) {
+        if let Some(reason) = bye_reason(&app, &caller, read) {
             return Err(reason.into());
         }
         let _ = timeout_at(deadline, watcher.woken()).await;

@@ -1,4 +1,4 @@
-//! Accepts connections and speaks HTTP/1.1 or h2c on them.
+//! Accepts connections and speaks HTTP/1.1 or HTTP/2 on them, with or without TLS.
 //!
 //! Streams move to a runtime of their own, so a request never queues behind ten thousand wake-ups.
 
@@ -23,22 +23,25 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 use tower_service::Service;
 use waypost_api::Code;
 
 use super::{
     App,
     events::{self, Events},
-    socket::{self, Socket},
+    socket::{self, Connection, Socket},
 };
 use crate::{
-    limits::{CONNECTION_IDLE, HTTP2_STREAMS, SHUTDOWN_WAIT},
+    limits::{CONNECTION_IDLE, HANDSHAKE_WAIT, HTTP2_STREAMS, LINGER, SHUTDOWN_WAIT},
     refusal::Refusal,
 };
 
 /// Connections over the limit that are being told so at once. Any more are just closed.
 const REFUSALS_AT_ONCE: usize = 32;
+
+/// The first byte of every TLS connection.
+const TLS_HANDSHAKE: u8 = 0x16;
 
 /// The head of a stream's response, and its events.
 type Takeover = (Vec<u8>, Events);
@@ -55,6 +58,7 @@ impl Server {
     /// Serves on the current runtime, and sends streams on `fan_out`.
     pub(crate) fn start(app: App, listener: TcpListener, fan_out: Handle, max_connections: usize) -> Arc<Self> {
         let app = Arc::new(app);
+        tokio::spawn(super::caller::review_watchers(app.clone()));
         let server = Arc::new(Self {
             router: super::router(app.clone()),
             app,
@@ -90,30 +94,58 @@ impl Server {
             if let Ok(place) = places.clone().try_acquire_owned() {
                 self.tasks.spawn(self.clone().connection(stream, place));
             } else if let Ok(place) = refusals.clone().try_acquire_owned() {
-                tokio::spawn(refuse(stream, place));
+                tokio::spawn(self.clone().turn_away(stream, place));
             }
         }
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream, place: OwnedSemaphorePermit) -> io::Result<()> {
+    /// Also returns whether the client speaks HTTP/2.
+    async fn open(&self, stream: TcpStream) -> io::Result<(Connection, bool)> {
         stream.set_nodelay(true)?;
+        let start = first_bytes(&stream).await?;
+        let socket = Socket::new(stream);
+        // No HTTP/1 method starts as HTTP/2's preface does.
+        let Some(tls) = &self.app.security.tls else { return Ok((Either::Left(socket), &start == b"PRI")) };
+        if start[0] != TLS_HANDSHAKE {
+            refuse(Either::Left(socket), Refusal::invalid("this member speaks TLS; use https://")).await?;
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let stream = timeout(HANDSHAKE_WAIT, Box::pin(tls.get().acceptor.accept(socket))).await??;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Either::Right(Box::new(stream)), is_http2))
+    }
+
+    async fn turn_away(self: Arc<Self>, stream: TcpStream, _place: OwnedSemaphorePermit) -> io::Result<()> {
+        let connection = match self.app.security.tls {
+            Some(_) => timeout(LINGER, self.open(stream)).await??.0,
+            None => {
+                // Clients take an answer that comes before their request for a broken connection.
+                let _ = timeout(LINGER / 8, stream.readable()).await;
+                Either::Left(Socket::new(stream))
+            }
+        };
+        let detail = "this member has as many connections as its open-file limit allows; use another member";
+        refuse(connection, Refusal::new(Code::Overloaded, detail)).await
+    }
+
+    async fn connection(self: Arc<Self>, stream: TcpStream, place: OwnedSemaphorePermit) -> io::Result<()> {
         // A token of its own, so that polling it does not contend with every other connection.
         let stopping = self.stopping.child_token();
-        let Some(is_http2) = stopping.run_until_cancelled(timeout(CONNECTION_IDLE, opens_with_http2(&stream))).await
-        else {
+        let Some(opened) = stopping.run_until_cancelled(timeout(CONNECTION_IDLE, self.open(stream))).await else {
             return Ok(());
         };
-        if is_http2?? {
-            self.http2(Socket::new(stream), &stopping).await;
+        let (connection, is_http2) = opened??;
+        if is_http2 {
+            self.http2(connection, &stopping).await;
             return Ok(());
         }
-        match self.http1(Socket::new(stream), &stopping).await {
-            (socket, None) => drop(stopping.run_until_cancelled(socket.close_gently()).await),
-            (socket, Some((head, events))) => {
-                let stream = socket.stream.into_std()?;
+        match self.http1(connection, &stopping).await {
+            (connection, None) => drop(stopping.run_until_cancelled(socket::close_gently(connection)).await),
+            (mut connection, Some((head, events))) => {
                 let send = async move {
                     let _place = place;
-                    Socket::new(TcpStream::from_std(stream)?).send_events(head, events).await
+                    socket::move_here(&mut connection)?;
+                    socket::send_events(&mut connection, head, events).await
                 };
                 self.tasks.spawn_on(send, &self.fan_out);
             }
@@ -122,7 +154,11 @@ impl Server {
     }
 
     /// Serves requests until the connection ends, or until one asks for a stream.
-    async fn http1(self: &Arc<Self>, socket: Socket, stopping: &CancellationToken) -> (Socket, Option<Takeover>) {
+    async fn http1(
+        self: &Arc<Self>,
+        socket: Connection,
+        stopping: &CancellationToken,
+    ) -> (Connection, Option<Takeover>) {
         let (takeovers, mut takeover) = mpsc::channel(1);
         let service = service_fn(|request| self.clone().respond(request, Some(takeovers.clone())).boxed());
         let mut builder = http1::Builder::new();
@@ -140,7 +176,7 @@ impl Server {
         (connection.into_parts().io.into_inner(), takeover)
     }
 
-    async fn http2(self: &Arc<Self>, socket: Socket, stopping: &CancellationToken) {
+    async fn http2(self: &Arc<Self>, socket: Connection, stopping: &CancellationToken) {
         let service = service_fn(|request| self.clone().respond(request, None));
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(CONNECTION_IDLE).max_concurrent_streams(HTTP2_STREAMS);
@@ -170,27 +206,26 @@ impl Server {
     }
 }
 
-/// Whether the client starts with HTTP/2's preface. No HTTP/1 method starts the same way.
-async fn opens_with_http2(stream: &TcpStream) -> io::Result<bool> {
+/// Looks at them without taking them.
+async fn first_bytes(stream: &TcpStream) -> io::Result<[u8; 3]> {
     let mut start = [0; 3];
     loop {
         let count = stream.peek(&mut start).await?;
         if count == 0 || count == start.len() {
-            return Ok(&start == b"PRI");
+            return Ok(start);
         }
         // Peeked bytes leave the socket readable, so there is nothing to wait on.
         sleep(Duration::from_millis(50)).await;
     }
 }
 
-async fn refuse(mut stream: TcpStream, _place: OwnedSemaphorePermit) -> io::Result<()> {
-    let refusal = Refusal::new(
-        Code::Overloaded,
-        "this member has as many connections as its open-file limit allows; use another member",
-    );
+/// Answers without reading the request, and closes.
+async fn refuse(mut connection: Connection, refusal: Refusal) -> io::Result<()> {
     let (parts, body) = refusal.into_response().into_parts();
     let body = axum::body::to_bytes(body, usize::MAX).await.map_err(io::Error::other)?;
-    stream.write_all(&[&socket::head(&parts, &format!("content-length: {}", body.len())), &body[..]].concat()).await?;
-    Socket::new(stream).close_gently().await;
+    connection
+        .write_all(&[&socket::head(&parts, &format!("content-length: {}", body.len())), &body[..]].concat())
+        .await?;
+    socket::close_gently(connection).await;
     Ok(())
 }

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use waypost_api::{Bye, ByeReason, Cursor, Progress};
 
 use super::{
-    Answer,
+    Answer, App,
+    caller::Caller,
     query::{Query, shown},
     read::ReadOptions,
     respond,
@@ -68,16 +69,24 @@ impl StreamOptions {
     /// The answer to a stream that cannot be served now. A browser gives up for good on any status
     /// but 200, so a reconnect gets that, and a `bye`.
     pub(super) fn turn_away(&self, feed: &Feed, refusal: Refusal) -> Answer {
-        let Some(cursor) = self.cursor.filter(|_| self.is_reconnect) else { return Err(refusal) };
-        let reason =
-            if feed.condition() == Condition::Stopping { ByeReason::ShuttingDown } else { ByeReason::NoQuorum };
-        Ok(response(cursor, futures_util::stream::iter([bye(reason)])))
+        turn_away(feed, self.cursor.filter(|_| self.is_reconnect), refusal)
     }
 }
 
+fn turn_away(feed: &Feed, last_id: Option<Cursor>, refusal: Refusal) -> Answer {
+    let reason = if feed.condition() == Condition::Stopping { ByeReason::ShuttingDown } else { ByeReason::NoQuorum };
+    Ok(response(last_id.ok_or(refusal)?, futures_util::stream::iter([bye(reason)])))
+}
+
+/// As [`StreamOptions::turn_away`], for any request, before its route is known.
+pub(super) fn turn_away_unread(feed: &Feed, headers: &HeaderMap, refusal: Refusal) -> Answer {
+    turn_away(feed, headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()), refusal)
+}
+
 /// Why a watcher must go elsewhere, if it must.
-pub(super) fn bye_reason(feed: &Feed, read: ReadOptions) -> Option<ByeReason> {
-    match feed.condition() {
+pub(super) fn bye_reason(app: &App, caller: &Caller, read: ReadOptions) -> Option<ByeReason> {
+    match app.feed.condition() {
+        _ if !caller.is_current(app) => Some(ByeReason::Unauthenticated),
         Condition::Stopping => Some(ByeReason::ShuttingDown),
         Condition::NoQuorum if !read.is_local() => Some(ByeReason::NoQuorum),
         _ => None,
@@ -86,7 +95,11 @@ pub(super) fn bye_reason(feed: &Feed, read: ReadOptions) -> Option<ByeReason> {
 
 impl From<ByeReason> for Refusal {
     fn from(reason: ByeReason) -> Self {
-        if reason == ByeReason::ShuttingDown { Self::unavailable("this member is stopping") } else { Self::no_quorum() }
+        match reason {
+            ByeReason::ShuttingDown => Self::unavailable("this member is stopping"),
+            ByeReason::Unauthenticated => Self::unknown_token(),
+            _ => Self::no_quorum(),
+        }
     }
 }
 

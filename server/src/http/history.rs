@@ -7,6 +7,7 @@ use waypost_api::{History, HistoryEntry, Log, Name, Op};
 
 use super::{
     Answer, Shared,
+    caller::Caller,
     query::{self, Query, path_tail},
     read::ReadOptions,
     respond,
@@ -28,11 +29,10 @@ fn entry(past: Past) -> HistoryEntry {
 #[utoipa::path(get, path = "/v1/history/{name}", tag = "sections",
     params(("name" = String, Path, description = "The section's name. It may have slashes."), ReadOptions),
     responses((status = 200, description = "The versions that are kept, newest first. There may be none.", body = History)))]
-pub(super) async fn history(State(app): Shared, uri: Uri) -> Answer {
+pub(super) async fn history(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let name: Name = query::name(&path_tail(&uri)?)?;
-    let mut query = Query::parse(&uri)?;
-    let read = ReadOptions::parse(&mut query)?;
-    query.finish()?;
+    let read = ReadOptions::alone(&uri)?;
+    caller.need_read(name.as_str())?;
 
     let view = read.view(&app).await?;
     let current = view.sections.get(&name);
@@ -61,7 +61,7 @@ pub(super) async fn history(State(app): Shared, uri: Uri) -> Answer {
         ReadOptions,
     ),
     responses((status = 200, description = "The commits without their values, newest first.", body = Log)))]
-pub(super) async fn log(State(app): Shared, uri: Uri) -> Answer {
+pub(super) async fn log(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let mut query = Query::parse(&uri)?;
     let prefixes = query.prefixes()?;
     let since =
@@ -69,6 +69,7 @@ pub(super) async fn log(State(app): Shared, uri: Uri) -> Answer {
     let limit = query.number("limit", 1..=LOG_COMMITS)?.unwrap_or(100) as usize;
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
+    let prefixes = caller.prefixes(prefixes)?;
 
     let cursor = read.view(&app).await?.cursor;
     let _turn = app.feed.turn_at_the_disk().await;

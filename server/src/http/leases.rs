@@ -11,7 +11,9 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 use waypost_api::{Json, Lease, LeaseId, LeaseInfo, Written};
 
-use super::{Answer, Shared, body::receive, query::Query, read::ReadOptions, respond, txn::fields, write::run};
+use super::{
+    Answer, Shared, body::receive, caller::Caller, query::Query, read::ReadOptions, respond, txn::fields, write::run,
+};
 use crate::{
     consensus::random_id,
     limits::{LEASE_TTL, WRITE_MIN_BYTES},
@@ -62,10 +64,11 @@ pub(super) async fn grant(State(app): Shared, request: Parts, body: Body) -> Ans
 pub(super) async fn renew(State(app): Shared, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, WRITE_MIN_BYTES).await?;
-    if !body.bytes.trim_ascii().is_empty() && Json::parse(&body.bytes)?.as_str() != "{}" {
+    if body.has_fields()? {
         return Err(Refusal::invalid("a renewal takes no fields; for another ttl_ms, take a new lease"));
     }
     drop(body);
+    Caller::of(&request)?.need_lease(&app, &id(&request.uri)).await?;
     let (lease, _) = app.group.lease(&id(&request.uri), true).await?;
     Ok(respond::json(app.feed.view().cursor, &lease))
 }
@@ -76,11 +79,10 @@ pub(super) async fn renew(State(app): Shared, request: Parts, body: Body) -> Ans
 #[utoipa::path(get, path = "/v1/leases/{id}", tag = "leases", operation_id = "get_lease",
     params(("id" = String, Path), ReadOptions),
     responses((status = 200, description = "The lease and its sections.", body = LeaseInfo)))]
-pub(super) async fn get(State(app): Shared, uri: Uri) -> Answer {
-    let mut query = Query::parse(&uri)?;
-    let read = ReadOptions::parse(&mut query)?;
-    query.finish()?;
+pub(super) async fn get(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+    let read = ReadOptions::alone(&uri)?;
 
+    caller.need_lease(&app, &id(&uri)).await?;
     read.view(&app).await?;
     let data = app.group.data();
     let (lease, remaining_ms) = app.group.lease(&id(&uri), false).await?;
@@ -95,6 +97,7 @@ pub(super) async fn get(State(app): Shared, uri: Uri) -> Answer {
 pub(super) async fn revoke(State(app): Shared, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, WRITE_MIN_BYTES).await?;
+    Caller::of(&request)?.need_lease(&app, &id(&request.uri)).await?;
     let outcome = run(&app, &request, &body, Action::Revoke(id(&request.uri).to_string())).await?;
     Ok(respond::json(outcome.cursor(), &Written::new(outcome.cursor(), outcome.changed)))
 }

@@ -1,12 +1,16 @@
 //! The HTTP API: parse, call, encode. One file a resource.
 
+mod backup;
 mod body;
+mod caller;
 mod changes;
 mod connections;
 mod events;
+mod gate;
 mod history;
 mod leases;
 mod lists;
+mod members;
 mod metrics;
 mod openapi;
 mod operations;
@@ -16,6 +20,7 @@ mod respond;
 mod sections;
 mod snapshot;
 mod socket;
+mod tokens;
 mod txn;
 mod views;
 mod watch;
@@ -26,18 +31,20 @@ use std::sync::Arc;
 use axum::{
     Router,
     http::{Method, Uri},
-    routing::{get, post},
+    middleware,
+    routing::{delete, get, post},
 };
 use tokio::sync::Semaphore;
 use waypost_api::Code;
 
-pub(crate) use self::connections::Server;
 use self::metrics::Metrics;
+pub(crate) use self::{connections::Server, gate::Allowed};
 use crate::{
     consensus::Group,
     feed::{Feed, ViewCache},
     limits::WRITES_IN_FLIGHT_BYTES,
     refusal::Refusal,
+    security::Security,
     storage::Store,
 };
 
@@ -46,6 +53,8 @@ pub(crate) struct App {
     group: Arc<Group>,
     feed: Arc<Feed>,
     store: Arc<Store>,
+    security: Arc<Security>,
+    allowed: Allowed,
     views: ViewCache,
     metrics: Metrics,
     /// One permit for each byte of the writes under way.
@@ -56,11 +65,19 @@ type Shared = axum::extract::State<Arc<App>>;
 type Answer = Result<axum::response::Response, Refusal>;
 
 impl App {
-    pub(crate) fn new(group: Arc<Group>, feed: Arc<Feed>, store: Arc<Store>) -> Self {
+    pub(crate) fn new(
+        group: Arc<Group>,
+        feed: Arc<Feed>,
+        store: Arc<Store>,
+        security: Arc<Security>,
+        allowed: Allowed,
+    ) -> Self {
         Self {
             group,
             feed,
             store,
+            security,
+            allowed,
             views: ViewCache::default(),
             metrics: Metrics::new(),
             write_budget: Arc::new(Semaphore::new(WRITES_IN_FLIGHT_BYTES)),
@@ -91,13 +108,22 @@ fn router(app: Arc<App>) -> Router {
         .route("/v1/rollouts/", get(views::rollout))
         .route("/v1/rollouts/{*name}", get(views::rollout))
         .route("/v1/status", get(operations::status))
-        .route("/v1/members", get(operations::members))
+        .route("/v1/members", get(members::list))
+        .route("/v1/members/{name}", delete(members::remove))
+        .route("/v1/members/{name}/lead", post(members::lead))
+        .route("/v1/recover", post(members::recover))
+        .route("/v1/backup", get(backup::backup))
+        .route("/v1/restore", post(backup::restore))
+        .route("/v1/tokens", get(tokens::list).post(tokens::create))
+        .route("/v1/tokens/{name}", delete(tokens::revoke))
+        .route("/v1/tokens/{name}/rotate", post(tokens::rotate))
         .route("/healthz", get(operations::healthz))
         .route("/readyz", get(operations::readyz))
         .route("/metrics", get(metrics::metrics))
         .merge(openapi::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
+        .layer(middleware::from_fn_with_state(app.clone(), gate::admit))
         .with_state(app)
 }
 

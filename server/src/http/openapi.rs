@@ -3,12 +3,18 @@
 use axum::Router;
 use utoipa::{
     Modify, OpenApi,
-    openapi::{self, Content, Ref, ResponseBuilder},
+    openapi::{
+        self, Content, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+    },
 };
 use utoipa_swagger_ui::{Config, SwaggerUi};
 use waypost_api::{Bye, Problem, Progress, SnapshotPage};
 
-use super::{changes, history, leases, lists, metrics, operations, sections, snapshot, txn, views, watch};
+use super::{
+    backup, changes, history, leases, lists, members, metrics, operations, sections, snapshot, tokens, txn, views,
+    watch,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -18,14 +24,16 @@ use super::{changes, history, leases, lists, metrics, operations, sections, snap
         snapshot::snapshot, changes::changes, watch::watch,
         leases::grant, leases::renew, leases::get, leases::revoke,
         lists::services, views::service, lists::clusters, views::cluster, views::rollout,
-        operations::status, operations::members, operations::healthz, operations::readyz, metrics::metrics,
+        tokens::create, tokens::list, tokens::rotate, tokens::revoke,
+        members::list, members::remove, members::lead, members::recover, backup::backup, backup::restore,
+        operations::status, operations::healthz, operations::readyz, metrics::metrics,
     ),
     components(schemas(Problem, SnapshotPage, Progress, Bye)),
     modifiers(&Problems),
 )]
 struct Document;
 
-/// Says once that every route refuses with a problem.
+/// Says once that every route refuses with a problem, and that those under `/v1` take a token.
 struct Problems;
 
 impl Modify for Problems {
@@ -35,11 +43,16 @@ impl Modify for Problems {
             .description("A refusal. `code` names its kind, and `detail` says what to do.")
             .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
             .build();
-        for path in document.paths.paths.values_mut() {
+        document
+            .components
+            .get_or_insert_default()
+            .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+        for (route, path) in &mut document.paths.paths {
             for operation in
                 [&mut path.get, &mut path.put, &mut path.patch, &mut path.post, &mut path.delete].into_iter().flatten()
             {
                 operation.responses.responses.insert("default".into(), problem.clone().into());
+                operation.security = route.starts_with("/v1").then(|| vec![SecurityRequirement::new("token", [""; 0])]);
             }
         }
     }

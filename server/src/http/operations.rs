@@ -1,9 +1,9 @@
-//! Probes, `/v1/status` and `/v1/members`
+//! Probes and `/v1/status`
 
 use axum::{extract::State, http::Uri};
-use waypost_api::{Members, Status};
+use waypost_api::Status;
 
-use super::{Answer, Shared, query::Query, read::ReadOptions, respond};
+use super::{Answer, Shared, query::Query, respond};
 use crate::{feed::Condition, refusal::Refusal};
 
 /// Is the process alive?
@@ -34,14 +34,4 @@ pub(super) async fn status(State(app): Shared, uri: Uri) -> Answer {
     Query::parse(&uri)?.finish()?;
     let status = app.group.status();
     Ok(respond::json(status.cursor, &status))
-}
-
-/// List the members
-#[utoipa::path(get, path = "/v1/members", tag = "operations", params(ReadOptions),
-    responses((status = 200, description = "The members and their leader.", body = Members)))]
-pub(super) async fn members(State(app): Shared, uri: Uri) -> Answer {
-    let mut query = Query::parse(&uri)?;
-    let read = ReadOptions::parse(&mut query)?;
-    query.finish()?;
-    Ok(respond::json(read.view(&app).await?.cursor, &app.group.members()))
 }

@@ -4,7 +4,7 @@ use std::{fmt::Display, str::FromStr, time::Duration};
 
 use axum::http::Uri;
 use percent_encoding::percent_decode_str;
-use waypost_api::{Code, NameError, Prefixes};
+use waypost_api::{Code, NameError, Prefix};
 
 use crate::{limits::PREFIXES, refusal::Refusal};
 
@@ -118,7 +118,7 @@ impl Query {
         })
     }
 
-    pub(super) fn prefixes(&mut self) -> Result<Prefixes, Refusal> {
+    pub(super) fn prefixes(&mut self) -> Result<Vec<Prefix>, Refusal> {
         let given = self.all("prefix");
         if given.len() > PREFIXES {
             return Err(Refusal::too_large("the request", PREFIXES, "prefixes"));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::http::Uri;
 use tokio::time::timeout;
 use utoipa::IntoParams;
 use waypost_api::Cursor;
@@ -36,6 +37,13 @@ impl ReadOptions {
             consistency: consistency.unwrap_or(Consistency::Linearizable),
             min_cursor: query.parsed("min_cursor", str::parse)?,
         })
+    }
+
+    /// For a route that takes no other parameters.
+    pub(super) fn alone(uri: &Uri) -> Result<Self, Refusal> {
+        let mut query = Query::parse(uri)?;
+        let read = Self::parse(&mut query)?;
+        query.finish().map(|()| read)
     }
 
     pub(super) fn is_local(self) -> bool {

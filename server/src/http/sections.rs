@@ -11,6 +11,7 @@ use waypost_api::{Code, Cursor, Json, Name, Patch, Section, Written};
 use super::{
     Answer, App, Shared,
     body::{Received, receive},
+    caller::Caller,
     query::{self, Query, path_tail},
     read::ReadOptions,
     respond,
@@ -56,6 +57,7 @@ pub(super) async fn get(State(app): Shared, request: Parts) -> Answer {
     let version = query.number("version", 1..=u64::MAX)?;
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
+    Caller::of(&request)?.need_read(name.as_str())?;
 
     let view = read.view(&app).await?;
     let section = find(&app, &view, &name, version).await?;

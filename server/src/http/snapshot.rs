@@ -4,7 +4,7 @@ use axum::{extract::State, http::Uri};
 use futures_util::stream;
 use waypost_api::{Prefixes, SectionInfo, Snapshot};
 
-use super::{Answer, Shared, query::Query, read::ReadOptions, respond};
+use super::{Answer, Shared, caller::Caller, query::Query, read::ReadOptions, respond};
 use crate::{
     feed::{Chunks, View},
     limits::BATCH_BYTES,
@@ -51,11 +51,12 @@ impl SectionWriter {
         ReadOptions,
     ),
     responses((status = 200, description = "The sections at one cursor, sorted by name.", body = Snapshot<waypost_api::Section>)))]
-pub(super) async fn snapshot(State(app): Shared, uri: Uri) -> Answer {
+pub(super) async fn snapshot(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let mut query = Query::parse(&uri)?;
     let (prefixes, values) = (query.prefixes()?, query.flag("values")?.unwrap_or(true));
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
+    let prefixes = caller.prefixes(prefixes)?;
 
     let view = read.view(&app).await?;
     let mut writer = SectionWriter::new(&view, &prefixes, values);

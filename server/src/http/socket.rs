@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
+    os::fd::AsFd,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -13,12 +14,14 @@ use tokio::{
     net::TcpStream,
     time::{Sleep, sleep, timeout},
 };
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 use super::events::Events;
 use crate::limits::{LINGER, READER_STALL};
 
 pub(super) struct Socket {
-    pub(super) stream: TcpStream,
+    stream: TcpStream,
     /// Runs while writes make no progress.
     stall: Option<Pin<Box<Sleep>>>,
 }
@@ -27,36 +30,54 @@ impl Socket {
     pub(super) fn new(stream: TcpStream) -> Self {
         Self { stream, stall: None }
     }
+}
 
-    /// Closing with input unread sends a reset, which can destroy an answer that the client has
-    /// not read yet, such as the 413 for the body that it is still sending.
-    pub(super) async fn close_gently(mut self) {
-        let _ = self.stream.shutdown().await;
-        let _ = timeout(LINGER, tokio::io::copy(&mut self.stream, &mut tokio::io::sink())).await;
-    }
+/// A socket, with or without TLS on it.
+pub(super) type Connection = Either<Socket, Box<TlsStream<Socket>>>;
 
-    /// Sends a chunked HTTP/1.1 response, each batch of events in one write, until either side
-    /// ends it. An idle stream holds no buffer, where hyper would keep several kilobytes.
-    pub(super) async fn send_events(&mut self, head: Vec<u8>, mut events: Events) -> io::Result<()> {
-        self.write_all(&head).await?;
-        drop(head);
-        let mut ignored = [0; 32];
-        loop {
-            let chunks = tokio::select! {
-                biased;
-                chunks = events.next() => chunks,
-                read = self.stream.read(&mut ignored) => if read? == 0 { return Ok(()) } else { continue },
-            };
-            let Some(chunks) = chunks else { return self.write_all(b"0\r\n\r\n").await };
-            let size = format!("{:x}\r\n", chunks.len());
-            let parts = chunks.into_parts();
-            let pieces = [size.as_bytes()].into_iter().chain(parts.iter().map(|part| &part[..])).chain([&b"\r\n"[..]]);
-            let mut slices: Vec<IoSlice<'_>> = pieces.map(IoSlice::new).collect();
-            let mut unsent = &mut slices[..];
-            while !unsent.is_empty() {
-                let sent = self.write_vectored(unsent).await?;
-                IoSlice::advance_slices(&mut unsent, sent);
-            }
+/// Has the current runtime drive it from now on. TLS cannot be taken apart and put together again,
+/// so the socket under it is replaced with a duplicate.
+pub(super) fn move_here(connection: &mut Connection) -> io::Result<()> {
+    let socket = match connection {
+        Either::Left(socket) => socket,
+        Either::Right(tls) => tls.get_mut().0,
+    };
+    *socket = Socket::new(TcpStream::from_std(socket.stream.as_fd().try_clone_to_owned()?.into())?);
+    Ok(())
+}
+
+/// Closing with input unread sends a reset, which can destroy an answer that the client has
+/// not read yet, such as the 413 for the body that it is still sending.
+pub(super) async fn close_gently(mut connection: Connection) {
+    let _ = connection.shutdown().await;
+    let _ = timeout(LINGER, tokio::io::copy(&mut connection, &mut tokio::io::sink())).await;
+}
+
+/// Sends a chunked HTTP/1.1 response, each batch of events in one write, until either side
+/// ends it. An idle stream holds no buffer, where hyper would keep several kilobytes.
+pub(super) async fn send_events(connection: &mut Connection, head: Vec<u8>, mut events: Events) -> io::Result<()> {
+    connection.write_all(&head).await?;
+    drop(head);
+    let mut ignored = [0; 32];
+    loop {
+        connection.flush().await?;
+        let chunks = tokio::select! {
+            biased;
+            chunks = events.next() => chunks,
+            read = connection.read(&mut ignored) => if read? == 0 { return Ok(()) } else { continue },
+        };
+        let Some(chunks) = chunks else {
+            connection.write_all(b"0\r\n\r\n").await?;
+            return connection.shutdown().await;
+        };
+        let size = format!("{:x}\r\n", chunks.len());
+        let parts = chunks.into_parts();
+        let pieces = [size.as_bytes()].into_iter().chain(parts.iter().map(|part| &part[..])).chain([&b"\r\n"[..]]);
+        let mut slices: Vec<IoSlice<'_>> = pieces.map(IoSlice::new).collect();
+        let mut unsent = &mut slices[..];
+        while !unsent.is_empty() {
+            let sent = connection.write_vectored(unsent).await?;
+            IoSlice::advance_slices(&mut unsent, sent);
         }
     }
 }
@@ -125,7 +146,7 @@ mod tests {
     async fn a_reader_that_takes_nothing_is_cut_off_after_30_s() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let _reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = Socket::new(listener.accept().await.unwrap().0);
+        let mut socket = Either::Left(Socket::new(listener.accept().await.unwrap().0));
         let endless = futures_util::stream::repeat_with(|| {
             let mut out = Chunks::default();
             out.text(&"x".repeat(100_000));
@@ -133,7 +154,7 @@ mod tests {
         });
         tokio::time::pause();
         let started = Instant::now();
-        let error = socket.send_events(Vec::new(), endless.boxed()).await.unwrap_err();
+        let error = send_events(&mut socket, Vec::new(), endless.boxed()).await.unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
         assert!(started.elapsed() >= READER_STALL);
     }

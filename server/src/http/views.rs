@@ -14,6 +14,7 @@ use waypost_api::{ByeReason, Cluster, ClusterQuery, Code, Cursor, Rollout, Rollo
 
 use super::{
     Answer, App, Shared,
+    caller::Caller,
     events::{self, StreamOptions, bye_reason},
     query::{Query, name_with, path_tail, shown},
     read::ReadOptions,
@@ -69,12 +70,12 @@ fn is_external(query: &mut Query) -> Result<bool, Refusal> {
         FollowOptions, ReadOptions,
     ),
     responses((status = 200, description = "The view, in `service`.", content((ViewAnswer = "application/json"), (String = "text/event-stream")))))]
-pub(super) async fn service(State(app): Shared, request: Parts) -> Answer {
+pub(super) async fn service(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let (mut subject, mut query) =
         (name_with(&path_tail(&request.uri)?, ServiceQuery::new)?, Query::parse(&request.uri)?);
     (subject.tags, subject.all, subject.external) =
         (query.all("tag"), query.flag("all")?.unwrap_or(false), is_external(&mut query)?);
-    serve(app, &request, query, Subject::Service(subject)).await
+    serve(app, caller, &request, query, Subject::Service(subject)).await
 }
 
 /// Find a cluster's masters and instances
@@ -86,11 +87,11 @@ pub(super) async fn service(State(app): Shared, request: Parts) -> Answer {
         FollowOptions, ReadOptions,
     ),
     responses((status = 200, description = "The view, in `cluster`.", content((ViewAnswer = "application/json"), (String = "text/event-stream")))))]
-pub(super) async fn cluster(State(app): Shared, request: Parts) -> Answer {
+pub(super) async fn cluster(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let (mut subject, mut query) =
         (name_with(&path_tail(&request.uri)?, ClusterQuery::new)?, Query::parse(&request.uri)?);
     (subject.buckets, subject.external) = (query.flag("buckets")?.unwrap_or(false), is_external(&mut query)?);
-    serve(app, &request, query, Subject::Cluster(subject)).await
+    serve(app, caller, &request, query, Subject::Cluster(subject)).await
 }
 
 /// See who has applied a section
@@ -101,18 +102,24 @@ pub(super) async fn cluster(State(app): Shared, request: Parts) -> Answer {
         FollowOptions, ReadOptions,
     ),
     responses((status = 200, description = "The view, in `rollout`.", content((ViewAnswer = "application/json"), (String = "text/event-stream")))))]
-pub(super) async fn rollout(State(app): Shared, request: Parts) -> Answer {
+pub(super) async fn rollout(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let (mut subject, mut query) =
         (name_with(&path_tail(&request.uri)?, RolloutQuery::new)?, Query::parse(&request.uri)?);
     subject.expect = query.number("expect", 0..=u64::MAX)?.unwrap_or(subject.expect);
-    serve(app, &request, query, Subject::Rollout(subject)).await
+    serve(app, caller, &request, query, Subject::Rollout(subject)).await
 }
 
-async fn serve(app: Arc<App>, request: &Parts, mut query: Query, subject: Subject) -> Answer {
+async fn serve(app: Arc<App>, caller: Caller, request: &Parts, mut query: Query, subject: Subject) -> Answer {
     let options = StreamOptions::parse(&mut query, &request.headers)?;
     let deadline = Instant::now() + query.duration("wait", Duration::ZERO..=POLL_WAIT)?.unwrap_or_default();
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
+    let root = match subject {
+        Subject::Service(_) => "services/",
+        Subject::Cluster(_) => "clusters/",
+        Subject::Rollout(_) => "",
+    };
+    caller.need_read(&format!("{root}{}", path_tail(&request.uri)?))?;
     let is_stream = header_text(&request.headers, header::ACCEPT)
         .is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream"));
 
@@ -135,7 +142,8 @@ async fn serve(app: Arc<App>, request: &Parts, mut query: Query, subject: Subjec
     }
     let resume_at = options.cursor.filter(|cursor| view.can_continue(*cursor));
     let watcher = Watcher::new(app.feed.clone(), subject.prefixes(), resume_at.unwrap_or(view.cursor));
-    let mut follower = Follower { app, subject: subject.clone(), read, watcher, owes_view: resume_at.is_none() };
+    let mut follower =
+        Follower { app, caller, subject: subject.clone(), read, watcher, owes_view: resume_at.is_none() };
     if is_stream {
         let cursor = follower.watcher.cursor();
         let heartbeat = options.heartbeat;
@@ -156,7 +164,7 @@ async fn serve(app: Arc<App>, request: &Parts, mut query: Query, subject: Subjec
 
 async fn next_event(follower: Option<Follower>, heartbeat: Duration) -> Option<(Chunks, Option<Follower>)> {
     let mut follower = follower?;
-    let changed = match bye_reason(&follower.app.feed, follower.read) {
+    let changed = match bye_reason(&follower.app, &follower.caller, follower.read) {
         Some(reason) => Err(reason),
         None => follower.changed(Instant::now() + heartbeat).await,
     };
@@ -176,6 +184,7 @@ async fn next_event(follower: Option<Follower>, heartbeat: Duration) -> Option<(
 /// One reader of a view. It has seen the view as it is at its watcher's cursor, unless it is owed it.
 struct Follower {
     app: Arc<App>,
+    caller: Caller,
     subject: Subject,
     read: ReadOptions,
     watcher: Watcher,
@@ -199,12 +208,12 @@ impl Follower {
                     None => {}
                 },
             }
-            bye_reason(&self.app.feed, self.read).map_or(Ok(()), Err)?;
+            bye_reason(&self.app, &self.caller, self.read).map_or(Ok(()), Err)?;
             let _ = timeout_at(deadline, self.watcher.woken()).await;
         };
         let computed = self.app.views.at_least(&self.app.feed, &self.subject, since).await;
         self.watcher.skip_to(computed.cursor);
-        Ok(Some(computed))
+        if self.caller.is_current(&self.app) { Ok(Some(computed)) } else { Err(ByeReason::Unauthenticated) }
     }
 
     fn write(&self, computed: Option<&Computed>, out: &mut Chunks) {

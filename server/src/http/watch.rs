@@ -1,6 +1,6 @@
 //! `/v1/watch`
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{extract::State, http::request::Parts};
 use futures_util::stream;
@@ -8,7 +8,8 @@ use tokio::time::{Instant, timeout_at};
 use waypost_api::{Cursor, SnapshotReason};
 
 use super::{
-    Answer, Shared,
+    Answer, App, Shared,
+    caller::Caller,
     events::{self, StreamOptions, bye_reason},
     query::Query,
     read::ReadOptions,
@@ -37,12 +38,13 @@ use crate::{
         ReadOptions,
     ),
     responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = String)))]
-pub(super) async fn watch(State(app): Shared, request: Parts) -> Answer {
+pub(super) async fn watch(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let mut query = Query::parse(&request.uri)?;
     let options = StreamOptions::parse(&mut query, &request.headers)?;
     let (prefixes, deltas) = (query.prefixes()?, query.flag("delta")?.unwrap_or(false));
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
+    let prefixes = caller.prefixes(prefixes)?;
 
     let view = match read.view_from(&app, options.cursor).await {
         Ok(view) => view,
@@ -50,7 +52,7 @@ pub(super) async fn watch(State(app): Shared, request: Parts) -> Answer {
     };
     let resume_at = options.cursor.filter(|cursor| view.can_continue(*cursor));
     let watcher = Watcher::new(app.feed.clone(), prefixes, resume_at.unwrap_or(view.cursor));
-    let mut watch = Watch { watcher, read, deltas, heartbeat: options.heartbeat, phase: Phase::Commits };
+    let mut watch = Watch { app, caller, watcher, read, deltas, heartbeat: options.heartbeat, phase: Phase::Commits };
     if resume_at.is_none() {
         watch.start_snapshot(if options.cursor.is_some() {
             SnapshotReason::CursorExpired
@@ -63,6 +65,8 @@ pub(super) async fn watch(State(app): Shared, request: Parts) -> Answer {
 }
 
 struct Watch {
+    app: Arc<App>,
+    caller: Caller,
     watcher: Watcher,
     read: ReadOptions,
     deltas: bool,
@@ -90,6 +94,8 @@ impl Watch {
         loop {
             match &mut self.phase {
                 Phase::Ended => return None,
+                // Part of a page may have gone, so there is no place for a `bye`.
+                Phase::Snapshot(_) if !self.caller.is_current(&self.app) => return None,
                 Phase::Snapshot(pages) => {
                     if !pages.write_some(&mut out) {
                         self.phase = Phase::Commits;
@@ -98,11 +104,13 @@ impl Watch {
                 }
                 Phase::Commits => {}
             }
-            if let Some(reason) = bye_reason(self.watcher.feed(), self.read) {
+            // In this order, so that no commit from after a revocation goes out.
+            let advanced = self.watcher.advance().await;
+            if let Some(reason) = bye_reason(&self.app, &self.caller, self.read) {
                 self.phase = Phase::Ended;
                 return Some(events::bye(reason));
             }
-            match self.watcher.advance().await {
+            match advanced {
                 Err(Expired) => self.start_snapshot(SnapshotReason::CursorExpired),
                 Ok(entries) if !entries.is_empty() => {
                     entries

@@ -5,15 +5,12 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use waypost_api::{IDEMPOTENCY_KEY_HEADER, Written};
 
-use super::{App, body::Received};
+use super::{App, body::Received, caller::Caller};
 use crate::{
     limits::{IDEMPOTENCY_KEY_BYTES, NOTE_BYTES},
     refusal::Refusal,
     state::{Action, Command, Hash128, IdempotencyKey, Outcome, Rejection, Txn, TxnOp, Verb, decide, resolve},
 };
-
-/// Who writes, when there are no tokens.
-const AUTHOR: &str = "anonymous";
 
 /// A header's value, if it is given. Repeated lines are one list, as HTTP defines.
 pub(super) fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<String> {
@@ -22,7 +19,7 @@ pub(super) fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<Strin
 }
 
 /// Cryptographic, so that no caller can make a key that collides with another's.
-fn hash(parts: &[&[u8]]) -> Hash128 {
+pub(super) fn hash(parts: &[&[u8]]) -> Hash128 {
     let digest = parts
         .iter()
         .fold(Sha256::new(), |hasher, part| hasher.chain_update((part.len() as u64).to_be_bytes()).chain_update(part))
@@ -30,7 +27,8 @@ fn hash(parts: &[&[u8]]) -> Hash128 {
     u128::from_be_bytes(*digest.first_chunk().expect("a digest has 32 bytes")).into()
 }
 
-fn idempotency_key(request: &Parts, body: &[u8]) -> Result<Option<IdempotencyKey>, Refusal> {
+pub(super) fn idempotency_key(request: &Parts, body: &[u8]) -> Result<Option<IdempotencyKey>, Refusal> {
+    let author = Caller::of(request)?.name();
     let mut keys = request.headers.get_all(IDEMPOTENCY_KEY_HEADER).iter();
     let Some(key) = keys.next() else { return Ok(None) };
     if key.is_empty() || key.len() > IDEMPOTENCY_KEY_BYTES || keys.next().is_some() {
@@ -47,11 +45,29 @@ fn idempotency_key(request: &Parts, body: &[u8]) -> Result<Option<IdempotencyKey
         if_none_match.as_bytes(),
         body,
     ]);
-    Ok(Some(IdempotencyKey { id: hash(&[AUTHOR.as_bytes(), key.as_bytes()]), request }))
+    Ok(Some(IdempotencyKey { id: hash(&[author.as_bytes(), key.as_bytes()]), request }))
 }
 
 pub(super) async fn run(app: &App, request: &Parts, body: &Received, action: Action) -> Result<Outcome, Refusal> {
-    let command = Command { author: AUTHOR.into(), key: idempotency_key(request, &body.bytes)?, action: Some(action) };
+    run_keyed(app, Caller::of(request)?, idempotency_key(request, &body.bytes)?, action).await
+}
+
+/// The first outcome under `key`, if it has been used.
+pub(super) async fn recall(
+    app: &App,
+    caller: &Caller,
+    key: Option<IdempotencyKey>,
+) -> Result<Option<Outcome>, Refusal> {
+    Ok(Some(run_keyed(app, caller, key, Action::Mark(false)).await?).filter(|outcome| outcome.changed))
+}
+
+pub(super) async fn run_keyed(
+    app: &App,
+    caller: &Caller,
+    key: Option<IdempotencyKey>,
+    action: Action,
+) -> Result<Outcome, Refusal> {
+    let command = Command { author: caller.name().into(), key, action: Some(action), secret_hash: caller.token_hash() };
     let started = Instant::now();
     let outcome = app.group.write(command).await;
     app.metrics.wrote(started.elapsed());
@@ -85,8 +101,12 @@ pub(super) async fn submit(
     if txn.note.as_ref().is_some_and(|note| note.len() > NOTE_BYTES) {
         return Err(Refusal::invalid(format!("a note is at most {NOTE_BYTES} bytes; shorten it")));
     }
+    let caller = Caller::of(request)?;
+    for (index, op) in txn.ops.iter().enumerate() {
+        caller.need_op(app, op).await.map_err(|refusal| refusal.at_op(index))?;
+    }
     if dry_run {
-        return try_out(app, txn).await;
+        return try_out(app, caller, txn).await;
     }
     let outcome = run(app, request, body, Action::Txn(txn)).await?;
     let mut written = Written::new(outcome.cursor(), outcome.changed);
@@ -94,8 +114,8 @@ pub(super) async fn submit(
     Ok(written)
 }
 
-async fn try_out(app: &App, mut txn: Txn) -> Result<Written, Refusal> {
-    app.group.catch_up().await?;
+async fn try_out(app: &App, caller: &Caller, mut txn: Txn) -> Result<Written, Refusal> {
+    caller.confirm(app).await?;
     let (data, quota_bytes) = (app.group.data(), app.group.quota_bytes());
     crate::blocking(move || {
         resolve(&data, &mut txn);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 use waypost_api::{Code, Cursor, Epoch};
 
+use super::{RestoreEnd, RestorePiece, TokenOrder};
 use crate::{limits, refusal::Refusal};
 
 /// The payload of one log entry.
@@ -38,6 +39,10 @@ pub(crate) struct Context {
     pub(crate) idempotency_window_ms: u64,
     #[prost(uint32, tag = 8)]
     pub(crate) leases: u32,
+    #[prost(uint32, tag = 9)]
+    pub(crate) tokens: u32,
+    #[prost(uint64, tag = 10)]
+    pub(crate) restore_idle_ms: u64,
 }
 
 impl Context {
@@ -52,6 +57,8 @@ impl Context {
             idempotency_keys: limits::IDEMPOTENCY_KEYS,
             idempotency_window_ms: limits::IDEMPOTENCY_WINDOW.as_millis() as u64,
             leases: limits::LEASES,
+            tokens: limits::TOKENS,
+            restore_idle_ms: limits::RESTORE_IDLE.as_millis() as u64,
         }
     }
 }
@@ -63,8 +70,11 @@ pub(crate) struct Command {
     #[prost(message, optional, tag = 2)]
     pub(crate) key: Option<IdempotencyKey>,
     /// `None` if a later release wrote it.
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 8, 9, 10, 11, 12")]
     pub(crate) action: Option<Action>,
+    /// If the author is a token: the hash of its secret, which must still hold when this applies.
+    #[prost(bytes = "vec", optional, tag = 7)]
+    pub(crate) secret_hash: Option<Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -78,6 +88,19 @@ pub(crate) enum Action {
     Revoke(String),
     #[prost(message, tag = 6)]
     Clock(ClockOrder),
+    #[prost(message, tag = 8)]
+    Token(TokenOrder),
+    #[prost(message, tag = 9)]
+    RestorePiece(RestorePiece),
+    #[prost(message, tag = 10)]
+    RestoreEnd(RestoreEnd),
+    /// Starts this epoch, with the sections as they are.
+    #[prost(uint64, tag = 11)]
+    Recover(u64),
+    /// Lets an idempotency key cover what is not a command, such as a change of members. `false`
+    /// only looks the key up, and `true` records under it that the thing was done.
+    #[prost(bool, tag = 12)]
+    Mark(bool),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -237,6 +260,9 @@ pub(crate) struct Outcome {
     /// The id of the lease that was granted.
     #[prost(string, tag = 6)]
     pub(crate) lease: String,
+    /// That of the token's secret.
+    #[prost(bytes = "vec", tag = 7)]
+    pub(crate) salt: Vec<u8>,
 }
 
 impl Outcome {

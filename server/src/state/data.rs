@@ -5,7 +5,7 @@ use std::sync::Arc;
 use waypost_api::{Cursor, LeaseId, Name, Section};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::{Lease, fences};
+use super::{Lease, Token, fences};
 use crate::{
     limits::SECTION_OVERHEAD_BYTES,
     sections::{Sections, Stored},
@@ -18,6 +18,7 @@ pub(crate) struct Data {
     pub(crate) sections: Sections,
     pub(crate) fences: imbl::OrdMap<Name, u64>,
     pub(crate) leases: imbl::OrdMap<LeaseId, Lease>,
+    pub(crate) tokens: imbl::OrdMap<String, Arc<Token>>,
     /// Each leased section, by its lease.
     attached: imbl::OrdSet<(LeaseId, Name)>,
     /// What the sections and the fences count as against the quota.

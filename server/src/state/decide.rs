@@ -115,10 +115,13 @@ fn check_quota(data: &Data, plan: &Plan, quota_bytes: u64) -> Result<(), Refusal
     let freed = replaced.map(charge).sum::<u64>() + fence_bytes(&|(name, _)| data.fences.contains_key(name));
     let after = data.used_bytes + added - freed;
     if added > freed && after > limit {
-        let detail = format!(
-            "the sections would take {after} bytes, and the quota is {quota_bytes}; delete some, or raise --quota"
-        );
-        return Err(Refusal::new(Code::QuotaExceeded, detail).with(|problem| problem.limit = Some(quota_bytes)));
+        return Err(over_quota(after, quota_bytes));
     }
     Ok(())
+}
+
+pub(crate) fn over_quota(bytes: u64, quota_bytes: u64) -> Refusal {
+    let detail =
+        format!("the sections would take {bytes} bytes, and the quota is {quota_bytes}; delete some, or raise --quota");
+    Refusal::new(Code::QuotaExceeded, detail).with(|problem| problem.limit = Some(quota_bytes))
 }

@@ -91,6 +91,13 @@ impl History {
         }
     }
 
+    /// Drops every version of the names that `is_kept` does not take.
+    pub(super) fn retain(&mut self, is_kept: impl Fn(&Name) -> bool, effects: &mut Vec<Effect>) {
+        let doomed: Vec<Name> =
+            self.slots.values().map(|slot| slot.name.clone()).filter(|name| !is_kept(name)).collect();
+        doomed.iter().for_each(|name| self.drop_oldest_of(name, effects));
+    }
+
     /// Drops what is over the budget, and what was deleted too long ago.
     pub(super) fn sweep(&mut self, context: &Context, effects: &mut Vec<Effect>) {
         while let Some(slot) = self.slots.values().next().filter(|_| self.bytes > context.history_bytes) {

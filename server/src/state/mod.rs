@@ -10,8 +10,10 @@ mod history;
 mod idempotency;
 mod leases;
 mod resolve;
+mod restore;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -23,19 +25,26 @@ pub(crate) use self::{
         TxnOp, Verb,
     },
     data::Data,
-    decide::{Rejection, decide},
+    decide::{Rejection, decide, over_quota},
     history::{History, Past},
     idempotency::{Outcomes, Remembered},
     leases::Lease,
     resolve::resolve,
+    restore::{Item, RestoreEnd, RestorePiece, Saved, SavedVersion},
+    tokens::{Token, TokenChange, TokenOrder},
 };
-use crate::sections::{Origin, Stored};
+use crate::{
+    refusal::Refusal,
+    sections::{Origin, Stored},
+};
 
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) data: Data,
     pub(crate) history: History,
     pub(crate) outcomes: Outcomes,
+    /// What has arrived of a restore, in order.
+    pub(crate) restoring: Vec<Arc<RestorePiece>>,
 }
 
 /// What applying some commands leaves for the disk and the feed to do.
@@ -43,6 +52,8 @@ pub(crate) struct State {
 pub(crate) struct Output {
     pub(crate) effects: Vec<Effect>,
     pub(crate) commits: Vec<Committed>,
+    /// If a new epoch began: its first number, which `commits` follow. No earlier cursor continues.
+    pub(crate) epoch_starts_at: Option<u64>,
 }
 
 /// One change to what the disk holds.
@@ -56,6 +67,8 @@ pub(crate) enum Effect {
     DropOutcome(u64),
     SetFence(Name, Option<u64>),
     SetLease(LeaseId, Option<Lease>),
+    SetToken(String, Option<Arc<Token>>),
+    SetRestorePiece(u64, Option<Arc<RestorePiece>>),
 }
 
 pub(crate) struct Committed {
@@ -71,6 +84,8 @@ impl Command {
     pub(crate) fn is_understood(&self) -> bool {
         match &self.action {
             Some(Action::Txn(txn)) => txn.ops.iter().all(|op| Verb::is_valid(op.verb)),
+            Some(Action::Token(order)) => order.change.is_some(),
+            Some(Action::RestorePiece(piece)) => piece.items.iter().all(|item| item.saved.is_some()),
             other => other.is_some(),
         }
     }
@@ -85,9 +100,14 @@ impl State {
         command: Command,
         output: &mut Output,
     ) -> Option<Outcome> {
-        let Command { author, key, action } = command;
+        let Command { author, key, action, secret_hash } = command;
         if let Some(first) = key.and_then(|key| self.outcomes.recall(&key, context)) {
             return Some(first);
+        }
+        if secret_hash.is_some_and(|hash| {
+            !self.data.tokens.get(&author).is_some_and(|token| token.accepts(&hash, context.time_ms))
+        }) {
+            return Some(Outcome::from(&Refusal::unknown_token()));
         }
         let origin = Origin { time_ms: context.time_ms, author, note: None };
         let result = match action? {
@@ -99,6 +119,12 @@ impl State {
                 self.end_lease(context, &LeaseId::from(&*id), DeleteReason::LeaseRevoked, origin, output)
             }
             Action::Clock(order) => self.obey_clock(context, log_term, order, output),
+            Action::Token(order) => self.change_token(context, order, output),
+            Action::RestorePiece(piece) => self.add_piece(context, piece, output),
+            Action::RestoreEnd(end) => self.restore(context, end, origin, output),
+            Action::Recover(epoch) => Ok(self.recover(context, epoch, output)),
+            Action::Mark(false) => return Some(Outcome::new(self.data.cursor, false)),
+            Action::Mark(true) => Ok(Outcome::new(self.data.cursor, true)),
         };
         let (outcome, is_final) = match result {
             Ok(outcome) => (outcome, true),
@@ -112,6 +138,7 @@ impl State {
         }
         self.outcomes.sweep(context, &mut output.effects);
         self.history.sweep(context, &mut output.effects);
+        self.sweep_pieces(context, output);
         Some(outcome)
     }
 

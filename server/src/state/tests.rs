@@ -24,7 +24,7 @@ impl Machine {
         let mut txn = Txn { ops, note: None };
         resolve(&self.state.data, &mut txn);
         let key = key.map(|(id, request)| IdempotencyKey { id: id.into(), request: request.into() });
-        Command { author: "test".into(), key, action: Some(Action::Txn(txn)) }
+        Command { author: "test".into(), key, action: Some(Action::Txn(txn)), secret_hash: None }
     }
 
     fn apply(&mut self, command: Command) -> Option<Result<Outcome, Refusal>> {

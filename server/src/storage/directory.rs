@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::Path,
 };
 
@@ -11,8 +12,13 @@ use anyhow::{Context, bail};
 /// The version of everything that a data directory holds.
 pub(crate) const FORMAT: u32 = 1;
 
+pub(crate) const REMOVED: &str = "this member has been removed from its group, or replaced; to join again, start with an empty data directory or with --rejoin";
+
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_DRAFT: &str = "FORMAT.new";
+pub(super) const DATABASE: &str = "rocksdb";
+/// It exists once the member has learned that it was removed from its group.
+const REMOVED_FILE: &str = "REMOVED";
 const FORMAT_LABEL: &str = "waypost data directory, format ";
 
 /// Returns the lock, which lasts as long as the file is open.
@@ -21,7 +27,8 @@ pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
     if dir.exists() && !dir.is_dir() {
         bail!("{}: it is not a directory", cannot());
     }
-    fs::create_dir_all(dir).with_context(cannot)?;
+    // Sections often hold secrets.
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(cannot)?;
     let lock = File::open(dir).with_context(cannot)?;
     match lock.try_lock() {
         Ok(()) => {}
@@ -54,6 +61,28 @@ pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
         Err(error) => return Err(error).with_context(cannot),
     }
     Ok(lock)
+}
+
+pub(super) fn mark_removed(dir: &Path) -> io::Result<()> {
+    File::create(dir.join(REMOVED_FILE))?;
+    sync_path(dir)
+}
+
+/// Refuses the claimed directory of a removed member, or with `rejoin` empties it. The mark goes
+/// last, so a crash in between only repeats this.
+pub(super) fn check_removed(dir: &Path, rejoin: bool) -> anyhow::Result<()> {
+    if !dir.join(REMOVED_FILE).exists() {
+        return Ok(());
+    }
+    anyhow::ensure!(rejoin, REMOVED);
+    let empty = || {
+        if dir.join(DATABASE).exists() {
+            fs::remove_dir_all(dir.join(DATABASE))?;
+        }
+        sync_path(dir)?;
+        fs::remove_file(dir.join(REMOVED_FILE)).and_then(|()| sync_path(dir))
+    };
+    empty().with_context(|| format!("cannot empty {dir:?} to join again"))
 }
 
 fn label(dir: &Path) -> io::Result<()> {

@@ -24,6 +24,10 @@ pub(super) enum Table {
     Leases = b'l',
     /// By serial number.
     Outcomes = b'o',
+    /// By name.
+    Tokens = b't',
+    /// What has arrived of a restore, by the number of the piece.
+    RestorePieces = b'r',
     /// By commit number. These are in a column family of their own, being written in order.
     Commits = b'c',
 }
@@ -66,9 +70,13 @@ pub(super) fn number_of(key: &[u8]) -> Result<u64> {
     key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(StorageError::Damaged("a key is too short"))
 }
 
-/// The name in a key of the sections, the fences or history, or the id in one of the leases.
+/// The name in a key of the sections, the fences, the tokens or history, or the id in one of the leases.
 pub(super) fn name_of(key: &[u8]) -> Result<Name> {
-    let name = key.get(GENERATION_BYTES + 1..).and_then(|rest| rest.split(|byte| *byte == 0).next());
+    name_after(GENERATION_BYTES + 1, key)
+}
+
+pub(super) fn name_after(skipped_bytes: usize, key: &[u8]) -> Result<Name> {
+    let name = key.get(skipped_bytes..).and_then(|rest| rest.split(|byte| *byte == 0).next());
     name.and_then(|name| str::from_utf8(name).ok())
         .map(Name::trusted)
         .ok_or(StorageError::Damaged("a name is not text"))

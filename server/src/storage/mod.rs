@@ -13,7 +13,12 @@ mod state;
 mod tests;
 mod transfer;
 
-use std::{fs::File, ops::ControlFlow, path::Path, sync::atomic::AtomicU64};
+use std::{
+    fs::File,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+    sync::atomic::AtomicU64,
+};
 
 use anyhow::{Context, bail};
 use parking_lot::RwLock;
@@ -24,7 +29,7 @@ use rocksdb::{
 };
 
 pub(crate) use self::{
-    directory::FORMAT,
+    directory::{FORMAT, REMOVED},
     raft_log::LogWrite,
     state::{Retention, StateWriter},
     transfer::{Export, Staging},
@@ -81,20 +86,29 @@ pub(crate) struct Store {
     generation: RwLock<Generation>,
     /// The highest generation that has been handed out.
     last_generation: AtomicU64,
+    dir: PathBuf,
     _lock: File,
 }
 
 impl Store {
-    /// Opens the data directory of the member `name`. A new one becomes the member `new_id`.
-    pub(crate) fn open(dir: &Path, name: &str, new_id: u64) -> anyhow::Result<(Self, Identity)> {
+    /// Opens the data directory of the member `name`. A new one becomes the member `new_id`, and
+    /// with `rejoin` so does that of a removed member.
+    pub(crate) fn open(dir: &Path, name: &str, new_id: u64, rejoin: bool) -> anyhow::Result<(Self, Identity)> {
         let lock = directory::claim(dir)?;
+        directory::check_removed(dir, rejoin)?;
         let cannot = || format!("cannot open the data directory {dir:?}");
         let options = options();
         let families = FAMILY_NAMES.map(|family| (family, options.clone()));
-        let db = DB::open_cf_with_opts(&options, dir.join("rocksdb"), families).with_context(cannot)?;
+        let db = DB::open_cf_with_opts(&options, dir.join(directory::DATABASE), families).with_context(cannot)?;
         directory::sync_path(dir).with_context(cannot)?;
 
-        let mut store = Self { db, generation: RwLock::default(), last_generation: AtomicU64::new(0), _lock: lock };
+        let mut store = Self {
+            db,
+            generation: RwLock::default(),
+            last_generation: AtomicU64::new(0),
+            dir: dir.into(),
+            _lock: lock,
+        };
         let identity = store.identify(name, new_id).with_context(cannot)?;
         if identity.name != name {
             bail!(
@@ -139,6 +153,10 @@ impl Store {
         self.add_log_write(&mut batch, &LogWrite::Append(first_entry.into_iter().collect()));
         self.db.write(batch)?;
         self.sync()
+    }
+
+    pub(crate) fn mark_removed(&self) -> std::io::Result<()> {
+        directory::mark_removed(&self.dir)
     }
 
     /// Makes every earlier write durable. Unlike a synchronous write, it holds up no other writer.

@@ -10,10 +10,10 @@ use waypost_api::{Change, Commit, Cursor, DeleteReason, Epoch, Json, LeaseId, Na
 
 use crate::{
     sections::{Origin, Stored},
-    state::{Committed, Hash128, Past},
+    state::{Committed, Hash128, Past, SavedVersion},
 };
 
-/// Who this data directory is. Written once when it is made, and once more when it enters a group.
+/// Who this data directory is. Written when it is made, when it enters a group, and when it recovers one.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Identity {
     /// The Raft id, drawn at random and never reused.
@@ -34,6 +34,9 @@ pub(crate) struct Founding {
     pub(crate) epoch: u64,
     #[prost(btree_map = "fixed64, message", tag = 3)]
     pub(crate) members: BTreeMap<u64, Node>,
+    /// The groups that it was recovered from. Their log, and so their first epoch, are its own.
+    #[prost(fixed64, repeated, tag = 4)]
+    pub(crate) succeeds: Vec<u64>,
 }
 
 /// How a member is known and reached.
@@ -110,6 +113,9 @@ pub(crate) struct Applied {
     pub(crate) membership_entry: Option<LogId>,
     #[prost(message, required, tag = 3)]
     pub(crate) membership: Membership,
+    /// The members that have left it, oldest first. They may not join again under these ids.
+    #[prost(fixed64, repeated, tag = 4)]
+    pub(crate) removed: Vec<u64>,
 }
 
 /// Rewritten in the same atomic batch as every change to the state.
@@ -167,6 +173,12 @@ impl VersionRecord {
         let mut section = past.into_section()?;
         section.lease = lease;
         Some(Stored { section, origin })
+    }
+
+    /// `None` for a leased section.
+    pub(super) fn into_saved(self) -> Option<SavedVersion> {
+        let Self { version, origin, value, lease, term, .. } = self;
+        lease.is_none().then_some(SavedVersion { version, origin, value, term })
     }
 
     pub(super) fn into_past(self, name: Name) -> Past {

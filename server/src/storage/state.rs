@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     limits::TRIM_BYTES,
-    state::{Data, Effect, Lease, Output, Remembered, State},
+    state::{Data, Effect, Lease, Output, Remembered, RestorePiece, State, Token},
 };
 
 /// How much of the commit log this member keeps, whichever is less.
@@ -80,12 +80,23 @@ impl StateWriter {
                 Effect::SetLease(id, lease) => {
                     (named(Table::Leases, id.as_str()), lease.as_ref().map(Message::encode_to_vec))
                 }
+                Effect::SetToken(name, token) => {
+                    (named(Table::Tokens, name), token.as_deref().map(Message::encode_to_vec))
+                }
+                Effect::SetRestorePiece(number, piece) => {
+                    (generation.numbered(Table::RestorePieces, *number), piece.as_deref().map(Message::encode_to_vec))
+                }
                 Effect::DropOutcome(serial) => (generation.numbered(Table::Outcomes, *serial), None),
             };
             match record {
                 Some(record) => batch.put_cf(state, key, record),
                 None => batch.delete_cf(state, key),
             }
+        }
+        if let Some(first) = output.epoch_starts_at {
+            let (start, end) = generation.table(Table::Commits);
+            batch.delete_range_cf(commits, start, end);
+            (self.head.oldest, self.head.commit_bytes) = (first, 0);
         }
         for committed in &output.commits {
             let record = CommitRecord::new(committed).encode_to_vec();
@@ -181,6 +192,14 @@ fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(He
     })?;
     store.scan(Family::State, generation.table(Table::Leases), Order::Ascending, |key, record| {
         state.data.leases.insert(name_of(key)?.as_str().into(), Lease::decode(record)?);
+        GO_ON
+    })?;
+    store.scan(Family::State, generation.table(Table::Tokens), Order::Ascending, |key, record| {
+        state.data.tokens.insert(name_of(key)?.to_string(), Arc::new(Token::decode(record)?));
+        GO_ON
+    })?;
+    store.scan(Family::State, generation.table(Table::RestorePieces), Order::Ascending, |_, record| {
+        state.restoring.push(Arc::new(RestorePiece::decode(record)?));
         GO_ON
     })?;
     if head.digest != state.data.digest.into() {

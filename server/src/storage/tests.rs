@@ -16,7 +16,7 @@ struct Member {
 
 impl Member {
     fn open(dir: &TempDir, retention: Retention) -> Self {
-        let store = Arc::new(Store::open(dir.path(), "n1", 7).unwrap().0);
+        let store = Arc::new(Store::open(dir.path(), "n1", 7, false).unwrap().0);
         let (writer, state) = StateWriter::load(store.clone(), retention, Epoch::from_bits(9)).unwrap();
         Self { store, writer, state }
     }
@@ -28,7 +28,7 @@ impl Member {
         let outcome = self.state.apply(
             &Context::new(5, u64::MAX),
             1,
-            Command { author: "me".into(), key, action: Some(Action::Txn(txn)) },
+            Command { author: "me".into(), key, action: Some(Action::Txn(txn)), secret_hash: None },
             &mut output,
         );
         self.writer.save(&self.state.data, &output).unwrap();

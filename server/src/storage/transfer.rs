@@ -11,29 +11,44 @@ use std::sync::{
 
 use prost::Message;
 use rocksdb::WriteBatch;
+use waypost_api::{Cursor, Epoch};
 
 use super::{
     Family, GO_ON, OrStop, Order, Result, Store, bounded, go_on_if,
-    keys::{GENERATION_BYTES, Generation, Table},
-    records::{Applied, Head, Row},
+    keys::{GENERATION_BYTES, Generation, Table, name_after},
+    records::{Applied, Head, Row, VersionRecord},
     walk,
 };
-use crate::limits::ENTRY_BYTES;
+use crate::{
+    limits::ENTRY_BYTES,
+    state::{Item, Saved, Token},
+};
 
 /// The state as it was at one instant. Each piece is read from disk when it is asked for.
 pub(crate) struct Export {
     pub(crate) applied: Applied,
+    pub(crate) cursor: Cursor,
     pieces: Receiver<Vec<Row>>,
 }
 
 impl Export {
     /// `None` if nothing has been applied yet.
     pub(crate) fn new(store: Arc<Store>) -> Option<Self> {
-        let (applied_sender, applied) = sync_channel(1);
+        Self::of(store, &[Family::State, Family::Commits])
+    }
+
+    /// Enough for a backup, whose items [`Row::into_item`] picks out.
+    pub(crate) fn without_commits(store: Arc<Store>) -> Option<Self> {
+        Self::of(store, &[Family::State])
+    }
+
+    fn of(store: Arc<Store>, families: &'static [Family]) -> Option<Self> {
+        let (head_sender, head) = sync_channel(1);
         let (piece_sender, pieces) = sync_channel(0);
         // RocksDB's snapshot borrows the database, so it needs a stack to live on.
-        std::thread::spawn(move || export(&store, &applied_sender, &piece_sender).or_stop());
-        Some(Self { applied: applied.recv().ok()?, pieces })
+        std::thread::spawn(move || export(&store, families, &head_sender, &piece_sender).or_stop());
+        let Head { applied, epoch, commit, .. } = head.recv().ok()?;
+        Some(Self { applied, cursor: Cursor::new(Epoch::from_bits(epoch), commit), pieces })
     }
 }
 
@@ -45,7 +60,7 @@ impl Iterator for Export {
     }
 }
 
-fn export(store: &Store, applied: &SyncSender<Applied>, pieces: &SyncSender<Vec<Row>>) -> Result<()> {
+fn export(store: &Store, families: &[Family], heads: &SyncSender<Head>, pieces: &SyncSender<Vec<Row>>) -> Result<()> {
     let (generation, snapshot) = {
         let generation = store.generation.read();
         (*generation, store.db.snapshot())
@@ -53,9 +68,9 @@ fn export(store: &Store, applied: &SyncSender<Applied>, pieces: &SyncSender<Vec<
     let Some(head) = snapshot.get_cf(store.family(Family::State), generation.key(Table::Head, &[]))? else {
         return Ok(());
     };
-    let _ = applied.send(Head::decode(&*head)?.applied);
+    let _ = heads.send(Head::decode(&*head)?);
 
-    for family in [Family::State, Family::Commits] {
+    for &family in families {
         let (mut piece, mut bytes) = (Vec::new(), 0);
         let rows = snapshot.raw_iterator_cf_opt(store.family(family), bounded(generation.range()));
         walk(rows, Order::Ascending, |key, value| {
@@ -72,6 +87,21 @@ fn export(store: &Store, applied: &SyncSender<Applied>, pieces: &SyncSender<Vec<
         }
     }
     Ok(())
+}
+
+impl Row {
+    /// What a backup keeps of it, if anything.
+    pub(crate) fn into_item(self) -> Result<Option<Item>> {
+        let (is_in, record) = (|table: Table| self.key.first() == Some(&(table as u8)), &self.value[..]);
+        let saved = match () {
+            () if is_in(Table::Sections) => VersionRecord::decode(record)?.into_saved().map(Saved::Section),
+            () if is_in(Table::History) => VersionRecord::decode(record)?.into_saved().map(Saved::Past),
+            () if is_in(Table::Fences) => Some(Saved::Fence(u64::decode(record)?)),
+            () if is_in(Table::Tokens) => Some(Saved::Token(Token::decode(record)?)),
+            () => None,
+        };
+        saved.map(|saved| Ok(Item { name: name_after(1, &self.key)?.to_string(), saved: Some(saved) })).transpose()
+    }
 }
 
 /// A state that is arriving. It is deleted if it is dropped without being installed.

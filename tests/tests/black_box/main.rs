@@ -1,13 +1,16 @@
 //! Tests of the product as its users meet it: real processes, over HTTP, the client crate and the
 //! command line. They are one program, so that they link once.
 
+mod backups;
 mod cli;
 mod client;
 mod discovery;
 mod elections;
 mod following;
 mod founding;
+mod guards;
 mod leases;
+mod membership;
 mod mirror;
 mod peers;
 mod refusals;
@@ -16,6 +19,8 @@ mod sections;
 mod serving;
 mod sidecar;
 mod standby;
+mod tls;
+mod tokens;
 mod values;
 mod views;
 mod watchers;

@@ -1,34 +1,16 @@
-//! The bytes on a peer connection: a greeting each way, then messages. Each has its length before
+//! The messages on a peer connection, after its handshake. Each has its length before
 //! it (4 bytes) and its XXH3 hash after it (8 bytes), both big-endian.
 
 use std::io;
 
 use bytes::{Buf, BufMut, BytesMut};
 use prost::Message;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::limits::{ENTRY_BYTES, PEER_FRAME_BYTES};
 
-/// The last byte is the version of the framing.
-const GREETING: [u8; 8] = *b"waypost\x01";
-
 const READ_BYTES: usize = 32 << 10;
-
-pub(super) async fn greet(stream: &mut TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    stream.write_all(&GREETING).await?;
-    let mut theirs = [0; GREETING.len()];
-    stream.read_exact(&mut theirs).await?;
-    if theirs == GREETING {
-        Ok(())
-    } else {
-        Err(io::Error::other("the other end is not the peer port of a Waypost member"))
-    }
-}
 
 pub(super) struct Reader<R> {
     stream: R,
@@ -90,7 +72,8 @@ impl Outgoing {
     }
 
     pub(super) async fn send(self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        stream.write_all(&self.0).await
+        stream.write_all(&self.0).await?;
+        stream.flush().await
     }
 }
 

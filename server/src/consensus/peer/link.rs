@@ -1,20 +1,20 @@
 //! The asking end of a peer connection.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    net::TcpStream,
     runtime::Handle,
     sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout},
 };
 
 use super::{
-    frame::{Outgoing, Reader, greet},
+    frame::{Outgoing, Reader},
+    handshake::{self, Stream},
     messages::{Answer, Ask, Reply, Request},
 };
-use crate::limits::PEER_CONNECT;
+use crate::{limits::PEER_CONNECT, security::Security};
 
 /// A peer is given up on only if it is slower than this.
 const SLOWEST_BYTES_PER_SECOND: usize = 1 << 20;
@@ -26,6 +26,7 @@ pub(crate) struct Target {
     pub(crate) id: u64,
     /// `host:port`, resolved afresh for each connection.
     pub(crate) address: String,
+    pub(crate) security: Arc<Security>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -73,7 +74,7 @@ impl Link {
 
 async fn run(target: Target, patience: Duration, mut queue: mpsc::Receiver<Call>) {
     while let Some(first) = queue.recv().await {
-        match connect(&target.address).await {
+        match connect(&target).await {
             Ok(stream) => {
                 if let Err(error) = converse(stream, &target, patience, first, &mut queue).await {
                     tracing::debug!(address = target.address, %error, "lost a peer connection");
@@ -89,23 +90,19 @@ async fn run(target: Target, patience: Duration, mut queue: mpsc::Receiver<Call>
     }
 }
 
-async fn connect(address: &str) -> io::Result<TcpStream> {
-    timeout(PEER_CONNECT, async {
-        let mut stream = TcpStream::connect(address).await?;
-        greet(&mut stream).await.map(|()| stream)
-    })
-    .await?
+async fn connect(target: &Target) -> io::Result<Stream> {
+    timeout(PEER_CONNECT, handshake::connect(&target.address, &target.security)).await?
 }
 
 /// Returns when the link is dropped or the connection fails. Calls that still wait are then lost.
 async fn converse(
-    mut stream: TcpStream,
+    stream: Stream,
     target: &Target,
     patience: Duration,
     first: Call,
     queue: &mut mpsc::Receiver<Call>,
 ) -> io::Result<()> {
-    let (reader, mut writer) = stream.split();
+    let (reader, mut writer) = tokio::io::split(stream);
     let waiting = Mutex::new(BTreeMap::<u64, Waiting>::new());
 
     let receive = async {

@@ -5,7 +5,7 @@
 use prost::{Message, Oneof};
 
 use crate::{
-    state::{Command, Outcome},
+    state::{Command, Hash128, Outcome},
     storage::records::{Applied, Founding, LogEntry, LogId, Node, Row, Vote},
 };
 
@@ -21,7 +21,7 @@ pub(crate) struct Request {
     #[prost(fixed64, tag = 3)]
     pub(crate) recipient: u64,
     /// `None` if it is of a kind that a later release added.
-    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
     pub(crate) ask: Option<Ask>,
 }
 
@@ -51,13 +51,18 @@ pub(crate) enum Ask {
     Join(Join),
     #[prost(message, tag = 14)]
     Lease(LeaseQuestion),
+    #[prost(message, tag = 15)]
+    Member(MemberOrder),
+    /// This is mine. What is yours at that cursor?
+    #[prost(message, tag = 16)]
+    Digest(Digest),
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Reply {
     #[prost(uint64, tag = 1)]
     pub(crate) serial: u64,
-    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub(crate) answer: Option<Answer>,
 }
 
@@ -85,11 +90,33 @@ pub(crate) enum Answer {
     /// The write may or may not apply.
     #[prost(message, tag = 10)]
     OutcomeUnknown(()),
-    /// The join is under way. Ask again.
+    /// The join is under way, or the digest is not known. Ask again.
     #[prost(message, tag = 11)]
     Pending(()),
     #[prost(message, tag = 12)]
     Lease(LeaseAnswer),
+    #[prost(message, tag = 13)]
+    Digest(Digest),
+}
+
+/// Remove this member, or make it the leader.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct MemberOrder {
+    #[prost(string, tag = 1)]
+    pub(crate) name: String,
+    #[prost(bool, tag = 2)]
+    pub(crate) is_removal: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Digest {
+    /// The name of the member that has it.
+    #[prost(string, tag = 1)]
+    pub(crate) member: String,
+    #[prost(string, tag = 2)]
+    pub(crate) cursor: String,
+    #[prost(message, required, tag = 3)]
+    pub(crate) digest: Hash128,
 }
 
 /// How long has this lease left?
@@ -123,7 +150,7 @@ pub(crate) struct Profile {
     /// `None` while it is empty.
     #[prost(message, optional, tag = 4)]
     pub(crate) founding: Option<Founding>,
-    /// The leader that it knows.
+    /// The leader, while it is in touch with a quorum.
     #[prost(message, optional, tag = 5)]
     pub(crate) leader: Option<Peer>,
     #[prost(message, optional, tag = 6)]
@@ -139,6 +166,8 @@ pub(crate) struct Roster {
     /// The voters.
     #[prost(fixed64, repeated, tag = 2)]
     pub(crate) ids: Vec<u64>,
+    #[prost(fixed64, repeated, tag = 3)]
+    pub(crate) removed: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]

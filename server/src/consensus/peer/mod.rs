@@ -1,6 +1,7 @@
 //! How members talk to each other: requests and replies over TCP, many at once on a connection.
 
 mod frame;
+mod handshake;
 mod link;
 pub(super) mod messages;
 mod network;

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     consensus::{
-        Settings,
+        GroupId, Settings,
         machine::{Snapshot, SnapshotData},
         types::{Types, Vote},
     },
@@ -43,13 +43,13 @@ const SNAPSHOT_INSTALL_PATIENCE: Duration = Duration::from_secs(600);
 
 pub(crate) struct Network {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) group: u64,
+    pub(crate) group: GroupId,
 }
 
 impl Network {
     fn connection(&self, id: u64, node: &Node, patience: Duration) -> Connection {
         Connection {
-            link: Link::new(&Handle::current(), self.settings.target(self.group, id, node), patience),
+            link: Link::new(&Handle::current(), self.settings.target(self.group.get(), id, node), patience),
             report: None,
         }
     }

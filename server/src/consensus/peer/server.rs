@@ -12,7 +12,8 @@ use tokio::{
 };
 
 use super::{
-    frame::{Outgoing, Reader, greet},
+    frame::{Outgoing, Reader},
+    handshake,
     messages::{Answer, Ask, Ballot, Campaign, Reply, Request, SnapshotEnd, SnapshotPiece},
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
         types::{Entry, Raft, Types},
         writes::Attempt,
     },
-    limits::{PEER_CONNECT, PEER_REQUESTS},
+    limits::{PEER_CONNECT, PEER_REQUESTS, RELOAD_INTERVAL},
     storage::{FORMAT, OrStop, Staging},
 };
 
@@ -44,11 +45,10 @@ pub(crate) async fn serve(group: Arc<Group>, listener: TcpListener) {
     }
 }
 
-async fn converse(group: Arc<Group>, mut stream: TcpStream) -> io::Result<()> {
-    timeout(PEER_CONNECT, greet(&mut stream)).await??;
-    // A peer that vanished sends no close, and its connection would otherwise stay for ever.
-    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
-    let (reader, mut writer) = stream.split();
+async fn converse(group: Arc<Group>, socket: TcpStream) -> io::Result<()> {
+    let security = &group.settings.security;
+    let (stream, secret) = timeout(PEER_CONNECT, handshake::accept(socket, security)).await??;
+    let (reader, mut writer) = tokio::io::split(stream);
     let (replies, mut queue) = mpsc::channel::<Reply>(PEER_REQUESTS);
     let arriving = Arriving::default();
 
@@ -77,7 +77,13 @@ async fn converse(group: Arc<Group>, mut stream: TcpStream) -> io::Result<()> {
         }
         Ok(())
     };
+    let secret_withdrawn = async {
+        while security.cluster_secret().accepts(&secret) {
+            sleep(RELOAD_INTERVAL).await;
+        }
+    };
     tokio::select! {
+        () = secret_withdrawn => Err(io::Error::other("its cluster secret is no longer accepted")),
         result = receive => result,
         result = send => result,
     }
@@ -87,7 +93,7 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
     let ask = request.ask.context("this release does not know the request")?;
     let replica = || {
         let replica = group.replica.get().context("that member is not in a group yet")?;
-        ensure!(request.group == replica.group, "that member belongs to another group");
+        ensure!(request.group == replica.group.get(), "that member belongs to another group");
         ensure!(request.recipient == replica.id, "another member has taken that address");
         Ok(replica)
     };
@@ -132,6 +138,8 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
         Ask::Lease(question) => {
             Answer::Lease(replica()?.answer_lease(&question).await.context("that member does not lead")?)
         }
+        Ask::Member(order) => replica()?.obey(&order).await?,
+        Ask::Digest(theirs) => replica()?.compare_digest(&theirs).map_or(Answer::Pending(()), Answer::Digest),
         Ask::Join(joiner) => replica()?.admit(joiner).await?,
     })
 }

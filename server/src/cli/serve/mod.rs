@@ -1,5 +1,7 @@
 //! `waypost serve`: wires a member together, and stops it cleanly.
 
+mod guards;
+
 use std::{collections::BTreeMap, convert::Infallible, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::anyhow;
@@ -10,7 +12,9 @@ use tokio::{
     runtime::Builder,
 };
 
+use self::guards::Guards;
 use super::{
+    Connect,
     flags::{self, Usage},
     logging::Logging,
     signals::Stop,
@@ -20,6 +24,7 @@ use crate::{
     feed::{Condition, Feed},
     http::{App, Server},
     limits::{RESERVED_FILES, RING_BYTES},
+    security::Security,
     storage::{OrStop, Retention, Store},
 };
 
@@ -46,9 +51,11 @@ pub(super) struct Serve {
     /// Never found a group; only join one
     #[arg(long, env = "WAYPOST_JOIN_ONLY", value_parser = BoolishValueParser::new())]
     join_only: bool,
-    /// Listen beyond loopback, although anybody who can connect may read and write everything
-    #[arg(long, env = "WAYPOST_INSECURE", value_parser = BoolishValueParser::new())]
-    insecure: bool,
+    /// If this member has been removed from its group, empty its data directory and join anew
+    #[arg(long, env = "WAYPOST_REJOIN", value_parser = BoolishValueParser::new())]
+    rejoin: bool,
+    #[command(flatten)]
+    guards: Guards,
     /// The most that the sections may take. The leader's value counts
     #[arg(long, env = "WAYPOST_QUOTA", value_name = "SIZE", default_value = "1GiB", value_parser = flags::size)]
     quota: u64,
@@ -110,15 +117,10 @@ impl Serve {
         if self.join_only && self.peers.as_ref().is_none_or(|peers| peers.len() < 2) {
             return Err(Usage("--join-only needs --peers with a member to join".into()));
         }
-        match [self.listen, self.peer_listen].iter().find(|address| !address.ip().is_loopback()) {
-            Some(address) if !self.insecure => Err(Usage(format!(
-                "{address} is not a loopback address, and anybody who reaches it could write; pass --insecure to accept that"
-            ))),
-            _ => Ok(()),
-        }
+        self.guards.check([self.listen, self.peer_listen])
     }
 
-    fn settings(&self, mut listen: SocketAddr, peer_listen: SocketAddr) -> Settings {
+    fn settings(&self, mut listen: SocketAddr, peer_listen: SocketAddr, security: Arc<Security>) -> Settings {
         let peers = self.peers.clone().unwrap_or_else(|| [(self.name.clone(), peer_listen.to_string())].into());
         let peer_host = peers[&self.name].rsplit_once(':').map(|(host, _)| host).filter(|_| self.peers.is_some());
         let address = match peer_host {
@@ -130,20 +132,23 @@ impl Serve {
                 listen.to_string()
             }
         };
+        let scheme = if security.tls.is_some() { "https" } else { "http" };
         Settings {
             name: self.name.clone(),
-            url: self.advertise.clone().unwrap_or(format!("http://{address}")),
+            url: self.advertise.clone().unwrap_or(format!("{scheme}://{address}")),
             peers,
             join_only: self.join_only,
             election_timeout: self.election_timeout,
             quota_bytes: self.quota,
             retention: Retention { commits: self.retain_commits, bytes: self.retain_bytes },
             raft_log_entries: self.raft_log_entries,
+            security,
         }
     }
 
-    pub(super) fn run(self) -> anyhow::Result<Infallible> {
+    pub(super) fn run(self, connect: &Connect) -> anyhow::Result<Infallible> {
         self.check()?;
+        let security = Arc::new(self.guards.security(connect.tls_ca.clone())?);
         let max_connections = max_connections();
         let requests = Builder::new_multi_thread().thread_name("requests").enable_all().build()?;
         let fan_out = Builder::new_multi_thread().thread_name("fan-out").enable_all().build()?;
@@ -151,8 +156,9 @@ impl Serve {
 
         let mut stop = Stop::listen()?;
         let (listener, peer_listener) = (listen(self.listen, "--listen")?, listen(self.peer_listen, "--peer-listen")?);
-        let settings = self.settings(listener.local_addr()?, peer_listener.local_addr()?);
-        let (store, identity) = Store::open(&self.data_dir, &self.name, random_id()?)?;
+        let settings = self.settings(listener.local_addr()?, peer_listener.local_addr()?, security.clone());
+        let allowed = self.guards.allowed(&settings);
+        let (store, identity) = Store::open(&self.data_dir, &self.name, random_id()?, self.rejoin)?;
 
         self.logging.start();
         // A thread that has died leaves a member that looks healthy and is not.
@@ -165,12 +171,14 @@ impl Serve {
         }
         tracing::info!(name = self.name, url = settings.url, data_dir = ?self.data_dir, release = env!("CARGO_PKG_VERSION"), "listening");
 
+        let reloading = security.clone();
+        std::thread::Builder::new().name("reload".into()).spawn(move || reloading.reload_for_ever())?;
         let store = Arc::new(store);
         let feed = Arc::new(Feed::new(store.clone(), RING_BYTES));
         fan_out.spawn(feed.clone().dispatch_for_ever());
         let group = Group::start(settings, identity, store.clone(), feed.clone(), peer_listener.into_std()?)?;
         let server = Server::start(
-            App::new(group.clone(), feed.clone(), store.clone()),
+            App::new(group.clone(), feed.clone(), store.clone(), security, allowed),
             listener,
             fan_out.handle().clone(),
             max_connections,

@@ -1,0 +1,88 @@
+//! Tokens: who may read and write what.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Prefix;
+
+/// A token's name and its grants.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Token {
+    /// Its name, which history shows as the author, and which its leases belong to.
+    pub name: String,
+    /// Whether it may do everything, which includes tokens, members and backups.
+    pub admin: bool,
+    /// The prefixes that it may read. `""` is everything.
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<String>))]
+    pub read: Vec<Prefix>,
+    /// The prefixes that it may write, and so also read.
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<String>))]
+    pub write: Vec<Prefix>,
+}
+
+impl Token {
+    /// A token with no grants.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), admin: false, read: Vec::new(), write: Vec::new() }
+    }
+
+    /// Whether `name` is 1 to 64 ASCII letters and digits, with `-`, `_` and `.` after the first.
+    pub fn is_name(name: &str) -> bool {
+        name.len() <= 64
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    }
+}
+
+/// Every token, without the secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct TokenList {
+    /// The tokens, sorted by name.
+    pub tokens: Vec<Token>,
+}
+
+impl TokenList {
+    /// A list of `tokens`.
+    pub fn new(tokens: Vec<Token>) -> Self {
+        Self { tokens }
+    }
+}
+
+/// A token's new secret. The group keeps only its hash, and `Debug` leaves it out.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct TokenSecret {
+    /// The token's name.
+    pub name: String,
+    /// What to send as `Authorization: Bearer`.
+    pub secret: String,
+}
+
+impl TokenSecret {
+    /// The secret of the token `name`.
+    pub fn new(name: String, secret: String) -> Self {
+        Self { name, secret }
+    }
+}
+
+impl fmt::Debug for TokenSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TokenSecret").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// The secrets in the text of a file: one a line, without white space, blank lines or a byte-order
+/// mark. `None` if there is none, or if one could not travel in a header.
+#[doc(hidden)]
+pub fn secret_lines(text: &str) -> Option<Vec<&str>> {
+    let lines: Vec<&str> =
+        text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let is_printable = |line: &&str| line.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    (!lines.is_empty() && lines.iter().all(is_printable)).then_some(lines)
+}

@@ -1,0 +1,57 @@
+//! The token that a client sends.
+
+use std::{fmt, path::PathBuf};
+
+use http::HeaderValue;
+
+use crate::{Error, files::Reloaded};
+
+/// As the user gave it.
+#[derive(Clone)]
+pub(crate) enum Given {
+    Text(String),
+    File(PathBuf),
+}
+
+impl fmt::Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(_) => f.write_str("(secret)"),
+            Self::File(path) => path.fmt(f),
+        }
+    }
+}
+
+pub(crate) enum Secret {
+    Fixed(HeaderValue),
+    File(Reloaded<HeaderValue>),
+}
+
+fn header(text: &[u8]) -> Option<HeaderValue> {
+    let first = waypost_api::secret_lines(str::from_utf8(text).ok()?)?[0];
+    let mut header = HeaderValue::try_from(format!("Bearer {first}")).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
+
+impl Secret {
+    pub(crate) fn new(given: Given) -> Result<Self, Error> {
+        match given {
+            Given::Text(text) => header(text.as_bytes())
+                .map(Self::Fixed)
+                .ok_or_else(|| Error::Invalid("the token is empty, or is not printable ASCII".into())),
+            Given::File(path) => Reloaded::new(path, |path, bytes| {
+                header(bytes).ok_or_else(|| Error::File(format!("{path:?} must hold a token, in printable ASCII")))
+            })
+            .map(Self::File),
+        }
+    }
+
+    /// The value of `Authorization`.
+    pub(crate) fn header(&self) -> HeaderValue {
+        match self {
+            Self::Fixed(header) => header.clone(),
+            Self::File(file) => file.get(),
+        }
+    }
+}

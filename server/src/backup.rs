@@ -1,0 +1,196 @@
+//! The backup file.
+//!
+//! It is the line `waypost backup, format 1`, then records, then four zero bytes and the SHA-256 of
+//! all that came before. A record is its length (4 bytes, big-endian) and its contents. The first
+//! is the cursor as text, and each of the rest is an [`Item`] in protobuf.
+
+use bytes::{Buf, BytesMut};
+use prost::Message;
+use sha2::{Digest, Sha256};
+use waypost_api::{Cursor, Json, Name, Prefix};
+
+use crate::{
+    limits::BACKUP_RECORD_BYTES,
+    state::{Item, Saved},
+};
+
+const LABEL: &str = "waypost backup, format ";
+const FIRST_LINE: &str = "waypost backup, format 1\n";
+/// Commit numbers stay exact in every JSON parser, and far from overflow.
+const HIGHEST_COMMIT: u64 = 1 << 53;
+
+pub(crate) struct Writer {
+    hasher: Sha256,
+    bytes: Vec<u8>,
+}
+
+impl Writer {
+    pub(crate) fn new(cursor: Cursor) -> Self {
+        let mut writer = Self { hasher: Sha256::new(), bytes: FIRST_LINE.into() };
+        writer.record(cursor.to_string().as_bytes());
+        writer
+    }
+
+    fn record(&mut self, contents: &[u8]) {
+        self.bytes.extend((contents.len() as u32).to_be_bytes());
+        self.bytes.extend(contents);
+    }
+
+    pub(crate) fn add(&mut self, item: &Item) {
+        self.record(&item.encode_to_vec());
+    }
+
+    /// The next bytes of the file.
+    pub(crate) fn take(&mut self) -> Vec<u8> {
+        self.hasher.update(&self.bytes);
+        std::mem::take(&mut self.bytes)
+    }
+
+    /// The last bytes of the file.
+    pub(crate) fn finish(mut self) -> Vec<u8> {
+        self.record(&[]);
+        [self.take(), self.hasher.finalize().to_vec()].concat()
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Unusable {
+    #[error("this is not a Waypost backup")]
+    Foreign,
+    #[error("the backup has a format that this release does not read")]
+    Later,
+    #[error("the backup is damaged")]
+    Damaged,
+    #[error("the backup is cut short")]
+    Cut,
+}
+
+/// Nothing that it returns can be trusted until [`Reader::finish`] has succeeded.
+#[derive(Default)]
+pub(crate) struct Reader {
+    hasher: Sha256,
+    buffer: BytesMut,
+    has_begun: bool,
+    cursor: Option<Cursor>,
+    has_ended: bool,
+}
+
+impl Reader {
+    /// Takes the next bytes of the file, and returns the items that they complete.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<Vec<Item>, Unusable> {
+        self.buffer.extend_from_slice(bytes);
+        let mut items = Vec::new();
+        if !self.has_begun {
+            match self.buffer.get(..FIRST_LINE.len()) {
+                None => return Ok(items),
+                Some(line) if line == FIRST_LINE.as_bytes() => self.hasher.update(line),
+                Some(line) if line.starts_with(LABEL.as_bytes()) => return Err(Unusable::Later),
+                Some(_) => return Err(Unusable::Foreign),
+            }
+            self.buffer.advance(FIRST_LINE.len());
+            self.has_begun = true;
+        }
+        while !self.has_ended
+            && let Some(length) = self.buffer.first_chunk().map(|bytes| u32::from_be_bytes(*bytes) as usize)
+        {
+            if length > BACKUP_RECORD_BYTES {
+                return Err(Unusable::Damaged);
+            }
+            if self.buffer.len() < 4 + length {
+                break;
+            }
+            let record = self.buffer.split_to(4 + length);
+            self.hasher.update(&record);
+            match self.cursor {
+                Some(_) if length == 0 => self.has_ended = true,
+                Some(cursor) => items.push(
+                    Item::decode(&record[4..]).ok().filter(|item| is_sound(item, cursor)).ok_or(Unusable::Damaged)?,
+                ),
+                None => {
+                    let cursor = str::from_utf8(&record[4..]).ok().and_then(|text| text.parse::<Cursor>().ok());
+                    self.cursor =
+                        Some(cursor.filter(|cursor| cursor.commit() < HIGHEST_COMMIT).ok_or(Unusable::Damaged)?);
+                }
+            }
+        }
+        if self.has_ended && self.buffer.len() > Sha256::output_size() { Err(Unusable::Damaged) } else { Ok(items) }
+    }
+
+    /// Returns the backup's cursor and its checksum.
+    pub(crate) fn finish(self) -> Result<(Cursor, [u8; 32]), Unusable> {
+        let checksum: [u8; 32] = self.hasher.finalize().into();
+        match self.cursor.filter(|_| self.has_ended && self.buffer.len() == checksum.len()) {
+            Some(cursor) if self.buffer[..] == checksum => Ok((cursor, checksum)),
+            Some(_) => Err(Unusable::Damaged),
+            None if self.has_begun || (!self.buffer.is_empty() && FIRST_LINE.as_bytes().starts_with(&self.buffer)) => {
+                Err(Unusable::Cut)
+            }
+            None => Err(Unusable::Foreign),
+        }
+    }
+}
+
+/// The rest of the server trusts its names and values, and anybody can compute a checksum.
+fn is_sound(Item { name, saved }: &Item, cursor: Cursor) -> bool {
+    let is_json = |text: &String| Json::parse(text.as_bytes()).is_ok_and(|json| json.as_str() == text);
+    match saved {
+        Some(Saved::Token(token)) => {
+            waypost_api::Token::is_name(name)
+                && token.read.iter().chain(&token.write).all(|prefix| prefix.parse::<Prefix>().is_ok())
+        }
+        _ if name.parse::<Name>().is_err() => false,
+        Some(Saved::Section(version)) if version.value.is_none() => false,
+        Some(Saved::Section(version) | Saved::Past(version)) => {
+            (1..=cursor.commit()).contains(&version.version) && version.value.as_ref().is_none_or(is_json)
+        }
+        Some(Saved::Fence(term)) => *term > 0,
+        None => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::SavedVersion;
+
+    fn section(name: &str, value: &str) -> Item {
+        let version = SavedVersion { version: 1, value: Some(value.into()), ..SavedVersion::default() };
+        Item { name: name.into(), saved: Some(Saved::Section(version)) }
+    }
+
+    fn write(items: &[Item]) -> Vec<u8> {
+        let mut writer = Writer::new(Cursor::default().at(5));
+        items.iter().for_each(|item| writer.add(item));
+        [writer.take(), writer.finish()].concat()
+    }
+
+    fn read(bytes: &[u8], at_a_time: usize) -> Result<Vec<Item>, Unusable> {
+        let mut reader = Reader::default();
+        let items = bytes.chunks(at_a_time).map(|bytes| reader.feed(bytes)).collect::<Result<Vec<_>, _>>()?;
+        reader.finish().map(|_| items.concat())
+    }
+
+    #[test]
+    fn a_file_reads_back_in_any_pieces_and_no_cut_changed_or_added_byte_passes() {
+        let items = vec![section("a", "1.10"), Item { name: "b".into(), saved: Some(Saved::Fence(3)) }];
+        let file = write(&items);
+        for at in 1..file.len() {
+            assert_eq!((read(&file, at), read(&file[..at], 7)), (Ok(items.clone()), Err(Unusable::Cut)));
+            let mut damaged = file.clone();
+            damaged[at] ^= 1;
+            assert!(read(&damaged, 7).is_err(), "at byte {at}");
+        }
+        assert_eq!(read(&[&file[..], b"x"].concat(), 7), Err(Unusable::Damaged));
+        assert_eq!(
+            [&b""[..], b"{}", b"waypost backup, format 2\n"].map(|file| read(file, 7).unwrap_err()),
+            [Unusable::Foreign, Unusable::Foreign, Unusable::Later]
+        );
+    }
+
+    #[test]
+    fn a_right_checksum_does_not_let_a_bad_name_or_value_in() {
+        for item in [section("a//b", "1"), section("a", "{"), section("a", "[1,\n2]")] {
+            assert_eq!(read(&write(&[item]), 99), Err(Unusable::Damaged));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! `waypost token`
+
+use std::time::Duration;
+
+use waypost_api::{Prefix, TokenSecret};
+
+use super::{Connect, flags, output};
+
+#[derive(clap::Args)]
+pub(super) struct Token {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make a token, and print its secret, which cannot be read again
+    Create {
+        /// Its name, which history shows as the author
+        name: String,
+        /// Let it read a prefix; "" is everything
+        #[arg(long, value_name = "PREFIX")]
+        read: Vec<Prefix>,
+        /// Let it write and read a prefix
+        #[arg(long, value_name = "PREFIX")]
+        write: Vec<Prefix>,
+        /// Let it do everything, which includes tokens, members and backups
+        #[arg(long)]
+        admin: bool,
+    },
+    /// List the tokens and their grants
+    List,
+    /// Give a token a new secret, and print that. Its leases stay
+    Rotate {
+        /// The token
+        name: String,
+        /// How long the old secret goes on working
+        #[arg(long, value_name = "DURATION", value_parser = flags::duration, default_value = "0")]
+        grace: Duration,
+    },
+    /// Revoke a token, and end its streams
+    Revoke {
+        /// The token
+        name: String,
+    },
+}
+
+impl Token {
+    pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
+        let client = connect.client()?;
+        let show = |issued: TokenSecret| connect.print(&issued, &issued.secret);
+        match self.command {
+            Command::Create { name, read, write, admin } => {
+                let mut token = waypost_api::Token::new(name);
+                (token.read, token.write, token.admin) = (read, write, admin);
+                show(client.create_token(&token).await?)
+            }
+            Command::Rotate { name, grace } => show(client.rotate_token(&name, grace).await?),
+            Command::Revoke { name } => {
+                connect.print(&client.revoke_token(&name).await?, format_args!("{name} is revoked"))
+            }
+            Command::List if connect.json => output::json(&client.tokens().await?),
+            Command::List => {
+                let list = |grants: &[Prefix]| {
+                    grants.iter().map(|grant| format!("{:?}", grant.as_str())).collect::<Vec<_>>().join(" ")
+                };
+                let rows = client.tokens().await?.tokens.into_iter();
+                output::table(
+                    ["TOKEN", "ADMIN", "READ", "WRITE"],
+                    rows.map(|token| {
+                        [token.name, output::yes_or_no(token.admin), list(&token.read), list(&token.write)]
+                    }),
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Who makes a request, and what they may do.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, header, request::Parts},
+};
+use waypost_api::{Code, LeaseId, Name, Prefix, Prefixes};
+
+use super::{App, query::shown};
+use crate::{
+    limits::RELOAD_INTERVAL,
+    refusal::Refusal,
+    security::{SecretHash, hash_secret},
+    state::{Token, TxnOp, Verb},
+    unix_time_ms,
+};
+
+pub(super) const ROOT: &str = "root";
+pub(super) const ANONYMOUS: &str = "anonymous";
+/// A secret is this, the token's name, a dot and 64 hex digits. Scanners for leaked secrets can match it.
+pub(super) const SECRET_START: &str = "wpt_";
+
+#[derive(Clone)]
+pub(super) enum Caller {
+    /// The member has no root token, so anybody may do anything.
+    Anonymous,
+    Root(Arc<SecretHash>),
+    Token(Arc<Holder>),
+}
+
+pub(super) struct Holder {
+    name: String,
+    hash: SecretHash,
+    token: Arc<Token>,
+}
+
+/// The secret in the header, if there is one.
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
+}
+
+fn covers(grants: &[String], name: &str) -> bool {
+    grants.iter().any(|grant| {
+        grant.is_empty() || name.strip_prefix(&**grant).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    })
+}
+
+impl Caller {
+    pub(super) async fn identify(app: &App, headers: &HeaderMap) -> Result<Self, Refusal> {
+        let Some(root_token) = &app.security.root_token else { return Ok(Self::Anonymous) };
+        let missing = || {
+            Refusal::new(
+                Code::Unauthenticated,
+                "this group needs a token; send it as Authorization: Bearer, or give a command --token-file",
+            )
+        };
+        let secret = bearer(headers).ok_or_else(missing)?;
+        let hash = hash_secret(secret.as_bytes());
+        if root_token.get().accepts(&hash) {
+            return Ok(Self::Root(Arc::new(hash)));
+        }
+        let (name, _) = secret
+            .strip_prefix(SECRET_START)
+            .and_then(|rest| rest.rsplit_once('.'))
+            .ok_or_else(Refusal::unknown_token)?;
+        let find = || {
+            let token = app
+                .group
+                .with_data(|data| data.tokens.get(name).cloned())?
+                .filter(|token| token.accepts(&hash, unix_time_ms()))?;
+            Some(Self::Token(Arc::new(Holder { name: name.into(), hash, token })))
+        };
+        if let Some(caller) = find() {
+            return Ok(caller);
+        }
+        // Another member may just have made it.
+        app.group.catch_up().await?;
+        find().ok_or_else(Refusal::unknown_token)
+    }
+
+    /// Whether the secret still works, as far as this member has applied.
+    pub(super) fn is_current(&self, app: &App) -> bool {
+        match self {
+            Self::Anonymous => true,
+            Self::Root(hash) => app.security.root_token.as_ref().is_some_and(|secrets| secrets.get().accepts(hash)),
+            Self::Token(holder) => {
+                let accepts = |token: &Arc<Token>| token.accepts(&holder.hash, unix_time_ms());
+                app.group.with_data(|data| data.tokens.get(&holder.name).is_some_and(accepts)) == Some(true)
+            }
+        }
+    }
+
+    /// Brings this member up to date, and fails if the secret no longer works then.
+    pub(super) async fn confirm(&self, app: &App) -> Result<(), Refusal> {
+        app.group.catch_up().await?;
+        if self.is_current(app) { Ok(()) } else { Err(Refusal::unknown_token()) }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Anonymous => ANONYMOUS,
+            Self::Root(_) => ROOT,
+            Self::Token(holder) => &holder.name,
+        }
+    }
+
+    pub(super) fn token_hash(&self) -> Option<Vec<u8>> {
+        if let Self::Token(holder) = self { Some(holder.hash.into()) } else { None }
+    }
+
+    /// `None` for an admin.
+    fn grants(&self) -> Option<&Token> {
+        if let Self::Token(holder) = self { Some(&*holder.token).filter(|token| !token.admin) } else { None }
+    }
+
+    fn need(&self, is_allowed: bool, what: impl FnOnce() -> String) -> Result<(), Refusal> {
+        if is_allowed {
+            return Ok(());
+        }
+        Err(Refusal::new(Code::Forbidden, format!("the token {:?} may not {}; use one that may", self.name(), what())))
+    }
+
+    pub(super) fn need_admin(&self) -> Result<(), Refusal> {
+        self.need(self.grants().is_none(), || "do this, which needs an admin".into())
+    }
+
+    /// Of a name or a whole prefix.
+    pub(super) fn may_read(&self, name: &str) -> bool {
+        self.grants().is_none_or(|token| covers(&token.read, name) || covers(&token.write, name))
+    }
+
+    /// A view shows a service's drains and a section's acks to whoever may read that. Clients compute
+    /// views from the sections, so those can be read by name too.
+    pub(super) fn need_read(&self, name: &str) -> Result<(), Refusal> {
+        let is_in_a_view = || match name.split_once('/') {
+            Some(("drains", rest)) => self.may_read(&format!("services/{}", rest.split('/').next().unwrap_or(rest))),
+            Some(("acks", section)) => self.may_read(section),
+            _ => false,
+        };
+        self.need(self.may_read(name) || is_in_a_view(), || {
+            if name.is_empty() { "read everything".into() } else { format!("read {}", shown(name)) }
+        })
+    }
+
+    /// What a request for `asked` covers. With none, that is all that the caller may read.
+    pub(super) fn prefixes(&self, asked: Vec<Prefix>) -> Result<Prefixes, Refusal> {
+        let Some(token) = self.grants().filter(|_| asked.is_empty()) else {
+            return asked.into_iter().map(|prefix| self.need_read(prefix.as_str()).map(|()| prefix)).collect();
+        };
+        let granted: Vec<Prefix> =
+            token.read.iter().chain(&token.write).filter_map(|grant| grant.parse().ok()).collect();
+        // No prefixes at all would mean everything, and no section has a reserved name.
+        Ok(if granted.is_empty() { Prefix::from(Name::trusted("_")).into() } else { granted.into_iter().collect() })
+    }
+
+    pub(super) async fn need_op(&self, app: &App, op: &TxnOp) -> Result<(), Refusal> {
+        let Some(token) = self.grants() else { return Ok(()) };
+        if op.verb() == Verb::Check {
+            return self.need_read(&op.name);
+        }
+        self.need(covers(&token.write, &op.name), || format!("write {}", shown(&op.name)))?;
+        self.need(!op.clear_fence, || "clear a fence, which needs an admin".into())?;
+        match &op.lease {
+            Some(id) => self.need_lease(app, &id.as_str().into()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A lease that does not exist passes, to be refused as such. Its owner never changes.
+    pub(super) async fn need_lease(&self, app: &App, id: &LeaseId) -> Result<(), Refusal> {
+        let is_own =
+            || app.group.with_data(|data| data.leases.get(id).map(|lease| lease.owner == self.name())).flatten();
+        if self.grants().is_none() {
+            return Ok(());
+        }
+        if is_own().is_none() {
+            app.group.catch_up().await?;
+        }
+        self.need(is_own() != Some(false), || "use another token's lease".into())
+    }
+
+    /// As the gate has found.
+    pub(super) fn of(request: &Parts) -> Result<&Self, Refusal> {
+        request.extensions.get().ok_or_else(Refusal::unknown_token)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Self::of(request).cloned()
+    }
+}
+
+/// Wakes the watchers whenever a secret may have stopped working, so that an idle stream ends too.
+/// A busy one checks before it sends anything.
+pub(super) async fn review_watchers(app: Arc<App>) {
+    let Some(root_token) = &app.security.root_token else { return };
+    let now =
+        || (root_token.get(), app.group.with_data(|data| data.tokens.clone()).unwrap_or_default(), unix_time_ms());
+    let mut before = now();
+    loop {
+        tokio::time::sleep(RELOAD_INTERVAL / 2).await;
+        let (root, tokens, time_ms) = std::mem::replace(&mut before, now());
+        let grace_has_ended = || tokens.values().any(|token| (time_ms..=before.2).contains(&token.old_until_ms));
+        if !Arc::ptr_eq(&root, &before.0) || !tokens.ptr_eq(&before.1) || grace_has_ended() {
+            app.feed.wake_all();
+        }
+    }
+}

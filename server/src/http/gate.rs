@@ -1,0 +1,105 @@
+//! What every request passes first: the guards against browsers, and the check of its token.
+
+use std::{net::IpAddr, sync::Arc};
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderValue, Method, StatusCode, header, uri::Authority},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use waypost_api::Code;
+
+use super::{Answer, App, caller::Caller, events, query::shown};
+use crate::refusal::Refusal;
+
+/// Which web pages and host names a member answers to, beyond its own. `*` is any.
+pub(crate) struct Allowed {
+    pub(crate) origins: Vec<String>,
+    pub(crate) hosts: Vec<String>,
+}
+
+fn lists(list: &[String], text: &str) -> bool {
+    list.iter().any(|item| item == "*" || item.trim_end_matches('.').eq_ignore_ascii_case(text))
+}
+
+impl Allowed {
+    /// A page can point a name of its own at this member, and then has the same origin. It cannot
+    /// do that with an IP address.
+    fn takes_host(&self, authority: &str) -> bool {
+        let Ok(authority) = authority.parse::<Authority>() else { return false };
+        let host = authority.host().trim_end_matches('.');
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || host.eq_ignore_ascii_case("localhost")
+            || lists(&self.hosts, host)
+    }
+}
+
+fn authority(request: &Request) -> Option<String> {
+    let header = || request.headers().get(header::HOST).map(|host| String::from_utf8_lossy(host.as_bytes()).into());
+    request.uri().authority().map(Authority::to_string).or_else(header)
+}
+
+pub(super) async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let Some(origin) = request.headers().get(header::ORIGIN).cloned() else {
+        return pass(&app, request, next).await.into_response();
+    };
+    let text = String::from_utf8_lossy(origin.as_bytes());
+    if text
+        .split_once("://")
+        .zip(authority(&request))
+        .is_some_and(|((_, theirs), own)| theirs.eq_ignore_ascii_case(&own))
+    {
+        return pass(&app, request, next).await.into_response();
+    }
+    if !lists(&app.allowed.origins, &text) {
+        let detail = format!("pages from {} may not use this member; allow them with --cors-origin", shown(&text));
+        return Refusal::new(Code::Forbidden, detail).into_response();
+    }
+    let mut response = if request.method() == Method::OPTIONS {
+        let preflight = [
+            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, PUT, PATCH, POST, DELETE"),
+            (
+                header::ACCESS_CONTROL_ALLOW_HEADERS,
+                "authorization, cache-control, content-type, idempotency-key, if-match, if-none-match, last-event-id",
+            ),
+            (header::ACCESS_CONTROL_MAX_AGE, "600"),
+        ];
+        (StatusCode::NO_CONTENT, preflight).into_response()
+    } else {
+        pass(&app, request, next).await.into_response()
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    headers
+        .insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("etag, retry-after, waypost-cursor"));
+    headers.append(header::VARY, HeaderValue::from_static("origin"));
+    response
+}
+
+async fn pass(app: &App, mut request: Request, next: Next) -> Answer {
+    if app.security.root_token.is_none()
+        && let Some(host) = authority(&request).filter(|host| !app.allowed.takes_host(host))
+    {
+        let detail = format!(
+            "this member has no root token, and does not know itself as {}; set one, or pass that name as --allow-host",
+            shown(&host)
+        );
+        return Err(Refusal::new(Code::Forbidden, detail));
+    }
+    if !request.uri().path().starts_with("/v1") {
+        return Ok(next.run(request).await);
+    }
+    let caller = match Caller::identify(app, request.headers()).await {
+        Ok(caller) => caller,
+        Err(refusal) if refusal.0.code == Code::Unavailable => {
+            return events::turn_away_unread(&app.feed, request.headers(), refusal);
+        }
+        Err(refusal) => return Err(refusal),
+    };
+    let is_read = request.method().is_safe();
+    request.extensions_mut().insert(caller.clone());
+    let response = next.run(request).await;
+    // The read has brought this member up to date, perhaps with a revocation. A write is checked as it applies.
+    if is_read && !caller.is_current(app) { Err(Refusal::unknown_token()) } else { Ok(response) }
+}

@@ -1,0 +1,58 @@
+//! The secrets and certificates that a member reads from files, and reads again when those change.
+
+mod reload;
+mod secrets;
+mod tls;
+
+use std::{path::PathBuf, sync::Arc};
+
+use self::reload::Reloaded;
+pub(crate) use self::{
+    secrets::{SecretHash, Secrets, hash_secret, is_same, mac, random_bytes},
+    tls::{Tls, TlsFiles},
+};
+use crate::limits::RELOAD_INTERVAL;
+
+pub(crate) struct Security {
+    /// With none, every caller is an admin.
+    pub(crate) root_token: Option<Reloaded<Secrets>>,
+    cluster_secret: Option<Reloaded<Secrets>>,
+    pub(crate) tls: Option<Reloaded<Tls>>,
+}
+
+impl Security {
+    pub(crate) fn load(
+        root_token: Option<PathBuf>,
+        cluster_secret: Option<PathBuf>,
+        tls: Option<TlsFiles>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            root_token: root_token.map(|path| Secrets::from_file("the root token", path)).transpose()?,
+            cluster_secret: cluster_secret.map(|path| Secrets::from_file("the cluster secret", path)).transpose()?,
+            tls: tls.map(TlsFiles::load).transpose()?,
+        })
+    }
+
+    /// Members with none prove the empty secret, so they cannot join members that have one.
+    pub(crate) fn cluster_secret(&self) -> Arc<Secrets> {
+        self.cluster_secret.as_ref().map_or_else(|| Arc::new(Secrets::empty()), Reloaded::get)
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &Reloaded<Secrets>> {
+        self.root_token.iter().chain(&self.cluster_secret)
+    }
+
+    /// Whether some file is bad, so that its last good contents are in use.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.secrets().any(Reloaded::has_failed) || self.tls.as_ref().is_some_and(Reloaded::has_failed)
+    }
+
+    /// Polling the contents sees every way of changing a file, the swap of a directory's symlink too.
+    pub(crate) fn reload_for_ever(&self) -> ! {
+        loop {
+            std::thread::sleep(RELOAD_INTERVAL);
+            self.secrets().for_each(Reloaded::reload);
+            self.tls.iter().for_each(Reloaded::reload);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The tokens that the group knows, and the commands that change them.
+
+use std::sync::Arc;
+
+use prost::{Message, Oneof};
+use waypost_api::Code;
+
+use super::{Context, Effect, Outcome, Output, Rejection, State};
+use crate::{refusal::Refusal, security::is_same};
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Token {
+    #[prost(bool, tag = 1)]
+    pub(crate) admin: bool,
+    #[prost(string, repeated, tag = 2)]
+    pub(crate) read: Vec<String>,
+    #[prost(string, repeated, tag = 3)]
+    pub(crate) write: Vec<String>,
+    /// The SHA-256 of its secret.
+    #[prost(bytes = "vec", tag = 4)]
+    pub(crate) hash: Vec<u8>,
+    /// That of the secret before, and the Unix time at which that stops working.
+    #[prost(bytes = "vec", tag = 5)]
+    pub(crate) old_hash: Vec<u8>,
+    #[prost(uint64, tag = 6)]
+    pub(crate) old_until_ms: u64,
+}
+
+impl Token {
+    pub(crate) fn accepts(&self, hash: &[u8], time_ms: u64) -> bool {
+        is_same(&self.hash, hash) || (time_ms < self.old_until_ms && is_same(&self.old_hash, hash))
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct TokenOrder {
+    #[prost(string, tag = 1)]
+    pub(crate) name: String,
+    /// Of the new secret.
+    #[prost(bytes = "vec", tag = 2)]
+    pub(crate) hash: Vec<u8>,
+    /// Goes into the outcome, from which a repeat of the request derives the same secret.
+    #[prost(bytes = "vec", tag = 3)]
+    pub(crate) salt: Vec<u8>,
+    #[prost(oneof = "TokenChange", tags = "4, 5, 6")]
+    pub(crate) change: Option<TokenChange>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(crate) enum TokenChange {
+    /// With these grants.
+    #[prost(message, tag = 4)]
+    Create(Token),
+    /// The old secret works for this many milliseconds more.
+    #[prost(uint64, tag = 5)]
+    Rotate(u64),
+    #[prost(message, tag = 6)]
+    Revoke(()),
+}
+
+impl State {
+    pub(super) fn change_token(
+        &mut self,
+        context: &Context,
+        order: TokenOrder,
+        output: &mut Output,
+    ) -> Result<Outcome, Rejection> {
+        let TokenOrder { name, hash, salt, change } = order;
+        let refuse = |code, detail: String| Err(Refusal::new(code, detail).into());
+        let token = match (change, self.data.tokens.get(&name)) {
+            (Some(TokenChange::Create(_)), Some(_)) => {
+                return refuse(
+                    Code::Conflict,
+                    format!("there is already a token {name:?}; rotate it, or revoke it first"),
+                );
+            }
+            (Some(TokenChange::Create(_)), None) if self.data.tokens.len() >= context.tokens as usize => {
+                return refuse(
+                    Code::QuotaExceeded,
+                    format!("the group has {} tokens, which is its limit; revoke some", context.tokens),
+                );
+            }
+            (Some(TokenChange::Create(grants)), None) => Some(Token { hash, ..grants }),
+            (Some(TokenChange::Rotate(grace_ms)), Some(old)) => Some(Token {
+                hash,
+                old_hash: old.hash.clone(),
+                // With no grace it must stop at once, also on a member whose clock is behind.
+                old_until_ms: if grace_ms == 0 { 0 } else { context.time_ms.saturating_add(grace_ms) },
+                ..Token::clone(old)
+            }),
+            (_, Some(_)) => None,
+            (_, None) => return refuse(Code::NotFound, format!("there is no token {name:?}; check the name")),
+        };
+        self.set_token(name, token.map(Arc::new), output);
+        let mut outcome = Outcome::new(self.data.cursor, true);
+        outcome.salt = salt;
+        Ok(outcome)
+    }
+
+    pub(super) fn set_token(&mut self, name: String, token: Option<Arc<Token>>, output: &mut Output) {
+        match &token {
+            Some(token) => self.data.tokens.insert(name.clone(), token.clone()),
+            None => self.data.tokens.remove(&name),
+        };
+        output.effects.push(Effect::SetToken(name, token));
+    }
+}
