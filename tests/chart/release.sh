@@ -68,14 +68,19 @@ all_hold() {
   for ordinal in 0 1 2; do prints "$2" kubectl exec waypost-$ordinal -- cat "/etc/waypost/$1" || return; done
 }
 
+# start_pod NAME MANIFEST
+start_pod() {
+  sed "s|IMAGE|$IMAGE|" "$2" | kubectl create -f -
+  kubectl wait "pod/$1" --for=condition=Ready --timeout "${PATIENCE}s"
+}
+
 # Starts the pod "client", with a token for the prefix "test" and the client Service as its endpoint.
 start_client() {
   local token
   token=$(on 0 token create client --write test)
   kubectl create secret generic client --from-literal "token=$token"
   kubectl create configmap client --from-file fixtures/client
-  sed "s|IMAGE|$IMAGE|" fixtures/client.yaml | kubectl create -f -
-  kubectl wait pod/client --for=condition=Ready --timeout "${PATIENCE}s"
+  start_pod client fixtures/client.yaml
 }
 
 client() { kubectl exec client -- "$@"; }

@@ -8,7 +8,7 @@ source release.sh
 
 NAMESPACE=waypost-$SCENARIO-$RUN_ID
 
-kubectl() { command kubectl --namespace "$NAMESPACE" "$@"; }
+kubectl() { timeout --foreground --verbose $((PATIENCE + 30)) kubectl --namespace "$NAMESPACE" "$@"; }
 helm() { command helm --namespace "$NAMESPACE" "$@"; }
 
 report() {

@@ -3,7 +3,6 @@
 set -euo pipefail
 shopt -s nullglob
 cd /backups
-umask 027
 
 file=$NAME-$(date -u +%Y%m%dT%H%M%SZ).backup
 waypost backup "$file"

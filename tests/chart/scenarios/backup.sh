@@ -2,7 +2,6 @@
 # The backup CronJob, and restoring into a new install.
 source scenario.sh
 
-backups() { kubectl exec backups -- ls /backups; }
 restore() { kubectl exec -i waypost-0 -- waypost restore - "${@:2}" <"$1"; }
 
 run_job() {
@@ -10,7 +9,7 @@ run_job() {
   kubectl wait "job/$1" --for=condition=Complete --timeout "${PATIENCE}s"
 }
 
-sed "s|IMAGE|$IMAGE|" fixtures/backups.yaml | kubectl create -f -
+kubectl create -f fixtures/backups-claim.yaml
 # The 30th of February, so that only this scenario starts jobs.
 install --set backup.enabled=true,backup.existingClaim=backups,backup.keep=2 --set 'backup.schedule=0 0 30 2 *'
 eventually has_members 3
@@ -19,11 +18,12 @@ start_client
 
 claim "the CronJob keeps its newest files"
 run_job first
-oldest=$(backups)
+oldest=$(kubectl logs job/first | grep -Pom1 'waypost-\w+\.backup')
 run_job second
 on 0 put test/late '"kept"'
 run_job third
-mapfile -t files < <(backups)
+start_pod backups fixtures/backups-reader.yaml
+mapfile -t files < <(kubectl exec backups -- ls -A /backups)
 [[ ${#files[@]} == 2 && ${files[*]} != *$oldest* ]] || fail "the claim holds: ${files[*]}"
 kubectl exec backups -- cat "/backups/${files[1]}" >"$WORK/scheduled.backup"
 on 0 put test/late '"later"'

@@ -17,7 +17,7 @@ kubectl scale statefulset waypost --replicas=1
 eventually survives
 throughout 45 survives # longer than a failing liveness probe takes to kill
 prints 503 http waypost-local /v1/sections/test/seed
-prints sown client waypost get test/seed --text --local --endpoints http://waypost-local:7400
+prints sown client waypost get test/seed --text --local --endpoints http://waypost:7400,http://waypost-local:7400
 
 claim "the group carries on when they return"
 kubectl scale statefulset waypost --replicas=3
@@ -29,7 +29,8 @@ lose_volumes 0 1
 eventually prints "true true true" pods '.status.containerStatuses[0].started'
 eventually prints "False False False" readiness
 throughout 6 prints "False False False" readiness
-kubectl exec waypost-2 -- waypost backup - --local >"$WORK/survivor.backup"
+prints 503 http waypost-0.waypost-peers '/v1/sections/test/seed?consistency=local' # and never a false 404
+on 2 backup - --local >"$WORK/survivor.backup"
 test -s "$WORK/survivor.backup"
 
 claim "they join the survivor once it is recovered"

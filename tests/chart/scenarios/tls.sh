@@ -16,6 +16,7 @@ rotate() {
   eventually all_hold tls/tls.crt "$(<"$WORK/$1")"
   eventually all_hold tls/tls.key "$(<"$WORK/$2")"
   eventually all_hold tls/ca.crt "$(<"$WORK/bundle")"
+  throughout 3 has_members 3 # they read them within two seconds
 }
 
 # read_trusting CA ORDINAL: reads the seed from that member, trusting that CA alone.

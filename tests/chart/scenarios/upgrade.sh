@@ -7,6 +7,7 @@ set_secret() {
   kubectl patch secret waypost-auth --patch "{\"stringData\": {\"$1\": \"$2\"}}"
   refresh_secrets
   eventually all_hold "auth/$1" "$(printf %b "$2")"
+  throughout 3 has_members 3 # they read it within two seconds
 }
 
 claim "an install gives three members that want a token"
@@ -52,7 +53,13 @@ for ordinal in 0 1 2; do
 done
 prints "0 0 0" restarts
 
-claim "a rollback keeps the rotated secrets"
+claim "an upgrade to an image that cannot start stops at the first pod"
+upgrade --set image.repository=ABSENT
+eventually prints InvalidImageName pods '.status.containerStatuses[0].state.waiting.reason'
+prints "True True False" readiness
+client waypost put test/after '"written"'
+
+claim "a rollback undoes it, and keeps the rotated secrets"
 helm rollback waypost 1 --timeout "${PATIENCE}s"
 kubectl rollout status statefulset/waypost --timeout "${PATIENCE}s"
 prints "$new" secret waypost-auth cluster-secret
