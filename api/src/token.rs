@@ -77,12 +77,16 @@ impl fmt::Debug for TokenSecret {
     }
 }
 
-/// The secrets in the text of a file: one a line, without white space, blank lines or a byte-order
-/// mark. `None` if there is none, or if one could not travel in a header.
+/// The secrets in the text of a file: one a line, without white space, blank lines, `#` comments or a
+/// byte-order mark. `None` if there is none, or if one could not travel in a header.
 #[doc(hidden)]
 pub fn secret_lines(text: &str) -> Option<Vec<&str>> {
-    let lines: Vec<&str> =
-        text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<&str> = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect();
     let is_printable = |line: &&str| line.bytes().all(|byte| (b' '..=b'~').contains(&byte));
     (!lines.is_empty() && lines.iter().all(is_printable)).then_some(lines)
 }

@@ -76,4 +76,17 @@ mod tests {
             assert_eq!(parser.complete, expected, "in pieces of {size}");
         }
     }
+
+    #[test]
+    fn fuzz_streams() {
+        waypost_fuzz::fuzz(&["event: commit\nid: 1\ndata: {}\r\ndata:2\r\n\r\n: comment\rdata\r\r"], |bytes| {
+            let parse = |size| {
+                let mut parser = Parser::default();
+                bytes.chunks(size).for_each(|piece| parser.feed(piece).unwrap());
+                parser.complete
+            };
+            assert_eq!(parse(1), parse(4096));
+            !parse(3).is_empty()
+        });
+    }
 }

@@ -23,7 +23,9 @@ pub fn tls_config(authorities: Option<(&Path, &[u8])>) -> Result<ClientConfig, E
     let mut roots = RootCertStore::empty();
     match authorities {
         Some((path, pem)) => {
-            let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+            let certificates = CertificateDer::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem))
+                .collect::<Result<Vec<_>, _>>()
+                .unwrap_or_default();
             if roots.add_parsable_certificates(certificates).0 == 0 {
                 return Err(Error::File(format!("{path:?} holds no certificate in PEM")));
             }

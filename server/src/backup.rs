@@ -151,7 +151,7 @@ fn is_sound(Item { name, saved }: &Item, cursor: Cursor) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::SavedVersion;
+    use crate::state::{self, Action, SavedVersion};
 
     fn section(name: &str, value: &str) -> Item {
         let version = SavedVersion { version: 1, value: Some(value.into()), ..SavedVersion::default() };
@@ -192,5 +192,44 @@ mod tests {
         for item in [section("a//b", "1"), section("a", "{"), section("a", "[1,\n2]")] {
             assert_eq!(read(&write(&[item]), 99), Err(Unusable::Damaged));
         }
+    }
+
+    #[test]
+    fn fuzz_backups_through_to_a_restore() {
+        let past =
+            Item { name: "a".into(), saved: Some(Saved::Past(SavedVersion { version: 2, ..SavedVersion::default() })) };
+        let token = Item {
+            name: "t".into(),
+            saved: Some(Saved::Token(state::Token { read: vec!["a".into()], ..Default::default() })),
+        };
+        let items =
+            vec![section("a", "{\"b\":1}"), past, token, Item { name: "a".into(), saved: Some(Saved::Fence(3)) }];
+        waypost_fuzz::fuzz(&[write(&items)], |bytes| Reader::default().feed(bytes).is_ok());
+
+        waypost_fuzz::fuzz(&[state::RestorePiece { items, ..Default::default() }.encode_to_vec()], |bytes| {
+            let Some(items) =
+                state::RestorePiece::decode(bytes).ok().and_then(|piece| read(&write(&piece.items), 99).ok())
+            else {
+                return false;
+            };
+            let end = state::RestoreEnd {
+                pieces: (!items.is_empty()).into(),
+                saved_commit: 5,
+                force: true,
+                ..Default::default()
+            };
+            let steps =
+                [Action::RestorePiece(state::RestorePiece { items, ..Default::default() }), Action::RestoreEnd(end)];
+            let mut state = state::State::default();
+            for action in steps.iter().chain(&steps).cloned() {
+                let command = state::Command { action: Some(action), ..Default::default() };
+                state
+                    .apply(&state::Context::new(1, 1 << 20), 1, command, &mut Default::default())
+                    .unwrap()
+                    .into_result()
+                    .unwrap();
+            }
+            state.data.sections.values().all(|stored| stored.origin.time() > std::time::UNIX_EPOCH)
+        });
     }
 }

@@ -19,8 +19,8 @@ pub(crate) const LOG_COMMITS: u64 = 10_000;
 pub(crate) const LOG_CHANGES: usize = 200_000;
 /// The bodies of all writes under way: eight of the largest txns.
 pub(crate) const WRITES_IN_FLIGHT_BYTES: usize = 8 * TXN_BYTES;
-/// What a write counts as at least, which allows 8,192 at once.
-pub(crate) const WRITE_MIN_BYTES: usize = 16 << 10;
+/// What a write counts as at least, which allows 2,048 at once: a fraction of a second's work.
+pub(crate) const WRITE_MIN_BYTES: usize = 64 << 10;
 /// How long a request waits for a leader, or for a cursor. Elections take under a second.
 pub(crate) const LEADER_WAIT: Duration = Duration::from_secs(5);
 /// The same, once an outage is older than that: enough for one election, and short enough that
@@ -31,8 +31,8 @@ pub(crate) const COMMIT_WAIT: Duration = Duration::from_secs(5);
 
 // Connections
 
-/// How long a connection may idle, or take over its headers. Load balancers commonly use 60 s.
-pub(crate) const CONNECTION_IDLE: Duration = Duration::from_secs(75);
+/// A request's line and headers: room for the longest URL. Each connection may hold this much.
+pub(crate) const HEAD_BYTES: usize = 96 << 10;
 /// How long a body may take to arrive: the largest txn at 5 Mbit/s.
 pub(crate) const BODY_WAIT: Duration = Duration::from_secs(30);
 /// A reader that takes nothing for this long is cut off.

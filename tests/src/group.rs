@@ -212,6 +212,24 @@ impl Group {
         new
     }
 
+    /// Logs writes that change nothing, until the leader has purged all that came before. The members
+    /// need a small `--raft-log-entries`.
+    pub async fn purge_log(&self) {
+        let leader = &self[self.roles().await[0]];
+        let purges = async || {
+            let metrics = leader.get("/metrics").await.text;
+            metrics
+                .lines()
+                .find_map(|line| line.strip_prefix("waypost_raft_log_purges_total ")?.parse::<u64>().ok())
+                .unwrap()
+        };
+        let before = purges().await;
+        until("the log is purged", async || {
+            leader.delete("nothing").await.status == 200 && purges().await >= before + 3
+        })
+        .await;
+    }
+
     pub fn endpoints(&self) -> String {
         self.members.iter().map(Member::url).collect::<Vec<_>>().join(",")
     }

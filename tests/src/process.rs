@@ -79,11 +79,23 @@ impl Process {
             .await;
     }
 
+    /// It is not reaped.
+    pub fn has_ended(&self) -> bool {
+        fs::read_to_string(format!("/proc/{}/status", self.child.id())).is_ok_and(|status| status.contains("State:\tZ"))
+    }
+
     pub fn resident_bytes(&self) -> u64 {
+        self.memory("VmRSS:")
+    }
+
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kib = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
         kib.unwrap() << 10
     }
 

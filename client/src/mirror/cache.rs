@@ -180,4 +180,15 @@ mod tests {
         fs::write(&cache.path, format!("{LABEL}2\n")).unwrap();
         assert!(cache.load().unwrap_err().to_string().contains("it has format 2"));
     }
+
+    #[test]
+    fn fuzz_caches_under_a_right_checksum() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = saved(dir.path());
+        let text = fs::read_to_string(&cache.path).unwrap();
+        waypost_fuzz::fuzz(&[text.split_once('\n').unwrap().1], |body| {
+            fs::write(&cache.path, [LABEL.as_bytes(), Cache::header(body).as_bytes(), b"\n", body].concat()).unwrap();
+            cache.load().is_ok()
+        });
+    }
 }

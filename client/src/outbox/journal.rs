@@ -69,7 +69,8 @@ fn replay(bytes: &[u8]) -> Result<Messages, String> {
             _ if crc32c(message) != message_checksum => {
                 return if after.len() < zeros { Ok(messages) } else { Err(damaged()) };
             }
-            ADD => messages.insert(id, Bytes::copy_from_slice(message)),
+            // Far above any real id, and with room to count on.
+            ADD if id < 1 << 63 => messages.insert(id, Bytes::copy_from_slice(message)),
             REMOVE => messages.remove(&id),
             _ => return Err(damaged()),
         };
@@ -146,5 +147,36 @@ impl Journal {
 
     fn failed(&self, error: &io::Error) -> Error {
         Error::File(format!("the outbox {:?} cannot be written: {error}", self.path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{
+            WhenFull,
+            queue::{Limits, Queue},
+        },
+        *,
+    };
+
+    #[test]
+    fn fuzz_outboxes_with_and_without_right_checksums() {
+        let mut file = FIRST_LINE.as_bytes().to_vec();
+        record(&mut file, ADD, 1, b"message");
+        record(&mut file, REMOVE, 1, b"");
+        waypost_fuzz::fuzz(&[file], |bytes| replay(bytes).is_ok());
+
+        // Each 12 bytes are a record's kind, its id and its message.
+        waypost_fuzz::fuzz(&[b"\x01\0\0\0\0\0\0\0\x01one\x02\0\0\0\0\0\0\0\x07two"], |bytes| {
+            let mut file = FIRST_LINE.as_bytes().to_vec();
+            bytes.chunks_exact(12).for_each(|mut fields| record(&mut file, fields.get_u8(), fields.get_u64(), fields));
+            let Ok(messages) = replay(&file) else { return false };
+            let mut queue =
+                Queue::new(Limits { messages: 2, bytes: 99, when_full: WhenFull::DropOldest }, messages, None);
+            queue.push("new".into()).unwrap();
+            assert_eq!(queue.messages.values().next_back().unwrap(), "new");
+            true
+        });
     }
 }

@@ -144,7 +144,8 @@ impl<C: Publisher> OutboxBuilder<C> {
             return Err(Error::Invalid("an outbox needs room for a message, and a window of at least 1".into()));
         }
         let opened = blocking(move || file.as_deref().map(Journal::open).transpose()).await?;
-        let queue = Mutex::new(Queue::new(limits, opened));
+        let (journal, messages) = opened.unzip();
+        let queue = Mutex::new(Queue::new(limits, messages.unwrap_or_default(), journal));
         let shared = Arc::new(Shared {
             pool,
             queue,

@@ -27,9 +27,7 @@ pub(super) struct Queue {
 
 impl Queue {
     /// What a journal holds is kept whole, even if it is over the limits.
-    pub(super) fn new(limits: Limits, opened: Option<(Journal, Messages)>) -> Self {
-        let (journal, messages) =
-            opened.map_or((None, Messages::new()), |(journal, messages)| (Some(journal), messages));
+    pub(super) fn new(limits: Limits, messages: Messages, journal: Option<Journal>) -> Self {
         let next_id = messages.last_key_value().map_or(0, |(id, _)| id + 1);
         Self { limits, bytes: messages.values().map(Bytes::len).sum(), messages, next_id, journal }
     }

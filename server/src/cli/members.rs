@@ -64,6 +64,9 @@ async fn keep(connect: &Connect, client: &Client, names: &[String]) -> anyhow::R
     if others.is_empty() {
         return connect.print(&client.members().await?, "there is no other member to remove");
     }
+    if let Some(unknown) = names.iter().find(|name| kept.iter().all(|member| member.name != **name)) {
+        anyhow::bail!("the group has no member {unknown}, so nothing was removed; check the name");
+    }
     ensure!(kept.iter().any(|member| member.voter), "none of {} is a voter, so nothing was removed", names.join(", "));
     for member in &kept {
         let is_well = connect.status_of(member).await.is_some_and(|status| status.leader.is_some());

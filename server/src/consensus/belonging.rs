@@ -18,11 +18,11 @@ const ROUTINE_CHECK: u64 = 10;
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Outcast {
     #[error(
-        "the data directory belongs to another group than most of --peers; to join theirs, start with an empty one"
+        "the data directory belongs to another group than most of --peers; to join theirs, move it aside. If it has the data that you want, empty theirs, and start them with --join-only"
     )]
     Foreign,
     #[error(
-        "{0} has been recovered as a new group in the place of this member's; to join it, start with an empty data directory"
+        "{0} has been recovered as a new group in the place of this member's; to join it, move the data directory aside"
     )]
     Superseded(String),
     #[error("{REMOVED}")]

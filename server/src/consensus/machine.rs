@@ -51,6 +51,7 @@ pub(super) struct Published {
     pub(super) changed_leases: Mutex<Vec<LeaseId>>,
     pub(super) digests: Digests,
     pub(super) restore_pieces: AtomicUsize,
+    pub(super) log_purges: AtomicUsize,
     /// The ids of the members that have left the group.
     pub(super) removed: Mutex<Vec<u64>>,
 }

@@ -63,6 +63,8 @@ pub(crate) struct Settings {
     pub(crate) retention: Retention,
     pub(crate) raft_log_entries: u64,
     pub(crate) security: Arc<Security>,
+    /// Where work for clients runs.
+    pub(crate) requests: tokio::runtime::Handle,
 }
 
 impl Settings {
@@ -224,6 +226,10 @@ impl Group {
 
     pub(crate) fn restore_pieces(&self) -> usize {
         self.replica.get().map_or(0, |replica| replica.published.restore_pieces.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn log_purges(&self) -> usize {
+        self.replica.get().map_or(0, |replica| replica.published.log_purges.load(Ordering::Relaxed))
     }
 
     pub(crate) fn quota_bytes(&self) -> u64 {

@@ -14,6 +14,8 @@ use waypost_api::Code;
 
 use super::{
     Group,
+    founding::probe,
+    peer::is_at_odds,
     proposer::batch,
     random_id,
     types::{Entry, Membership},
@@ -41,6 +43,7 @@ impl Group {
         let old = old.ok_or_else(|| {
             Refusal::new(Code::Conflict, "this member never had the group's data; recover another, or restore a backup")
         })?;
+        self.check_that_most_are_gone().await?;
         self.secede(old, key)
             .await
             .map_err(|error| Refusal::new(Code::OutcomeUnknown, format!("{error}; ask again")))?;
@@ -50,6 +53,28 @@ impl Group {
             .await
             .map(|()| true)
             .map_err(|_| late)
+    }
+
+    /// A member that is merely misconfigured has no quorum either, while the rest go on taking writes.
+    async fn check_that_most_are_gone(&self) -> Result<(), Refusal> {
+        let membership = self.replica().await.membership();
+        let others =
+            membership.nodes().filter(|(id, _)| **id != self.id && membership.voter_ids().any(|voter| voter == **id));
+        let probes = others.map(|(id, node)| async move {
+            let address = self.settings.target(0, *id, node).address;
+            let (profile, is_at_odds) =
+                tokio::join!(probe(&self.settings, &address), is_at_odds(&address, &self.settings.security));
+            (is_at_odds || profile.is_ok_and(|profile| profile.id == *id)).then_some(&*node.name)
+        });
+        let running: Vec<&str> = futures_util::future::join_all(probes).await.into_iter().flatten().collect();
+        if !running.is_empty() && 2 * (running.len() + 1) > membership.voter_ids().count() {
+            let detail = format!(
+                "with {}, most members are running; mend the secret, certificate or network between them, or stop those first",
+                running.join(" and ")
+            );
+            return Err(Refusal::new(Code::Conflict, detail));
+        }
+        Ok(())
     }
 
     async fn secede(&self, old: Founding, key: Option<IdempotencyKey>) -> anyhow::Result<()> {

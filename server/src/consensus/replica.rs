@@ -91,7 +91,7 @@ impl Replica {
         let published = machine.published.clone();
         let log = LogStore::new(group.store.clone())?;
         let group_id = GroupId(Arc::new(founding.group.into()));
-        let network = Network { settings: settings.clone(), group: group_id.clone() };
+        let network = Network { settings: settings.clone(), group: group_id.clone(), acknowledged: Default::default() };
         let raft = Raft::new(group.id, Arc::new(config(&settings)?), network, log.clone(), machine).await?;
         // Raft's metrics are blank until its loop has run once.
         raft.with_raft_state(|_| ()).await?;
@@ -150,13 +150,22 @@ impl Replica {
     }
 
     pub(super) fn link_to(&self, peer: &Peer) -> Link {
-        Link::new(&self.runtime, self.settings.target(self.group.get(), peer.id, &peer.node), COMMIT_WAIT)
+        self.link_on(&self.runtime, peer)
+    }
+
+    fn link_on(&self, runtime: &Handle, peer: &Peer) -> Link {
+        Link::new(runtime, self.settings.target(self.group.get(), peer.id, &peer.node), COMMIT_WAIT)
     }
 
     pub(super) fn upstream(&self, leader: &Peer) -> Upstream {
         let mut cached = self.upstream.lock();
         cached.take_if(|(peer, _)| peer != leader);
-        let connect = || (leader.clone(), Upstream { reads: self.link_to(leader), writes: self.link_to(leader) });
+        let connect = || {
+            (
+                leader.clone(),
+                Upstream { reads: self.link_to(leader), writes: self.link_on(&self.settings.requests, leader) },
+            )
+        };
         cached.get_or_insert_with(connect).1.clone()
     }
 
@@ -203,6 +212,7 @@ impl Replica {
                 let _ = self.raft.trigger().snapshot().await;
                 let _ = self.raft.trigger().purge_log(mark_index).await;
                 (mark_index, mark_bytes) = (index, bytes);
+                self.published.log_purges.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
             }
         }
     }

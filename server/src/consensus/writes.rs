@@ -26,6 +26,8 @@ const DEPOSED_LEADER_WAIT: Duration = Duration::from_millis(250);
 pub(super) enum Attempt {
     Done(Outcome),
     NotAppended,
+    /// Not appended either: its turn at a section did not come.
+    Busy,
     /// It may have applied, or may yet.
     Unknown,
 }
@@ -39,7 +41,7 @@ impl Group {
         }
         let replica = self.replica.get().ok_or_else(Refusal::no_quorum)?;
         let mut retry = Retry::new(replica);
-        let mut may_apply = false;
+        let (mut may_apply, mut is_busy) = (false, false);
         loop {
             let attempt = match retry.leader() {
                 Some(leader) => timeout(COMMIT_WAIT, replica.attempt(&leader, &command, &mut retry))
@@ -49,7 +51,8 @@ impl Group {
             };
             match attempt {
                 Attempt::Done(outcome) => return outcome.into_result(),
-                Attempt::NotAppended => {}
+                Attempt::NotAppended => is_busy = false,
+                Attempt::Busy => is_busy = true,
                 Attempt::Unknown => may_apply = true,
             }
             // Only a key makes it safe to send again what may have applied.
@@ -57,6 +60,8 @@ impl Group {
                 let detail = "the leader was lost while the write was under way, so it may yet apply; read to find out, or retry with the same Idempotency-Key";
                 return Err(if may_apply {
                     Refusal::new(Code::OutcomeUnknown, detail)
+                } else if is_busy {
+                    Refusal::new(Code::Overloaded, "too many writes wait for their turn at this section; retry shortly")
                 } else {
                     Refusal::unavailable("no leader took the write in time")
                 });
@@ -77,21 +82,25 @@ impl Replica {
             sleep(DEPOSED_LEADER_WAIT).await;
         };
         tokio::select! {
-            answer = link.ask(Ask::Write(command.clone())) => match answer {
-                Ok(Answer::Outcome(outcome)) => Attempt::Done(outcome),
-                Err(LinkError::NotDone(_)) => Attempt::NotAppended,
-                _ => Attempt::Unknown,
-            },
-            () = deposed => Attempt::Unknown,
-        }
+                   answer = link.ask(Ask::Write(command.clone())) => match answer {
+                       Ok(Answer::Outcome(outcome)) => Attempt::Done(outcome),
+                       Ok(Answer::Pending(())) => Attempt::Busy,
+        Err(LinkError::NotDone(_)) => Attempt::NotAppended,
+                       _ => Attempt::Unknown,
+                   },
+                   () = deposed => Attempt::Unknown,
+               }
     }
 
     pub(super) async fn write_as_leader(&self, command: &Command) -> Attempt {
+        if !self.leads() {
+            return Attempt::NotAppended;
+        }
         let no_ops = Txn::default();
         let txn = if let Some(Action::Txn(txn)) = &command.action { txn } else { &no_ops };
         // Until the command is proposed, giving up is certain to leave it unapplied.
         let deadline = Instant::now() + COMMIT_WAIT / 2;
-        let Ok(_turn) = timeout_at(deadline, self.gates.enter(txn)).await else { return Attempt::NotAppended };
+        let Ok(_turn) = timeout_at(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
         loop {
             let proposed = if txn.ops.iter().any(|op| op.needs_resolving()) {
                 let (data, mut resolved) = (self.published.data.load_full(), command.clone());
@@ -101,7 +110,7 @@ impl Replica {
                     }
                     resolved
                 });
-                let Ok(resolved) = timeout_at(deadline, resolved).await else { return Attempt::NotAppended };
+                let Ok(resolved) = timeout_at(deadline, resolved).await else { return Attempt::Busy };
                 self.proposer.propose(&resolved).await
             } else {
                 self.proposer.propose(command).await

@@ -23,7 +23,7 @@ use crate::{
     backup::{Reader, Unusable, Writer},
     consensus::random_id,
     feed::Chunks,
-    limits::{BODY_WAIT, ENTRY_BYTES, HISTORY_BYTES},
+    limits::{BODY_WAIT, ENTRY_BYTES, HISTORY_BYTES, LINGER},
     refusal::Refusal,
     state::{Action, IdempotencyKey, Item, Outcome, RestoreEnd, RestorePiece, over_quota},
     storage::{Export, OrStop},
@@ -99,7 +99,7 @@ impl Upload<'_> {
     }
 
     /// Returns the backup's cursor and its checksum.
-    async fn send_all(&mut self, mut body: Body) -> Result<(Cursor, [u8; 32]), Refusal> {
+    async fn send_all(&mut self, body: &mut Body) -> Result<(Cursor, [u8; 32]), Refusal> {
         let quota_bytes = self.app.group.quota_bytes();
         // Every member holds the pieces in memory. Authors and notes are outside the quota.
         let limit = quota_bytes.saturating_add(HISTORY_BYTES).saturating_mul(2);
@@ -126,7 +126,7 @@ impl Upload<'_> {
         self.send(items).await.map(|()| summary)
     }
 
-    async fn restore(&mut self, request: &Parts, body: Body, force: bool, epoch: u64) -> Result<Outcome, Refusal> {
+    async fn restore(&mut self, request: &Parts, body: &mut Body, force: bool, epoch: u64) -> Result<Outcome, Refusal> {
         let (saved, checksum) = match self.send_all(body).await {
             Ok(summary) => summary,
             Err(refusal) => {
@@ -168,7 +168,14 @@ fn nothing_restored(refusal: Refusal) -> Refusal {
     ),
     request_body(content = String, content_type = "application/octet-stream", description = "The file."),
     responses((status = 200, description = "The group is at the new epoch's first cursor.", body = Written)))]
-pub(super) async fn restore(State(app): Shared, caller: Caller, request: Parts, body: Body) -> Answer {
+pub(super) async fn restore(State(app): Shared, caller: Caller, request: Parts, mut body: Body) -> Answer {
+    let answer = try_restore(app, caller, request, &mut body).await;
+    // Some HTTP/2 clients lose an answer that comes while they are still sending.
+    let _ = timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    answer
+}
+
+async fn try_restore(app: std::sync::Arc<App>, caller: Caller, request: Parts, body: &mut Body) -> Answer {
     let mut query = Query::parse(&request.uri)?;
     let force = query.flag("force")?.unwrap_or(false);
     query.finish()?;

@@ -45,24 +45,34 @@ pub(super) async fn receive(app: &App, mut body: Body, limit: usize) -> Result<R
         return Err(too_large());
     }
     let mut received = Received { bytes: Vec::new(), budget: take(WRITE_MIN_BYTES)? };
+    // One growing buffer for each body would leave the heap with holes of twice the budget.
+    let (mut blocks, mut total) = (Vec::new(), 0);
     let read = async {
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| Refusal::invalid(format!("the body did not arrive whole: {error}")))?;
             let Some(data) = frame.data_ref() else { continue };
-            let total = received.bytes.len() + data.len();
+            total += data.len();
             if total > limit {
                 return Err(too_large());
             }
             if total > received.budget.num_permits() {
                 received.budget.merge(take(total - received.budget.num_permits())?);
             }
+            if received.bytes.len() >= WRITE_MIN_BYTES {
+                blocks.push(std::mem::take(&mut received.bytes));
+            }
             received.bytes.extend_from_slice(data);
         }
         Ok(())
     };
-    timeout(BODY_WAIT, read)
+    let wait = BODY_WAIT.min(app.capacity.idle_timeout);
+    timeout(wait, read)
         .await
-        .map_err(|_| Refusal::invalid(format!("the body took more than {} s to arrive", BODY_WAIT.as_secs())))??;
+        .map_err(|_| Refusal::invalid(format!("the body took more than {wait:?} to arrive")))??;
+    if !blocks.is_empty() {
+        blocks.push(received.bytes);
+        received.bytes = blocks.concat();
+    }
     Ok(received)
 }
 

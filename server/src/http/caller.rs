@@ -132,23 +132,31 @@ impl Caller {
         self.grants().is_none_or(|token| covers(&token.read, name) || covers(&token.write, name))
     }
 
-    /// A view shows a service's drains and a section's acks to whoever may read that. Clients compute
-    /// views from the sections, so those can be read by name too.
     pub(super) fn need_read(&self, name: &str) -> Result<(), Refusal> {
-        let is_in_a_view = || match name.split_once('/') {
-            Some(("drains", rest)) => self.may_read(&format!("services/{}", rest.split('/').next().unwrap_or(rest))),
-            Some(("acks", section)) => self.may_read(section),
-            _ => false,
-        };
-        self.need(self.may_read(name) || is_in_a_view(), || {
+        self.need(self.may_read(name), || {
             if name.is_empty() { "read everything".into() } else { format!("read {}", shown(name)) }
         })
+    }
+
+    /// A view shows a service's drains and a section's acks to whoever may read that. Clients compute
+    /// views from the sections, so they may follow those too.
+    fn has_view_of(&self, prefix: &str) -> bool {
+        match prefix.split_once('/') {
+            Some(("drains", service)) => self.may_read(&format!("services/{service}")),
+            Some(("acks", section)) => self.may_read(section),
+            _ => false,
+        }
     }
 
     /// What a request for `asked` covers. With none, that is all that the caller may read.
     pub(super) fn prefixes(&self, asked: Vec<Prefix>) -> Result<Prefixes, Refusal> {
         let Some(token) = self.grants().filter(|_| asked.is_empty()) else {
-            return asked.into_iter().map(|prefix| self.need_read(prefix.as_str()).map(|()| prefix)).collect();
+            asked
+                .iter()
+                .map(Prefix::as_str)
+                .filter(|prefix| !self.has_view_of(prefix))
+                .try_for_each(|prefix| self.need_read(prefix))?;
+            return Ok(asked.into_iter().collect());
         };
         let granted: Vec<Prefix> =
             token.read.iter().chain(&token.write).filter_map(|grant| grant.parse().ok()).collect();

@@ -6,10 +6,12 @@ use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    http::{Method, Request, Version},
+    body::Body,
+    http::{Method, Request, StatusCode, Version},
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
+use http_body_util::BodyExt;
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -30,10 +32,11 @@ use waypost_api::Code;
 use super::{
     App,
     events::{self, Events},
+    http2::Activity,
     socket::{self, Connection, Socket},
 };
 use crate::{
-    limits::{CONNECTION_IDLE, HANDSHAKE_WAIT, HTTP2_STREAMS, LINGER, SHUTDOWN_WAIT},
+    limits::{HANDSHAKE_WAIT, HEAD_BYTES, HTTP2_STREAMS, LINGER, SHUTDOWN_WAIT},
     refusal::Refusal,
 };
 
@@ -46,7 +49,18 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// The head of a stream's response, and its events.
 type Takeover = (Vec<u8>, Events);
 
+/// How much a member takes on.
+#[derive(Clone, Copy)]
+pub(crate) struct Capacity {
+    pub(crate) connections: usize,
+    /// On all HTTP/2 connections together. On HTTP/1.1 each request has a connection.
+    pub(crate) http2_requests: usize,
+    /// How long a connection may idle, or take over its headers.
+    pub(crate) idle_timeout: Duration,
+}
+
 pub(crate) struct Server {
+    http2_places: Arc<Semaphore>,
     app: Arc<App>,
     router: Router,
     fan_out: Handle,
@@ -56,19 +70,18 @@ pub(crate) struct Server {
 
 impl Server {
     /// Serves on the current runtime, and sends streams on `fan_out`.
-    pub(crate) fn start(app: App, listener: TcpListener, fan_out: Handle, max_connections: usize) -> Arc<Self> {
+    pub(crate) fn start(app: App, listener: TcpListener, fan_out: Handle) -> Arc<Self> {
         let app = Arc::new(app);
         tokio::spawn(super::caller::review_watchers(app.clone()));
         let server = Arc::new(Self {
+            http2_places: Arc::new(Semaphore::new(app.capacity.http2_requests)),
             router: super::router(app.clone()),
             app,
             fan_out,
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
-        tokio::spawn(
-            server.stopping.clone().run_until_cancelled_owned(server.clone().accept(listener, max_connections)),
-        );
+        tokio::spawn(server.stopping.clone().run_until_cancelled_owned(server.clone().accept(listener)));
         server
     }
 
@@ -79,9 +92,9 @@ impl Server {
         let _ = timeout(SHUTDOWN_WAIT, self.tasks.wait()).await;
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, max_connections: usize) {
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
         let (places, refusals) =
-            (Arc::new(Semaphore::new(max_connections)), Arc::new(Semaphore::new(REFUSALS_AT_ONCE)));
+            (Arc::new(Semaphore::new(self.app.capacity.connections)), Arc::new(Semaphore::new(REFUSALS_AT_ONCE)));
         loop {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -131,7 +144,9 @@ impl Server {
     async fn connection(self: Arc<Self>, stream: TcpStream, place: OwnedSemaphorePermit) -> io::Result<()> {
         // A token of its own, so that polling it does not contend with every other connection.
         let stopping = self.stopping.child_token();
-        let Some(opened) = stopping.run_until_cancelled(timeout(CONNECTION_IDLE, self.open(stream))).await else {
+        let Some(opened) =
+            stopping.run_until_cancelled(timeout(self.app.capacity.idle_timeout, self.open(stream))).await
+        else {
             return Ok(());
         };
         let (connection, is_http2) = opened??;
@@ -162,7 +177,7 @@ impl Server {
         let (takeovers, mut takeover) = mpsc::channel(1);
         let service = service_fn(|request| self.clone().respond(request, Some(takeovers.clone())).boxed());
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(CONNECTION_IDLE);
+        builder.timer(TokioTimer::new()).header_read_timeout(self.app.capacity.idle_timeout).max_buf_size(HEAD_BYTES);
         let mut connection = builder.serve_connection(TokioIo::new(socket), service);
         let mut stop = std::pin::pin!(stopping.cancelled().fuse());
         let takeover = loop {
@@ -177,13 +192,37 @@ impl Server {
     }
 
     async fn http2(self: &Arc<Self>, socket: Connection, stopping: &CancellationToken) {
-        let service = service_fn(|request| self.clone().respond(request, None));
+        let (activity, idle_timeout) = (Activity::new(), self.app.capacity.idle_timeout);
+        let service = service_fn(|request| {
+            let (server, place) = (self.clone(), activity.begin(&self.http2_places));
+            async move {
+                let Some(place) = place else {
+                    let refusal = Refusal::new(
+                        Code::Overloaded,
+                        "this member has as many requests as --max-requests allows; use another member",
+                    );
+                    server.app.metrics.responded(StatusCode::TOO_MANY_REQUESTS);
+                    return Ok::<_, Infallible>(refusal.into_response());
+                };
+                // Boxed, so that a request that is turned away costs little.
+                let response = Box::pin(server.respond(request, None)).await?;
+                Ok(response.map(|body| Body::new(body.map_err(move |error| (&place, error).1))))
+            }
+        });
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(CONNECTION_IDLE).max_concurrent_streams(HTTP2_STREAMS);
+        builder.timer(TokioTimer::new()).keep_alive_interval(idle_timeout).max_concurrent_streams(HTTP2_STREAMS);
+        builder.max_header_list_size(HEAD_BYTES as u32);
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
-        if stopping.run_until_cancelled(&mut connection).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
+        tokio::select! {
+            _ = &mut connection => return,
+            () = stopping.cancelled() => {}
+            () = activity.idle(idle_timeout) => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        // A request may have crossed with the goodbye.
+        tokio::select! {
+            _ = connection => {}
+            () = async { sleep(LINGER).await; activity.idle(LINGER).await } => {}
         }
     }
 

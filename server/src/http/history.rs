@@ -69,6 +69,8 @@ pub(super) async fn log(State(app): Shared, caller: Caller, uri: Uri) -> Answer 
     let limit = query.number("limit", 1..=LOG_COMMITS)?.unwrap_or(100) as usize;
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
+    // No view shows authors or notes.
+    prefixes.iter().try_for_each(|prefix| caller.need_read(prefix.as_str()))?;
     let prefixes = caller.prefixes(prefixes)?;
 
     let cursor = read.view(&app).await?.cursor;

@@ -80,6 +80,11 @@ fn registry(app: &Arc<App>) -> Registry {
         registry.register(name, help, ConstGauge::new(value as f64));
     }
     registry.register("views_computed", "Times that a view was computed", ConstCounter::new(app.views.computations()));
+    registry.register(
+        "raft_log_purges",
+        "Times that the Raft log was cut back",
+        ConstCounter::new(app.group.log_purges() as u64),
+    );
     registry.register("http_responses", "HTTP responses by status", app.metrics.responses.clone());
     registry.register("write_seconds", "From taking a write to knowing its outcome", app.metrics.write_seconds.clone());
     registry

@@ -8,6 +8,7 @@ mod connections;
 mod events;
 mod gate;
 mod history;
+mod http2;
 mod leases;
 mod lists;
 mod members;
@@ -38,7 +39,10 @@ use tokio::sync::Semaphore;
 use waypost_api::Code;
 
 use self::metrics::Metrics;
-pub(crate) use self::{connections::Server, gate::Allowed};
+pub(crate) use self::{
+    connections::{Capacity, Server},
+    gate::Allowed,
+};
 use crate::{
     consensus::Group,
     feed::{Feed, ViewCache},
@@ -59,6 +63,7 @@ pub(crate) struct App {
     metrics: Metrics,
     /// One permit for each byte of the writes under way.
     write_budget: Arc<Semaphore>,
+    capacity: Capacity,
 }
 
 type Shared = axum::extract::State<Arc<App>>;
@@ -71,6 +76,7 @@ impl App {
         store: Arc<Store>,
         security: Arc<Security>,
         allowed: Allowed,
+        capacity: Capacity,
     ) -> Self {
         Self {
             group,
@@ -78,6 +84,7 @@ impl App {
             store,
             security,
             allowed,
+            capacity,
             views: ViewCache::default(),
             metrics: Metrics::new(),
             write_budget: Arc::new(Semaphore::new(WRITES_IN_FLIGHT_BYTES)),

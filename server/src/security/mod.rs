@@ -9,7 +9,7 @@ use std::{path::PathBuf, sync::Arc};
 use self::reload::Reloaded;
 pub(crate) use self::{
     secrets::{SecretHash, Secrets, hash_secret, is_same, mac, random_bytes},
-    tls::{Tls, TlsFiles},
+    tls::{Tls, TlsFiles, server_name},
 };
 use crate::limits::RELOAD_INTERVAL;
 

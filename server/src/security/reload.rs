@@ -37,7 +37,7 @@ fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Vec<u8>>> {
             .and_then(|file| file.take(SECRET_FILE_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {path:?}"))?;
         ensure!(bytes.len() as u64 <= SECRET_FILE_BYTES, "{path:?} is over {SECRET_FILE_BYTES} bytes");
-        Ok(bytes)
+        Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
     };
     paths.iter().map(read).collect()
 }

@@ -1,11 +1,11 @@
 //! A member's certificate, and whom it trusts.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    ClientConfig, ClientConnection, ServerConfig, ServerConnection,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -16,6 +16,8 @@ pub(crate) struct TlsFiles {
     pub(crate) key: PathBuf,
     /// The authorities of the other members' certificates. With none, they are the system's.
     pub(crate) authorities: Option<PathBuf>,
+    /// Where other members reach this one, if there are any.
+    pub(crate) peer_address: Option<String>,
 }
 
 /// It is replaced whole, so a connection never meets a certificate with another's key.
@@ -31,7 +33,7 @@ impl TlsFiles {
     }
 
     fn parse(&self, contents: &[Vec<u8>]) -> anyhow::Result<Tls> {
-        let Self { certificate, key, authorities } = self;
+        let Self { certificate, key, authorities, peer_address } = self;
         // A parser's own message could quote the file.
         let chain = CertificateDer::pem_slice_iter(&contents[0]).collect::<Result<Vec<_>, _>>().ok();
         let chain = chain
@@ -46,6 +48,37 @@ impl TlsFiles {
             .with_single_cert(chain, private)
             .with_context(|| format!("{key:?} is not a usable key for {certificate:?}"))?;
         server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Tls { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        let (server, client) = (Arc::new(server), Arc::new(client));
+        if let Some(address) = peer_address {
+            try_out(&client, &server, address)
+                .with_context(|| format!("the other members would not take {certificate:?} from {address}"))?;
+        }
+        Ok(Tls { acceptor: server.into(), connector: client.into() })
     }
+}
+
+/// The name that the certificate of the member at `address` must have.
+pub(crate) fn server_name(address: &str) -> io::Result<ServerName<'static>> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    ServerName::try_from(host.to_owned()).map_err(io::Error::other)
+}
+
+/// A handshake with itself, in memory, finds a certificate that has expired, is for another host,
+/// or is from another authority.
+fn try_out(client: &Arc<ClientConfig>, server: &Arc<ServerConfig>, address: &str) -> anyhow::Result<()> {
+    let mut from: rustls::Connection = ClientConnection::new(client.clone(), server_name(address)?)?.into();
+    let mut to: rustls::Connection = ServerConnection::new(server.clone())?.into();
+    while from.wants_write() {
+        let mut bytes = Vec::new();
+        while from.wants_write() {
+            from.write_tls(&mut bytes)?;
+        }
+        let mut unread = &bytes[..];
+        while !unread.is_empty() {
+            to.read_tls(&mut unread)?;
+            to.process_new_packets()?;
+        }
+        std::mem::swap(&mut from, &mut to);
+    }
+    Ok(())
 }

@@ -67,7 +67,7 @@ impl Generation {
 
 /// The number that a key ends with.
 pub(super) fn number_of(key: &[u8]) -> Result<u64> {
-    key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(StorageError::Damaged("a key is too short"))
+    key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(StorageError::Damaged("a key is too short".into()))
 }
 
 /// The name in a key of the sections, the fences, the tokens or history, or the id in one of the leases.
@@ -79,5 +79,5 @@ pub(super) fn name_after(skipped_bytes: usize, key: &[u8]) -> Result<Name> {
     let name = key.get(skipped_bytes..).and_then(|rest| rest.split(|byte| *byte == 0).next());
     name.and_then(|name| str::from_utf8(name).ok())
         .map(Name::trusted)
-        .ok_or(StorageError::Damaged("a name is not text"))
+        .ok_or(StorageError::Damaged("a name is not text".into()))
 }

@@ -12,6 +12,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod watermark;
 
 use std::{
     fs::File,
@@ -37,20 +38,29 @@ pub(crate) use self::{
 use self::{
     keys::{Generation, KeyRange},
     records::{Founding, Identity, LogEntry},
+    watermark::Watermark,
 };
 use crate::limits::{BLOCK_CACHE_BYTES, MEMTABLE_BYTES, ROCKSDB_OPEN_FILES};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StorageError {
     #[error("the data directory failed: {0}")]
-    Disk(#[from] rocksdb::Error),
+    Disk(rocksdb::Error),
     #[error("the data directory is damaged ({0}); empty it, and the member copies the group's data again")]
-    Damaged(&'static str),
+    Damaged(std::borrow::Cow<'static, str>),
+}
+
+impl From<rocksdb::Error> for StorageError {
+    fn from(error: rocksdb::Error) -> Self {
+        // A damaged name or number in its own records makes it look for a file that never was.
+        let is_damage = error.kind() == rocksdb::ErrorKind::Corruption || error.as_ref().contains("No such file");
+        if is_damage { Self::Damaged(error.into_string().trim().to_owned().into()) } else { Self::Disk(error) }
+    }
 }
 
 impl From<prost::DecodeError> for StorageError {
     fn from(_: prost::DecodeError) -> Self {
-        Self::Damaged("a record does not decode")
+        Self::Damaged("a record does not decode".into())
     }
 }
 
@@ -87,6 +97,7 @@ pub(crate) struct Store {
     /// The highest generation that has been handed out.
     last_generation: AtomicU64,
     dir: PathBuf,
+    watermark: Watermark,
     _lock: File,
 }
 
@@ -99,7 +110,13 @@ impl Store {
         let cannot = || format!("cannot open the data directory {dir:?}");
         let options = options();
         let families = FAMILY_NAMES.map(|family| (family, options.clone()));
-        let db = DB::open_cf_with_opts(&options, dir.join(directory::DATABASE), families).with_context(cannot)?;
+        let db = DB::open_cf_with_opts(&options, dir.join(directory::DATABASE), families)
+            .map_err(StorageError::from)
+            .with_context(cannot)?;
+        let watermark = Watermark::open(&dir.join(directory::DATABASE)).with_context(cannot)?;
+        if db.latest_sequence_number() < watermark.get() {
+            return Err(StorageError::Damaged("it has lost writes that were synced".into())).with_context(cannot);
+        }
         directory::sync_path(dir).with_context(cannot)?;
 
         let mut store = Self {
@@ -107,6 +124,7 @@ impl Store {
             generation: RwLock::default(),
             last_generation: AtomicU64::new(0),
             dir: dir.into(),
+            watermark,
             _lock: lock,
         };
         let identity = store.identify(name, new_id).with_context(cannot)?;
@@ -161,7 +179,10 @@ impl Store {
 
     /// Makes every earlier write durable. Unlike a synchronous write, it holds up no other writer.
     pub(crate) fn sync(&self) -> Result<()> {
-        Ok(self.db.flush_wal(true)?)
+        let sequence = self.db.latest_sequence_number();
+        self.db.flush_wal(true)?;
+        self.watermark.set(sequence);
+        Ok(())
     }
 
     fn family(&self, family: Family) -> &ColumnFamily {

@@ -174,7 +174,7 @@ fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(He
     state.data.cursor = Cursor::new(Epoch::from_bits(head.epoch), head.commit);
     store.scan(Family::State, generation.table(Table::Sections), Order::Ascending, |key, record| {
         let stored = VersionRecord::decode(record)?.into_stored(name_of(key)?);
-        state.data.insert(Arc::new(stored.ok_or(StorageError::Damaged("a section has no value"))?));
+        state.data.insert(Arc::new(stored.ok_or(StorageError::Damaged("a section has no value".into()))?));
         GO_ON
     })?;
     store.scan(Family::State, generation.table(Table::History), Order::Ascending, |key, record| {
@@ -203,7 +203,7 @@ fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(He
         GO_ON
     })?;
     if head.digest != state.data.digest.into() {
-        return Err(StorageError::Damaged("the sections do not match their digest"));
+        return Err(StorageError::Damaged("the sections do not match their digest".into()));
     }
     Ok((head, state))
 }

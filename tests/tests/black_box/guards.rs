@@ -91,6 +91,9 @@ async fn peers_prove_the_cluster_secret_which_rotates_with_no_restart() {
     }
     // Its open connections end too.
     group[2].answers("/readyz", 503).await;
+    assert!(
+        group[2].post("/v1/recover", "").await.problem(409, "conflict")["detail"].to_string().contains("are running")
+    );
     own.set(&[("secret", "new")]);
     group[2].ready().await;
     assert_eq!(group.converged().await.cursor.commit(), 3);

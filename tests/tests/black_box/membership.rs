@@ -69,6 +69,7 @@ async fn remove_and_lead_refuse_what_would_lose_the_quorum() {
     group[follower].post(&path(down, "/lead"), "").await.problem(409, "conflict");
     group[follower].post(&path(8, "/lead"), "").await.problem(404, "not_found");
     fails_with_one_line(&group[leader].cli(&["members", "keep", &group[down].name]).await, 1, "does not answer");
+    fails_with_one_line(&group[leader].cli(&["members", "keep", "n1", "n22"]).await, 1, "no member n22");
     assert_eq!(
         (voters(&group[leader]).await, group[leader].status().await.role),
         (json!(["n1", "n2", "n3"]), Role::Leader)
@@ -96,15 +97,7 @@ async fn joining_survives_a_crash_of_the_joiner_or_the_leader_at_each_step() {
         .enumerate()
     {
         let [leader, joiner, _] = group.roles().await;
-        // The Raft log must be gone, so that the joiner needs a snapshot.
-        for _ in 0..2 {
-            let before = std::time::Instant::now();
-            until("the log has moved on", async || {
-                group[leader].put("n", before.elapsed().as_nanos()).await.status == 200
-                    && before.elapsed().as_millis() > 250
-            })
-            .await;
-        }
+        group.purge_log().await;
         group[joiner].wipe();
         group[joiner].start();
         group[joiner].process().prints(step).await;
@@ -118,7 +111,7 @@ async fn joining_survives_a_crash_of_the_joiner_or_the_leader_at_each_step() {
         })
         .await;
         group[joiner].ready().await;
-        assert_eq!(group.converged().await.sections, 9, "{step}");
+        assert_eq!(group.converged().await.sections, 8, "{step}");
     }
 }
 

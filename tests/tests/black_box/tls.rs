@@ -51,6 +51,10 @@ async fn a_group_speaks_tls_and_takes_a_new_authority_by_symlink_but_not_a_wrong
     group[0].process().prints("is not a usable key").await;
     assert!(curl("old", "--http1.1", "/metrics").await.contains("waypost_reload_failed 1"));
 
+    files.set(&[("ca", &ca), ("cert", &new_cert), ("key", &new_key)]);
+    group[0].process().prints("the other members would not take").await;
+
+    let [new_ca, new_cert, new_key] = [new_ca, new_cert, new_key].map(|pem| format!("\u{feff}{pem}"));
     files.set(&[("ca", &new_ca), ("cert", &new_cert), ("key", &new_key)]);
     until("it has the new one", async || {
         curl("new", "--http1.1", "/metrics").await.contains("waypost_reload_failed 0")

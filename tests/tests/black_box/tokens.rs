@@ -11,7 +11,7 @@ use crate::column;
 pub(crate) const ROOT: &str = "the-root-secret";
 
 pub(crate) async fn guarded_member() -> (Member, Secrets, Http) {
-    let files = Secrets::new(&[("root", &format!("\u{feff}{ROOT}\r\n"))]);
+    let files = Secrets::new(&[("root", &format!("\u{feff}# wrong\r\n{ROOT}\r\n"))]);
     let member = Member::alone(&["--root-token-file", &files.path("root"), "--log-level", "trace"]).await;
     let root = member.bearer(ROOT);
     (member, files, root)
@@ -44,7 +44,7 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
             }
             assert!(operation["security"].is_array(), "{method} {path}");
             for stranger in
-                [Http::clone(&member), member.bearer("wrong"), member.bearer(&format!("{nobody}0")), member.h2c()]
+                [Http::clone(&member), member.bearer("# wrong"), member.bearer(&format!("{nobody}0")), member.h2c()]
             {
                 let reply = stranger.send(&method, &target, "{}").await;
                 reply.problem(401, "unauthenticated");
@@ -131,7 +131,10 @@ async fn a_view_needs_only_its_subject_also_in_the_client() {
     assert!(!client.rollout("limits").await.unwrap().get().done);
     assert_eq!(client.list([""]).await.unwrap().sections.len(), 3);
     assert_eq!(client.service("db").await.err().unwrap().code(), Some(Code::Forbidden));
-    member.bearer(&secret).read("drains/db/a").await.problem(403, "forbidden");
+    for target in ["snapshot?prefix=drains/db", "history/drains/api/b", "log?prefix=drains/api", "sections/acks/limits"]
+    {
+        member.bearer(&secret).get(&format!("/v1/{target}")).await.problem(403, "forbidden");
+    }
 }
 
 #[tokio::test]

@@ -116,22 +116,29 @@ async fn a_watch_outlasts_nginxs_read_timeout_and_a_frozen_nginx_is_left() {
 async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_written() {
     const WRITES: u64 = 2000;
     let member = Member::alone(&[]).await;
+    let (mut healthy, padding) = (member.stream("/v1/watch").await, "x".repeat(500_000));
+    healthy.expect("snapshot").await;
+    // The member's own buffers fill and empty, so the mean says more than the peak.
+    let mut mean_resident_while_writing = async |count: u64| {
+        let mut sum = 0;
+        for n in 1..=count {
+            let cursor = member.put("big", format!("[{n},\"{padding}\"]")).await.cursor();
+            assert_eq!(healthy.expect("commit").await.id, Some(cursor));
+            sum += member.process().resident_bytes();
+        }
+        sum / count
+    };
+    mean_resident_while_writing(WRITES / 5).await;
+    let without = mean_resident_while_writing(WRITES / 5).await;
+
     let mut stalled = Vec::new();
     for _ in 0..100 {
         let mut socket = TcpStream::connect(member.address).await.unwrap();
         socket.write_all(b"GET /v1/watch HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
         stalled.push(socket);
     }
-    let mut healthy = member.stream("/v1/watch").await;
-    healthy.expect("snapshot").await;
     until("they all watch", async || member.status().await.watchers == 101).await;
-
-    let (padding, mut most_resident) = ("x".repeat(500_000), 0);
-    for n in 1..=WRITES {
-        let cursor = member.put("big", format!("[{n},\"{padding}\"]")).await.cursor();
-        assert_eq!(healthy.expect("commit").await.id, Some(cursor));
-        most_resident = most_resident.max(member.process().resident_bytes());
-    }
-    // The member's own buffers come to about 200 MiB. A queue of commits would hold the gigabyte.
-    assert!(most_resident < 400 << 20, "{} MiB", most_resident >> 20);
+    let with = mean_resident_while_writing(WRITES).await;
+    println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);
+    assert!(with < without + (50 << 20), "{} MiB, from {}", with >> 20, without >> 20);
 }

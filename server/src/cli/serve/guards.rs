@@ -66,11 +66,16 @@ impl Guards {
         }
     }
 
-    pub(super) fn security(&self, authorities: Option<PathBuf>) -> anyhow::Result<Security> {
+    pub(super) fn security(
+        &self,
+        authorities: Option<PathBuf>,
+        peer_address: Option<String>,
+    ) -> anyhow::Result<Security> {
         let tls = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| TlsFiles {
             certificate,
             key,
             authorities,
+            peer_address,
         });
         Security::load(self.root_token_file.clone(), self.cluster_secret_file.clone(), tls)
     }

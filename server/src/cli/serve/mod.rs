@@ -22,7 +22,7 @@ use super::{
 use crate::{
     consensus::{Group, Settings, random_id},
     feed::{Condition, Feed},
-    http::{App, Server},
+    http::{App, Capacity, Server},
     limits::{RESERVED_FILES, RING_BYTES},
     security::Security,
     storage::{OrStop, Retention, Store},
@@ -71,6 +71,12 @@ pub(super) struct Serve {
     /// How many Raft log entries to keep. A member that is further behind gets a snapshot
     #[arg(long, env = "WAYPOST_RAFT_LOG_ENTRIES", value_name = "N", default_value = "50000", value_parser = value_parser!(u64).range(1..))]
     raft_log_entries: u64,
+    /// How many requests and streams may be open on HTTP/2 at once. Each takes about 8 KiB
+    #[arg(long, env = "WAYPOST_MAX_REQUESTS", value_name = "N", default_value = "50000", value_parser = value_parser!(u32).range(1..))]
+    max_requests: u32,
+    /// How long a connection may idle. Keep it above that of any load balancer in front
+    #[arg(long, env = "WAYPOST_IDLE_TIMEOUT", value_name = "DURATION", default_value = "75s", value_parser = flags::ttl)]
+    idle_timeout: Duration,
     #[command(flatten)]
     logging: Logging,
     /// Stop when standard input closes, so that a member cannot outlive what started it
@@ -143,13 +149,19 @@ impl Serve {
             retention: Retention { commits: self.retain_commits, bytes: self.retain_bytes },
             raft_log_entries: self.raft_log_entries,
             security,
+            requests: tokio::runtime::Handle::current(),
         }
     }
 
     pub(super) fn run(self, connect: &Connect) -> anyhow::Result<Infallible> {
         self.check()?;
-        let security = Arc::new(self.guards.security(connect.tls_ca.clone())?);
-        let max_connections = max_connections();
+        let peer_address = self.peers.as_ref().filter(|peers| peers.len() > 1).map(|peers| peers[&self.name].clone());
+        let security = Arc::new(self.guards.security(connect.tls_ca.clone(), peer_address)?);
+        let capacity = Capacity {
+            connections: max_connections(),
+            http2_requests: self.max_requests as usize,
+            idle_timeout: self.idle_timeout,
+        };
         let requests = Builder::new_multi_thread().thread_name("requests").enable_all().build()?;
         let fan_out = Builder::new_multi_thread().thread_name("fan-out").enable_all().build()?;
         let _entered = requests.enter();
@@ -178,10 +190,9 @@ impl Serve {
         fan_out.spawn(feed.clone().dispatch_for_ever());
         let group = Group::start(settings, identity, store.clone(), feed.clone(), peer_listener.into_std()?)?;
         let server = Server::start(
-            App::new(group.clone(), feed.clone(), store.clone(), security, allowed),
+            App::new(group.clone(), feed.clone(), store.clone(), security, allowed, capacity),
             listener,
             fan_out.handle().clone(),
-            max_connections,
         );
 
         requests.block_on(async {

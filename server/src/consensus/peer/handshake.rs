@@ -5,7 +5,6 @@
 
 use std::io;
 
-use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -13,7 +12,7 @@ use tokio::{
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-use crate::security::{SecretHash, Secrets, Security, is_same, mac, random_bytes};
+use crate::security::{SecretHash, Secrets, Security, is_same, mac, random_bytes, server_name};
 
 /// The last byte is the version of the handshake and the framing.
 const GREETING: [u8; 8] = *b"waypost\x01";
@@ -59,24 +58,26 @@ async fn check(
 }
 
 fn other_secret() -> io::Error {
-    io::Error::other("the two members have different cluster secrets")
+    io::Error::new(io::ErrorKind::PermissionDenied, "the two members have different cluster secrets")
 }
 
 pub(super) async fn connect(address: &str, security: &Security) -> io::Result<Stream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     let mut stream = match &security.tls {
-        Some(tls) => {
-            let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            Either::Right(Box::new(tls.get().connector.connect(name, socket).await?.into()))
-        }
+        Some(tls) => Either::Right(Box::new(tls.get().connector.connect(server_name(address)?, socket).await?.into())),
         None => Either::Left(socket),
     };
     let ((caller, callee), secrets) = (greet(&mut stream).await?, security.cluster_secret());
     send(&mut stream, &proof(secrets.first(), "caller", &caller, &callee)).await?;
     check(&mut stream, &secrets, "callee", &caller, &callee).await?.ok_or_else(other_secret)?;
     Ok(stream)
+}
+
+/// Whether a member is there, and only a secret or a certificate keeps the two apart.
+pub(crate) async fn is_at_odds(address: &str, security: &Security) -> bool {
+    let connected = tokio::time::timeout(crate::limits::PEER_CONNECT, connect(address, security)).await;
+    matches!(connected, Ok(Err(error)) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData))
 }
 
 /// Also returns the secret that the caller proved.

@@ -90,7 +90,7 @@ pub(crate) enum Answer {
     /// The write may or may not apply.
     #[prost(message, tag = 10)]
     OutcomeUnknown(()),
-    /// The join is under way, or the digest is not known. Ask again.
+    /// The join is under way, the digest is not known, or the write had no turn. Ask again.
     #[prost(message, tag = 11)]
     Pending(()),
     #[prost(message, tag = 12)]
@@ -191,6 +191,9 @@ pub(crate) struct Append {
     pub(crate) entries: Vec<LogEntry>,
     #[prost(message, optional, tag = 4)]
     pub(crate) committed: Option<LogId>,
+    /// The recipient has told this leader that it holds `previous`.
+    #[prost(bool, tag = 5)]
+    pub(crate) was_acknowledged: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

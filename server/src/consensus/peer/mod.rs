@@ -8,6 +8,7 @@ mod network;
 mod server;
 
 pub(super) use self::{
+    handshake::is_at_odds,
     link::{Link, LinkError, Target},
     network::Network,
     server::serve,

@@ -1,6 +1,7 @@
 //! openraft's network: its requests, as our messages over links.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -18,6 +19,7 @@ use openraft::{
         TransferLeaderResponse, VoteRequest, VoteResponse,
     },
 };
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
 
 use super::{
@@ -41,16 +43,22 @@ const SNAPSHOT_PIECE_PATIENCE: Duration = Duration::from_secs(30);
 /// The receiver loads the whole state before it answers.
 const SNAPSHOT_INSTALL_PATIENCE: Duration = Duration::from_secs(600);
 
+/// The term in which a member last acknowledged entries, and how many it then held.
+type Acknowledged = Arc<Mutex<(u64, u64)>>;
+
 pub(crate) struct Network {
     pub(crate) settings: Arc<Settings>,
     pub(crate) group: GroupId,
+    /// By member.
+    pub(crate) acknowledged: HashMap<u64, Acknowledged>,
 }
 
 impl Network {
-    fn connection(&self, id: u64, node: &Node, patience: Duration) -> Connection {
+    fn connection(&mut self, id: u64, node: &Node, patience: Duration) -> Connection {
         Connection {
             link: Link::new(&Handle::current(), self.settings.target(self.group.get(), id, node), patience),
             report: None,
+            acknowledged: self.acknowledged.entry(id).or_default().clone(),
         }
     }
 }
@@ -77,6 +85,7 @@ impl RaftNetworkFactory<Types> for Network {
 
 pub(crate) struct Connection {
     link: Link,
+    acknowledged: Acknowledged,
     /// On the connection that logs when the member is lost and found: its name, and whether it is lost.
     report: Option<(String, AtomicBool)>,
 }
@@ -89,7 +98,12 @@ fn failure(result: Result<Answer, LinkError>) -> Unreachable<Types> {
 
 impl Connection {
     async fn append(&self, request: AppendEntriesRequest<Types>) -> RpcResult<AppendEntriesResponse<Types>> {
+        let (term, last) =
+            (request.vote.leader_id.term, request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id));
+        let was_acknowledged =
+            request.prev_log_id.is_some_and(|previous| (term, previous.index) < *self.acknowledged.lock());
         let append = Append {
+            was_acknowledged,
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
@@ -105,7 +119,11 @@ impl Connection {
             }
         }
         match answer {
-            Ok(Answer::Done(())) => Ok(AppendEntriesResponse::Success),
+            Ok(Answer::Done(())) => {
+                let mut acknowledged = self.acknowledged.lock();
+                *acknowledged = (*acknowledged).max((term, last.map_or(0, |last| last.index + 1)));
+                Ok(AppendEntriesResponse::Success)
+            }
             Ok(Answer::Conflict(())) if request.prev_log_id.is_some() => Ok(AppendEntriesResponse::Conflict),
             Ok(Answer::Vote(higher)) => Ok(AppendEntriesResponse::HigherVote(higher.into())),
             other => Err(failure(other).into()),

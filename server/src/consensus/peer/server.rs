@@ -7,6 +7,7 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeader
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
+    runtime::Handle,
     sync::mpsc,
     time::{sleep, timeout},
 };
@@ -57,8 +58,11 @@ async fn converse(group: Arc<Group>, socket: TcpStream) -> io::Result<()> {
         while let Ok(slot) = replies.clone().reserve_owned().await {
             let request: Request = reader.next().await?;
             let (group, arriving, serial) = (group.clone(), arriving.clone(), request.serial);
-            // This runtime has one thread and starts tasks in order, so appends keep theirs.
-            tokio::spawn(async move {
+            // This runtime has one thread and starts tasks in order, so appends keep theirs. Clients'
+            // requests come in thousands, and Raft must not queue behind them.
+            let is_for_a_client = matches!(request.ask, Some(Ask::Write(_) | Ask::Lease(_)));
+            let runtime = if is_for_a_client { group.settings.requests.clone() } else { Handle::current() };
+            runtime.spawn(async move {
                 let answer =
                     answer(&group, request, arriving).await.unwrap_or_else(|why| Answer::Refused(why.to_string()));
                 slot.send(Reply { serial, answer: Some(answer) });
@@ -108,6 +112,10 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
             };
             match replica()?.raft.append_entries(request).await? {
                 AppendEntriesResponse::Success => Answer::Done(()),
+                // Its vote can no longer be trusted, and the leader's Raft would stop at this answer.
+                AppendEntriesResponse::Conflict if append.was_acknowledged => crate::fatal(
+                    "the data directory has lost entries that this member acknowledged, as an old copy of it would have; empty it, and the member copies the group's data again",
+                ),
                 AppendEntriesResponse::Conflict => Answer::Conflict(()),
                 AppendEntriesResponse::HigherVote(vote) => Answer::Vote(vote.into()),
                 AppendEntriesResponse::PartialSuccess(_) => bail!("only part of the entries was taken"),
@@ -132,6 +140,7 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
             match replica()?.write_as_leader(&command).await {
                 Attempt::Done(outcome) => Answer::Outcome(outcome),
                 Attempt::Unknown => Answer::OutcomeUnknown(()),
+                Attempt::Busy => Answer::Pending(()),
                 Attempt::NotAppended => bail!("that member does not lead"),
             }
         }

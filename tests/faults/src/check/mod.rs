@@ -1,0 +1,63 @@
+//! Judges a history. Each check returns its first violation.
+
+mod leases;
+mod linearizability;
+mod watches;
+mod writes;
+
+use std::collections::BTreeMap;
+
+use crate::history::{Commit, History, Sections};
+
+type Verdict = Result<(), String>;
+type Check = fn(&History) -> Verdict;
+
+const CHECKS: [(&str, Check); 9] = [
+    ("recovery", recovery),
+    ("durability", writes::none_is_lost),
+    ("refusals", writes::none_applies_that_was_refused),
+    ("idempotency", writes::none_applies_twice),
+    ("linearizability", linearizability::check),
+    ("watches", watches::check),
+    ("leases", leases::none_ends_early),
+    ("fencing", leases::no_deposed_holder_writes),
+    ("digests", digests),
+];
+
+/// The name of each check that fails, and why.
+pub fn violations(history: &History) -> Vec<(&'static str, String)> {
+    CHECKS.iter().filter_map(|(name, check)| Some((*name, check(history).err()?))).collect()
+}
+
+fn holds(claim: bool, otherwise: impl FnOnce() -> String) -> Verdict {
+    if claim { Ok(()) } else { Err(otherwise()) }
+}
+
+fn apply(sections: &mut Sections, commit: &Commit) {
+    for (name, value) in &commit.changes {
+        match value {
+            Some(value) => sections.insert(name.clone(), (commit.number, value.clone())),
+            None => sections.remove(name),
+        };
+    }
+}
+
+/// Once the faults stopped the group served again, with exactly what its commits add up to.
+fn recovery(history: &History) -> Verdict {
+    holds(history.incidents.is_empty(), || history.incidents.join("; "))?;
+    let (last, at_the_end) = history.end.as_ref().ok_or("the group did not recover")?;
+    let mut sections = Sections::new();
+    for number in 1..=*last {
+        apply(&mut sections, &history.commits.get(&number).ok_or(format!("no member gave commit {number}"))?.0);
+    }
+    let differs = sections.keys().chain(at_the_end.keys()).find(|name| sections.get(*name) != at_the_end.get(*name));
+    holds(differs.is_none(), || format!("at the end, {differs:?} is not what the commits add up to"))
+}
+
+fn digests(history: &History) -> Verdict {
+    let mut first = BTreeMap::new();
+    history.digests.iter().try_for_each(|(member, cursor, digest)| {
+        let (other, theirs) = first.entry(cursor).or_insert((member, digest));
+        holds(digest == *theirs, || format!("{member} and {other} have different digests at {cursor}"))
+    })
+}

@@ -1,0 +1,43 @@
+//! Holds each write's answers against the commits.
+
+use std::collections::HashMap;
+
+use super::{Verdict, holds};
+use crate::history::{Answer, History, Write};
+
+/// Each write, with the numbers of the commits that it made.
+pub(super) fn with_commits(history: &History) -> impl Iterator<Item = (&Write, Vec<u64>)> {
+    let mut by_id = HashMap::<u64, Vec<u64>>::new();
+    for (commit, _) in history.commits.values() {
+        if let Some(id) = commit.note.as_ref().and_then(|note| note.parse().ok()) {
+            by_id.entry(id).or_default().push(commit.number);
+        }
+    }
+    history.writes.iter().map(move |write| (write, by_id.remove(&write.id).unwrap_or_default()))
+}
+
+pub(super) fn none_is_lost(history: &History) -> Verdict {
+    with_commits(history).try_for_each(|(write, commits)| {
+        let is_lost = |answer: &Answer| matches!(answer, Answer::Applied(number) if !commits.contains(number));
+        holds(!write.attempts.iter().any(is_lost), || format!("an acknowledged write is not in its commit: {write:?}"))
+    })
+}
+
+pub(super) fn none_applies_that_was_refused(history: &History) -> Verdict {
+    with_commits(history).try_for_each(|(write, commits)| {
+        let last_word = write.attempts.iter().find(|answer| answer.is_final());
+        let may_apply =
+            last_word.map_or(write.attempts.contains(&Answer::Unknown), |answer| matches!(answer, Answer::Applied(_)));
+        holds(may_apply || commits.is_empty(), || format!("a refused write is in commit {commits:?}: {write:?}"))
+    })
+}
+
+pub(super) fn none_applies_twice(history: &History) -> Verdict {
+    with_commits(history).try_for_each(|(write, commits)| {
+        let mut answers: Vec<_> = write.attempts.iter().filter(|answer| answer.is_final()).collect();
+        answers.dedup();
+        holds(commits.len() <= 1 && answers.len() <= 1, || {
+            format!("one write has the commits {commits:?} and the answers {answers:?}: {write:?}")
+        })
+    })
+}

@@ -1,0 +1,161 @@
+//! The members' processes, and what an operator would do with them.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    path::PathBuf,
+    process::{Child, Stdio},
+    time::Duration,
+};
+
+use anyhow::bail;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::{Instant, sleep};
+use waypost_client::api::{Members, Role, Status};
+
+use crate::{
+    lab::{self, PEER_PORT},
+    load::Load,
+};
+
+/// How long a group with no faults may take to be whole again.
+pub(crate) const RECOVERY: Duration = Duration::from_secs(60);
+
+pub(crate) struct Group {
+    pub(crate) program: PathBuf,
+    pub(crate) flags: Vec<String>,
+    pub(crate) logs: PathBuf,
+    /// The hosts that should be members.
+    pub(crate) hosts: BTreeSet<usize>,
+    pub(crate) processes: [Option<Child>; lab::HOSTS],
+    /// Hosts whose members have been given cause to stop by themselves.
+    pub(crate) may_stop: BTreeSet<usize>,
+}
+
+pub(crate) fn name(host: usize) -> String {
+    format!("n{host}")
+}
+
+impl Group {
+    fn log(&self, host: usize) -> PathBuf {
+        self.logs.join(format!("{}.log", name(host)))
+    }
+
+    /// Does nothing if it runs.
+    pub(crate) fn start(&mut self, host: usize) -> anyhow::Result<()> {
+        if self.processes[host].is_some() {
+            return Ok(());
+        }
+        let peers: Vec<String> =
+            self.hosts.iter().map(|peer| format!("{}={}:{PEER_PORT}", name(*peer), lab::ip(*peer))).collect();
+        let mut command = lab::on_host(host, &self.program);
+        command.args([
+            "serve",
+            "--insecure",
+            "--listen",
+            "0.0.0.0:7400",
+            "--peer-listen",
+            &format!("0.0.0.0:{PEER_PORT}"),
+        ]);
+        command
+            .args(["--name", &name(host), "--peers", &peers.join(",")])
+            .args(&self.flags)
+            .arg("--data-dir")
+            .arg(lab::disk(host).join("data"));
+        self.processes[host] = Some(
+            command
+                .stdin(Stdio::null())
+                .stderr(File::options().create(true).append(true).open(self.log(host))?)
+                .spawn()?,
+        );
+        Ok(())
+    }
+
+    pub(crate) fn signal(&self, host: usize, signal: Signal) {
+        if let Some(child) = &self.processes[host] {
+            let _ = kill_process(Pid::from_child(child), signal);
+        }
+    }
+
+    /// All at once, as `kill -9`.
+    pub(crate) fn kill(&mut self, hosts: &[usize]) -> anyhow::Result<()> {
+        self.notice_exits()?;
+        hosts.iter().for_each(|host| self.signal(*host, Signal::KILL));
+        for mut child in hosts.iter().filter_map(|host| self.processes[*host].take()) {
+            child.wait()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn stop(&mut self, host: usize) -> anyhow::Result<()> {
+        self.signal(host, Signal::CONT);
+        self.signal(host, Signal::TERM);
+        let deadline = Instant::now() + RECOVERY;
+        while self.processes[host].as_mut().map(Child::try_wait).transpose()?.is_some_and(|status| status.is_none()) {
+            anyhow::ensure!(Instant::now() < deadline, "{} does not stop at SIGTERM", name(host));
+            sleep(Duration::from_millis(10)).await;
+        }
+        self.notice_exits()
+    }
+
+    /// Fails if a member has stopped with no cause, or with anything but a clear message.
+    pub(crate) fn notice_exits(&mut self) -> anyhow::Result<()> {
+        for host in 0..lab::HOSTS {
+            let Some(status) = self.processes[host].as_mut().map(Child::try_wait).transpose()?.flatten() else {
+                continue;
+            };
+            self.processes[host] = None;
+            let log = String::from_utf8_lossy(&fs::read(self.log(host))?).into_owned();
+            let last_words = log.lines().rev().take(3).collect::<Vec<_>>().join(" / ");
+            let has_cause =
+                self.may_stop.contains(&host) && status.code() == Some(1) && !last_words.contains("panicked");
+            if !status.success() && !has_cause {
+                bail!("{} stopped by itself ({status}): {last_words}", name(host));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn leader(&self, load: &Load) -> Option<usize> {
+        let statuses =
+            self.hosts.iter().map(async |host| Some((load.ask::<Status>(*host, "/v1/status").await?, *host)));
+        let statuses = futures_util::future::join_all(statuses).await.into_iter().flatten();
+        statuses
+            .filter(|(status, _)| status.role == Role::Leader)
+            .max_by_key(|(status, _)| status.term)
+            .map(|(_, host)| host)
+    }
+
+    /// Waits until the voters are exactly the members on `hosts`, and each is ready.
+    pub(crate) async fn whole(&mut self, load: &Load) -> anyhow::Result<()> {
+        let (deadline, names) =
+            (Instant::now() + RECOVERY, self.hosts.iter().map(|host| (name(*host), true)).collect::<Vec<_>>());
+        for host in self.hosts.clone() {
+            loop {
+                self.notice_exits()?;
+                let members = load.ask::<Members>(host, "/v1/members").await;
+                let members = members.map(|answer| {
+                    answer.members.into_iter().map(|member| (member.name, member.voter)).collect::<Vec<_>>()
+                });
+                if members.as_ref() == Some(&names) && load.is_ready(host).await {
+                    break;
+                }
+                anyhow::ensure!(
+                    Instant::now() < deadline,
+                    "{} is not ready {RECOVERY:?} after the faults stopped, and lists {members:?}",
+                    name(host)
+                );
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        for child in self.processes.iter_mut().flatten() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}

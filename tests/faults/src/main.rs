@@ -1,0 +1,75 @@
+//! Runs the fault suite over one seed after another.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::BufWriter,
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use clap::Parser;
+use waypost_faults::{check, lab, run};
+
+/// The faults of one seed last this long.
+const RUN: Duration = Duration::from_secs(45);
+
+/// Runs real members under faults, and checks what their clients saw.
+#[derive(Parser)]
+#[command(bin_name = "./dev faults")]
+struct Options {
+    /// The first seed. Odd ones run three members, and even ones five [default: at random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u32>,
+    /// Go on with the next seed until this long has passed. With 0, run one seed
+    #[arg(long, value_name = "M", default_value = "2")]
+    minutes: u32,
+    /// The program under test
+    #[arg(long, value_name = "FILE")]
+    waypost: PathBuf,
+    /// Where a failed run's logs and history are kept
+    #[arg(long, value_name = "DIR", default_value = "target/faults")]
+    keep: PathBuf,
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let options = Options::parse();
+    let program = options.waypost.canonicalize().with_context(|| format!("cannot find {:?}", options.waypost))?;
+    lab::enter()?;
+    lab::build()?;
+    fs::create_dir_all(&options.keep)?;
+    let (started, first) = (Instant::now(), u64::from(options.seed.unwrap_or_else(|| fastrand::u32(..))));
+    let mut totals = BTreeMap::<String, usize>::new();
+    for seed in first.. {
+        let logs = tempfile::Builder::new().prefix(&format!("seed-{seed}-")).tempdir_in(&options.keep)?.keep();
+        let runtime = tokio::runtime::Runtime::new()?;
+        let history = runtime
+            .block_on(run::run(&program, &logs, seed, RUN))
+            .with_context(|| format!("seed {seed}, whose logs are in {logs:?}"))?;
+        drop(runtime);
+        let violations = check::violations(&history);
+        if !violations.is_empty() {
+            serde_json::to_writer(BufWriter::new(File::create(logs.join("history.json"))?), &history)?;
+            violations.iter().for_each(|(check, why)| println!("VIOLATION of {check}: {why}"));
+            println!(
+                "seed {seed} failed. Its logs and history are in {}. To run it again: ./dev faults --seed {seed} --minutes 0",
+                logs.display()
+            );
+            return Ok(ExitCode::FAILURE);
+        }
+        println!("seed {seed} passed: {} commits, {} reads", history.commits.len(), history.reads.len());
+        run::counts(&history, &logs)
+            .into_iter()
+            .chain([("seeds".into(), 1)])
+            .for_each(|(what, count)| *totals.entry(what).or_default() += count);
+        fs::remove_dir_all(logs)?;
+        if started.elapsed() >= Duration::from_secs(60) * options.minutes {
+            break;
+        }
+    }
+    println!("No violation in {:.1} minutes:", started.elapsed().as_secs_f64() / 60.0);
+    totals.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
+    Ok(ExitCode::SUCCESS)
+}

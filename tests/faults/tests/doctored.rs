@@ -1,0 +1,118 @@
+//! Each check passes a sound history, and fails one that has been doctored.
+
+use serde_json::{Value, json};
+use waypost_faults::{check::violations, history::*};
+
+fn commit(number: u64, note: Option<u64>, changes: &[(&str, Option<Value>)]) -> Commit {
+    Commit {
+        number,
+        note: note.map(|id| id.to_string()),
+        changes: changes.iter().map(|(name, value)| ((*name).into(), value.clone())).collect(),
+    }
+}
+
+/// Commit N is seen at time 100 N.
+fn sound() -> History {
+    let (left, right, put) = ("registers/0/0", "registers/0/1", Some(json!({"put": 1})));
+    let commits = [
+        commit(1, Some(1), &[(left, put.clone()), (right, put)]),
+        commit(2, Some(2), &[(left, Some(json!({"put": 1, "f": 2})))]),
+        commit(3, None, &[(OFFICE, Some(json!("a")))]),
+        commit(4, None, &[(GUARDED, Some(json!({"token": 3})))]),
+        commit(5, None, &[(OFFICE, None)]),
+    ];
+    let write = |id: u64, condition, edits, attempts| Write {
+        id,
+        pair: 0,
+        sent: 100 * id as i64 - 50,
+        answered: 100 * id as i64,
+        condition,
+        edits,
+        attempts,
+    };
+    let end =
+        [(left, (2, json!({"put": 1, "f": 2}))), (right, (1, json!({"put": 1}))), (GUARDED, (4, json!({"token": 3})))];
+    let events = vec![
+        Event::Snapshot(0, Sections::new()),
+        Event::Commit(commits[0].clone()),
+        Event::Commit(commits[1].clone()),
+        Event::Progress(5),
+    ];
+    History {
+        retained: 10,
+        reads: vec![Read {
+            pair: 0,
+            sent: 210,
+            answered: 220,
+            seen: vec![(0, Some((2, [("put".into(), 1), ("f".into(), 2)].into())))],
+        }],
+        writes: vec![
+            write(
+                1,
+                None,
+                vec![(0, Edit::Put), (1, Edit::Put)],
+                vec![Answer::Unknown, Answer::Applied(1), Answer::Applied(1)],
+            ),
+            write(2, None, vec![(0, Edit::Patch("f".into()))], vec![Answer::Unknown]),
+            write(3, Some((0, 1)), vec![(0, Edit::Delete)], vec![Answer::Mismatch]),
+            write(4, None, vec![(0, Edit::Put)], vec![Answer::NotApplied]),
+        ],
+        watchers: vec![Watcher { kind: "stream".into(), prefix: "registers".into(), events }],
+        leases: vec![Lease { section: OFFICE.into(), safe_until: 500 }],
+        digests: ["n1", "n2"].map(|member| (member.into(), "e-5".into(), "d".into())).into(),
+        end: Some((5, end.map(|(name, section)| (name.into(), section)).into())),
+        commits: commits.map(|commit| (commit.number, (commit.clone(), 100 * commit.number as i64))).into(),
+        ..History::default()
+    }
+}
+
+#[test]
+fn a_sound_history_passes() {
+    assert_eq!(violations(&sound()), []);
+}
+
+#[test]
+fn each_doctored_history_fails_its_check() {
+    type Doctor = fn(&mut History);
+    let cases: [(&str, &str, Doctor); 23] = [
+        ("recovery", "no recovery", |history| history.end = None),
+        ("recovery", "a crash", |history| history.incidents.push("n1 stopped".into())),
+        ("recovery", "a hole", |history| _ = history.commits.remove(&3)),
+        ("recovery", "a lost section", |history| _ = history.end.as_mut().unwrap().1.remove(GUARDED)),
+        ("durability", "a lost write", |history| history.writes[3].attempts = vec![Answer::Applied(3)]),
+        ("refusals", "a 503 that applied", |history| history.writes[1].attempts = vec![Answer::NotApplied]),
+        ("idempotency", "two commits", |history| history.commits.get_mut(&4).unwrap().0.note = Some("1".into())),
+        ("idempotency", "two outcomes", |history| history.writes[0].attempts.push(Answer::Mismatch)),
+        ("linearizability", "a stale read", |history| {
+            history.reads[0].seen[0].1 = Some((1, [("put".into(), 1)].into()))
+        }),
+        ("linearizability", "half a txn", |history| history.reads[0].seen.push((1, None))),
+        ("linearizability", "a false 412", |history| history.writes[2].condition = Some((0, 2))),
+        ("watches", "a gap", |history| _ = history.watchers[0].events.remove(1)),
+        ("watches", "progress past a commit", |history| _ = history.watchers[0].events.remove(2)),
+        ("watches", "a repeat", |history| history.watchers[0].events.insert(2, sound().watchers[0].events[1].clone())),
+        ("watches", "a cursor that goes back", |history| history.watchers[0].events.push(Event::Progress(4))),
+        ("watches", "a watcher left behind", |history| history.watchers[0].events.truncate(2)),
+        ("watches", "a split commit", |history| {
+            history.watchers[0].events[1] =
+                Event::Commit(commit(1, Some(1), &[("registers/0/0", Some(json!({"put": 1})))]))
+        }),
+        ("watches", "a wrong snapshot", |history| {
+            history.watchers[0].events = vec![Event::Snapshot(5, Sections::new())]
+        }),
+        ("watches", "a needless snapshot", |history| {
+            history.watchers[0].events.insert(1, Event::Snapshot(0, Sections::new()))
+        }),
+        ("leases", "an early end", |history| history.leases[0].safe_until = 501),
+        ("leases", "no end", |history| history.leases[0].section = GUARDED.into()),
+        ("fencing", "a deposed holder", |history| {
+            _ = history.commits.insert(6, (commit(6, None, &[(GUARDED, Some(json!({"token": 3})))]), 600))
+        }),
+        ("digests", "a divergence", |history| history.digests[1].2 = "other".into()),
+    ];
+    for (check, what, doctor) in cases {
+        let mut history = sound();
+        doctor(&mut history);
+        assert!(violations(&history).iter().any(|(failed, _)| *failed == check), "{what}: {:?}", violations(&history));
+    }
+}
