@@ -57,7 +57,7 @@ impl Group {
             probe_peers(&self.settings).await.into_iter().filter_map(|(_, answer)| answer.ok()).collect();
         let verdict = judge(&self.profile(), &peers);
         if verdict == Err(Outcast::Removed) {
-            self.store.mark_removed().context(REMOVED)?;
+            self.store.mark_removed(REMOVED).context(REMOVED)?;
         }
         Ok(verdict?)
     }

@@ -6,12 +6,10 @@ use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::Body,
     http::{Method, Request, StatusCode, Version},
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use http_body_util::BodyExt;
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -193,8 +191,11 @@ impl Server {
 
     async fn http2(self: &Arc<Self>, socket: Connection, stopping: &CancellationToken) {
         let (activity, idle_timeout) = (Activity::new(), self.app.capacity.idle_timeout);
-        let service = service_fn(|request| {
-            let (server, place) = (self.clone(), activity.begin(&self.http2_places));
+        let service = service_fn(|request: Request<Incoming>| {
+            let (server, permit) = (self.clone(), self.http2_places.clone().try_acquire_owned().ok());
+            // A busy member must not look dead.
+            let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
+            let place = (permit.is_some() || is_probe).then(|| activity.begin(permit));
             async move {
                 let Some(place) = place else {
                     let refusal = Refusal::new(
@@ -206,7 +207,7 @@ impl Server {
                 };
                 // Boxed, so that a request that is turned away costs little.
                 let response = Box::pin(server.respond(request, None)).await?;
-                Ok(response.map(|body| Body::new(body.map_err(move |error| (&place, error).1))))
+                Ok(response.map(|body| place.hold_for(body)))
             }
         });
         let mut builder = http2::Builder::new(TokioExecutor::new());

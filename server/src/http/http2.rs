@@ -1,45 +1,129 @@
 //! Counts the requests on HTTP/2 connections, each of which may carry thousands.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use axum::body::{Body, Bytes, HttpBody};
+use hyper::body::{Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::OwnedSemaphorePermit,
     time::{Instant, sleep},
 };
 
+use crate::limits::READER_STALL;
+
 /// What one connection is doing.
-pub(super) struct Activity {
-    /// When a request last ended.
-    ended_at: Mutex<Instant>,
+pub(super) struct Activity(Mutex<Requests>);
+
+struct Requests {
+    open: Vec<Weak<Mutex<Progress>>>,
+    /// When it was last known to have any.
+    busy_at: Instant,
 }
 
-/// A request under way, until its last byte: one of the member's places, and a sign of life.
-pub(super) struct Place {
-    activity: Arc<Activity>,
-    _permit: OwnedSemaphorePermit,
+struct Progress {
+    /// One of the member's places.
+    permit: Option<OwnedSemaphorePermit>,
+    /// Since when the client has had something to take. hyper does not poll a body that it cannot send.
+    offered_at: Option<Instant>,
 }
+
+/// A request under way, until its last byte.
+pub(super) struct Place(Arc<Mutex<Progress>>);
 
 impl Activity {
-    pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self { ended_at: Mutex::new(Instant::now()) })
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(Requests { open: Vec::new(), busy_at: Instant::now() }))
     }
 
-    /// `None` if the member has no room.
-    pub(super) fn begin(self: &Arc<Self>, places: &Arc<Semaphore>) -> Option<Place> {
-        Some(Place { _permit: places.clone().try_acquire_owned().ok()?, activity: self.clone() })
+    pub(super) fn begin(&self, permit: Option<OwnedSemaphorePermit>) -> Place {
+        let (place, mut requests) = (Place(Arc::new(Mutex::new(Progress { permit, offered_at: None }))), self.0.lock());
+        if requests.open.len() == requests.open.capacity() {
+            requests.open.retain(|request| request.strong_count() > 0);
+            let room = requests.open.len();
+            requests.open.reserve(room);
+        }
+        requests.open.push(Arc::downgrade(&place.0));
+        requests.busy_at = Instant::now();
+        place
     }
 
-    /// Returns once there has been no request for `limit`.
-    pub(super) async fn idle(self: &Arc<Self>, limit: Duration) {
-        while Arc::strong_count(self) > 1 || self.ended_at.lock().elapsed() < limit {
-            sleep(limit / 4).await;
+    /// Returns once there has been no request for `limit`. Meanwhile it takes the places of stalled
+    /// readers back, and counts those no more.
+    pub(super) async fn idle(&self, limit: Duration) {
+        loop {
+            sleep(limit.min(READER_STALL) / 4).await;
+            let mut requests = self.0.lock();
+            requests.open.retain(|request| {
+                let Some(progress) = request.upgrade() else { return false };
+                let mut progress = progress.lock();
+                let has_stalled = progress.offered_at.is_some_and(|at| at.elapsed() >= READER_STALL);
+                progress.permit.take_if(|_| has_stalled);
+                !has_stalled
+            });
+            if !requests.open.is_empty() {
+                requests.busy_at = Instant::now();
+            } else if requests.busy_at.elapsed() >= limit {
+                return;
+            }
         }
     }
 }
 
-impl Drop for Place {
-    fn drop(&mut self) {
-        *self.activity.ended_at.lock() = Instant::now();
+impl Place {
+    pub(super) fn hold_for(self, body: Body) -> Body {
+        self.0.lock().offered_at = Some(Instant::now());
+        Body::new(Held(self, body))
+    }
+}
+
+struct Held(Place, Body);
+
+impl HttpBody for Held {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = Pin::new(&mut self.1).poll_frame(context);
+        self.0.0.lock().offered_at = frame.is_ready().then(Instant::now);
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.1.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.1.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+    use http_body_util::BodyExt;
+    use tokio::{sync::Semaphore, time::timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_reader_gives_its_place_back_and_a_quiet_stream_keeps_its_connection() {
+        let (activity, places) = (Activity::new(), Arc::new(Semaphore::new(2)));
+        let begin = |body| activity.begin(places.clone().try_acquire_owned().ok()).hold_for(body);
+        let (_stalled, mut quiet) =
+            (begin("unread".into()), begin(Body::from_stream(stream::pending::<Result<Bytes, axum::Error>>())));
+        assert!(quiet.frame().now_or_never().is_none());
+        assert!(timeout(10 * READER_STALL, activity.idle(READER_STALL)).await.is_err());
+        assert_eq!(places.available_permits(), 1);
+        drop(quiet);
+        timeout(2 * READER_STALL, activity.idle(READER_STALL)).await.unwrap();
     }
 }

@@ -17,7 +17,7 @@ pub(crate) const REMOVED: &str = "this member has been removed from its group, o
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_DRAFT: &str = "FORMAT.new";
 pub(super) const DATABASE: &str = "rocksdb";
-/// It exists once the member has learned that it was removed from its group.
+/// It exists once the member has learned that it may vote no more, and says why.
 const REMOVED_FILE: &str = "REMOVED";
 const FORMAT_LABEL: &str = "waypost data directory, format ";
 
@@ -63,8 +63,8 @@ pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
     Ok(lock)
 }
 
-pub(super) fn mark_removed(dir: &Path) -> io::Result<()> {
-    File::create(dir.join(REMOVED_FILE))?;
+pub(super) fn mark_removed(dir: &Path, why: &str) -> io::Result<()> {
+    fs::write(dir.join(REMOVED_FILE), why)?;
     sync_path(dir)
 }
 
@@ -74,7 +74,10 @@ pub(super) fn check_removed(dir: &Path, rejoin: bool) -> anyhow::Result<()> {
     if !dir.join(REMOVED_FILE).exists() {
         return Ok(());
     }
-    anyhow::ensure!(rejoin, REMOVED);
+    anyhow::ensure!(
+        rejoin,
+        fs::read_to_string(dir.join(REMOVED_FILE)).ok().filter(|why| !why.is_empty()).unwrap_or(REMOVED.into())
+    );
     let empty = || {
         if dir.join(DATABASE).exists() {
             fs::remove_dir_all(dir.join(DATABASE))?;

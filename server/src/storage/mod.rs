@@ -173,8 +173,9 @@ impl Store {
         self.sync()
     }
 
-    pub(crate) fn mark_removed(&self) -> std::io::Result<()> {
-        directory::mark_removed(&self.dir)
+    /// From now on the directory starts only to be emptied.
+    pub(crate) fn mark_removed(&self, why: &str) -> std::io::Result<()> {
+        directory::mark_removed(&self.dir, why)
     }
 
     /// Makes every earlier write durable. Unlike a synchronous write, it holds up no other writer.

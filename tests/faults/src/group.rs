@@ -107,9 +107,11 @@ impl Group {
             self.processes[host] = None;
             let log = String::from_utf8_lossy(&fs::read(self.log(host))?).into_owned();
             let last_words = log.lines().rev().take(3).collect::<Vec<_>>().join(" / ");
-            let has_cause =
-                self.may_stop.contains(&host) && status.code() == Some(1) && !last_words.contains("panicked");
-            if !status.success() && !has_cause {
+            let is_clear = ["No space left", "is damaged", "has been removed", "has lost entries"]
+                .iter()
+                .any(|cause| last_words.contains(cause));
+            let has_cause = self.may_stop.contains(&host) && status.code() == Some(1) && is_clear;
+            if !(has_cause || (status.success() && last_words.contains("stopped"))) {
                 bail!("{} stopped by itself ({status}): {last_words}", name(host));
             }
         }

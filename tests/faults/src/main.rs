@@ -49,7 +49,11 @@ fn main() -> anyhow::Result<ExitCode> {
             .block_on(run::run(&program, &logs, seed, RUN))
             .with_context(|| format!("seed {seed}, whose logs are in {logs:?}"))?;
         drop(runtime);
-        let violations = check::violations(&history);
+        let (mut violations, counts) = (check::violations(&history), run::counts(&history, &logs));
+        let missing = ["reads", "writes", "commits delivered", "leases", "guarded writes"]
+            .into_iter()
+            .filter(|what| counts[*what] == 0);
+        violations.extend(missing.map(|what| ("the load", format!("there were no {what} to check"))));
         if !violations.is_empty() {
             serde_json::to_writer(BufWriter::new(File::create(logs.join("history.json"))?), &history)?;
             violations.iter().for_each(|(check, why)| println!("VIOLATION of {check}: {why}"));
@@ -60,7 +64,7 @@ fn main() -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
         println!("seed {seed} passed: {} commits, {} reads", history.commits.len(), history.reads.len());
-        run::counts(&history, &logs)
+        counts
             .into_iter()
             .chain([("seeds".into(), 1)])
             .for_each(|(what, count)| *totals.entry(what).or_default() += count);

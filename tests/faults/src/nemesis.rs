@@ -87,8 +87,8 @@ impl Nemesis<'_> {
         let upheaval =
             [Upheaval::WipedDisk, Upheaval::ChangedByte, Upheaval::JoinAndRemove].get(self.rng.usize(..12)).copied();
         let Some(upheaval) = upheaval else {
-            let count = self.rng.usize(1..=3);
-            return self.faults(count).await;
+            let count = self.rng.usize(..=3);
+            return if count == 0 { self.outlast_a_fault().await } else { self.faults(count).await };
         };
         self.group.whole(self.load).await?;
         let (victim, count) = (self.victims().await[0], self.rng.usize(..=2));
@@ -103,13 +103,28 @@ impl Nemesis<'_> {
         self.group.whole(self.load).await
     }
 
+    /// While most members can reach each other, writes must resume without any healing.
+    async fn outlast_a_fault(&mut self) -> anyhow::Result<()> {
+        self.group.whole(self.load).await?;
+        let fault = [Fault::KillOne, Fault::CutOff, Fault::OneWay, Fault::OneWay, Fault::Bridge][self.rng.usize(..5)];
+        let (victims, deadline) = (self.victims().await, Instant::now() + RECOVERY / 3);
+        self.load.note_fault(format!("{fault:?} {victims:?}"));
+        self.inflict(fault, &victims).await?;
+        sleep(Duration::from_secs(1)).await;
+        while !self.load.can_write().await {
+            ensure!(Instant::now() < deadline, "no member takes a write under {fault:?} {victims:?}");
+            sleep(Duration::from_millis(50)).await;
+        }
+        self.faults(0).await
+    }
+
     fn wipe(&mut self, host: usize) -> anyhow::Result<()> {
         self.group.kill(&[host])?;
         self.group.may_stop.remove(&host);
         lab::new_disk(host).and_then(|()| self.group.start(host))
     }
 
-    /// The member may serve for a while, or refuse to. Then it is replaced, as its message advises.
+    /// The member may serve and lead for a while, or refuse to. Then it is replaced, as its message advises.
     async fn change_a_byte(&mut self, host: usize) -> anyhow::Result<()> {
         self.group.kill(&[host])?;
         let files = fs::read_dir(lab::disk(host).join("data/rocksdb"))?.filter_map(|file| Some(file.ok()?.path()));
@@ -129,7 +144,9 @@ impl Nemesis<'_> {
         fs::write(path, bytes)?;
         self.group.may_stop.insert(host);
         self.group.start(host)?;
-        sleep(Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(1)).await;
+        self.load.admin(host, "POST", &format!("/v1/members/{}/lead", name(host))).await;
+        sleep(Duration::from_secs(1)).await;
         self.wipe(host)
     }
 

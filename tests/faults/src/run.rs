@@ -40,6 +40,9 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
     load.aim_at(&group.hosts);
     group.whole(&load).await?;
 
+    if seed.is_multiple_of(3) {
+        load.add_ballast(0).await;
+    }
     let (writers, _watchers) = load.start(&mut rng);
     let go = async {
         sleep(Duration::from_millis(500)).await;

@@ -157,6 +157,7 @@ async fn a_member_whose_disk_went_back_in_time_stops_and_takes_nobody_with_it() 
     copy(&earlier, &group[follower].data_dir()).await;
     group[follower].start();
     assert!(group[follower].exit().await.stderr.contains("has lost entries"));
+    crate::serving::fails_with_one_line(&Process::run(&mut group[follower].command()).await, 1, "has lost entries");
     group[leader].put("a", 9).await.ok();
 }
 

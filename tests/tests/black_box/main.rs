@@ -13,6 +13,7 @@ mod guards;
 mod leases;
 mod membership;
 mod mirror;
+mod openapi;
 mod overload;
 mod peers;
 mod refusals;

@@ -107,7 +107,7 @@ async fn streams_within_http2_connections_count_against_a_limit_too() {
         held.push(watch().await);
     }
     assert!(held.iter().all(|response| response.status() == 200) && watch().await.status() == 429);
-    member.ready().await;
+    assert_eq!(member.h2c().get("/healthz").await.status, 200);
     held.clear();
     until("there is room again", async || watch().await.status() == 200).await;
 }

@@ -118,7 +118,7 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
     let member = Member::alone(&[]).await;
     let (mut healthy, padding) = (member.stream("/v1/watch").await, "x".repeat(500_000));
     healthy.expect("snapshot").await;
-    // The member's own buffers fill and empty, so the mean says more than the peak.
+    // The member's own buffers fill and empty, so this takes means over 100 MB or more.
     let mut mean_resident_while_writing = async |count: u64| {
         let mut sum = 0;
         for n in 1..=count {
@@ -138,7 +138,10 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
         stalled.push(socket);
     }
     until("they all watch", async || member.status().await.watchers == 101).await;
-    let with = mean_resident_while_writing(WRITES).await;
+    let mut with = 0;
+    for _ in 0..10 {
+        with = with.max(mean_resident_while_writing(WRITES / 10).await);
+    }
     println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);
     assert!(with < without + (50 << 20), "{} MiB, from {}", with >> 20, without >> 20);
 }

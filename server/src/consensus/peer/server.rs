@@ -113,9 +113,11 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
             match replica()?.raft.append_entries(request).await? {
                 AppendEntriesResponse::Success => Answer::Done(()),
                 // Its vote can no longer be trusted, and the leader's Raft would stop at this answer.
-                AppendEntriesResponse::Conflict if append.was_acknowledged => crate::fatal(
-                    "the data directory has lost entries that this member acknowledged, as an old copy of it would have; empty it, and the member copies the group's data again",
-                ),
+                AppendEntriesResponse::Conflict if append.was_acknowledged => {
+                    let why = "the data directory has lost entries that this member acknowledged, as an old copy of it would have; start with an empty one, or with --rejoin";
+                    let _ = group.store.mark_removed(why);
+                    crate::fatal(why)
+                }
                 AppendEntriesResponse::Conflict => Answer::Conflict(()),
                 AppendEntriesResponse::HigherVote(vote) => Answer::Vote(vote.into()),
                 AppendEntriesResponse::PartialSuccess(_) => bail!("only part of the entries was taken"),

@@ -1,11 +1,11 @@
 //! Clients that hold leases and then abandon them, and contenders that go on writing once deposed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::{Load, rest};
+use super::{Load, request, rest};
 use crate::history::{GUARDED, Lease, OFFICE};
 
 pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinSet<()>) {
@@ -29,8 +29,10 @@ async fn grant(load: &Load, rng: &mut fastrand::Rng, ttl_ms: u64) -> Option<Stri
     Some(lease["id"].as_str()?.into())
 }
 
-async fn renew(load: &Load, rng: &mut fastrand::Rng, id: &str) -> bool {
-    load.call(load.any_host(rng), "POST", &format!("/v1/leases/{id}/renew"), String::new()).await.is_some()
+/// Returns the status.
+async fn renew(load: &Load, rng: &mut fastrand::Rng, id: &str) -> Option<u16> {
+    let request = request(load.any_host(rng), "POST", &format!("/v1/leases/{id}/renew"));
+    Some(load.send(request, String::new(), Duration::from_secs(1)).await.ok()?.0)
 }
 
 async fn hold(load: &Load, rng: &mut fastrand::Rng) -> Option<()> {
@@ -44,8 +46,13 @@ async fn hold(load: &Load, rng: &mut fastrand::Rng) -> Option<()> {
         let now = load.now();
         if !load.goes_on() {
             break;
-        } else if renew(load, rng, &id).await {
-            sent = now;
+        }
+        match renew(load, rng, &id).await {
+            Some(200) => sent = now,
+            Some(404) if load.now() < sent + 1000 * ttl_ms as i64 => {
+                load.note_incident(format!("the live lease {id} was not found"))
+            }
+            _ => {}
         }
     }
     load.history.lock().leases.push(Lease { section, safe_until: sent + 1000 * ttl_ms as i64 });

@@ -121,6 +121,9 @@ impl Load {
                 .map_err(|error| if error.is_connect() { Silence::NotSent } else { Silence::Lost })?;
             let (head, body) = response.into_parts();
             let bytes = body.collect().await.map_err(|_| Silence::Lost)?.to_bytes();
+            if head.status.is_server_error() && !matches!(head.status.as_u16(), 503 | 504) {
+                self.note_incident(format!("a request was answered with {}: {bytes:?}", head.status));
+            }
             Ok((head.status.as_u16(), serde_json::from_slice(&bytes).unwrap_or_default()))
         };
         timeout(patience, exchange).await.unwrap_or(Err(Silence::Lost))
@@ -142,6 +145,22 @@ impl Load {
 
     pub(crate) async fn admin(&self, host: usize, method: &str, target: &str) -> Option<u16> {
         Some(self.send(request(host, method, target), String::new(), Duration::from_secs(3)).await.ok()?.0)
+    }
+
+    /// Whether some member takes a write now.
+    pub(crate) async fn can_write(&self) -> bool {
+        let hosts = self.hosts.lock().clone();
+        let writes = hosts.iter().map(|host| self.call(*host, "PUT", "/v1/sections/probe", self.next_id().to_string()));
+        futures_util::future::join_all(writes).await.iter().any(Option::is_some)
+    }
+
+    /// Gives the state 30 MB of history and old commits, so that faults can land within a snapshot's transfer.
+    pub(crate) async fn add_ballast(&self, host: usize) {
+        for number in (0..30).chain([usize::MAX]) {
+            let value =
+                if number == usize::MAX { "0".into() } else { format!("[{number},\"{}\"]", "x".repeat(500_000)) };
+            self.call(host, "PUT", "/v1/sections/ballast", value).await;
+        }
     }
 
     /// Fills the Raft log and not the history: these writes are refused, but only once they are logged.

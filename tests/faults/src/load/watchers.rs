@@ -22,8 +22,10 @@ enum Kind {
     Poll,
 }
 
+/// A large one is recorded by its start and its length.
 fn value(json: &Json) -> Value {
-    json.decode().unwrap_or_default()
+    let text = json.as_str();
+    if text.len() > 2000 { serde_json::json!([text.get(..20), text.len()]) } else { json.decode().unwrap_or_default() }
 }
 
 pub(crate) fn sections<'a>(all: impl IntoIterator<Item = &'a Section>) -> Sections {
