@@ -2,7 +2,7 @@
 
 use axum::{extract::State, http::Uri};
 use futures_util::stream;
-use waypost_api::{Prefixes, SectionInfo, Snapshot};
+use waypost_api::{Json, LeaseId, Name, Prefixes, SectionInfo, Snapshot};
 
 use super::{Answer, Shared, caller::Caller, query::Query, read::ReadOptions, respond};
 use crate::{
@@ -43,6 +43,19 @@ impl SectionWriter {
     }
 }
 
+/// A section in a snapshot.
+#[derive(utoipa::ToSchema)]
+#[allow(dead_code, reason = "it describes what `SectionWriter` writes")]
+struct Listed {
+    name: Name,
+    version: u64,
+    /// Left out with `values=false`.
+    #[schema(required = false)]
+    value: Json,
+    lease: Option<LeaseId>,
+    term: Option<u64>,
+}
+
 /// Read all sections under some prefixes
 #[utoipa::path(get, path = "/v1/snapshot", tag = "following",
     params(
@@ -50,7 +63,7 @@ impl SectionWriter {
         ("values" = Option<bool>, Query, description = "`false` leaves the values out."),
         ReadOptions,
     ),
-    responses((status = 200, description = "The sections at one cursor, sorted by name.", body = Snapshot<waypost_api::Section>)))]
+    responses((status = 200, description = "The sections at one cursor, sorted by name.", body = Snapshot<Listed>)))]
 pub(super) async fn snapshot(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let mut query = Query::parse(&uri)?;
     let (prefixes, values) = (query.prefixes()?, query.flag("values")?.unwrap_or(true));

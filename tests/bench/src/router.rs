@@ -79,12 +79,13 @@ async fn in_process() -> anyhow::Result<[f64; 3]> {
         Router::builder(StandIn).check_interval(Duration::from_secs(3600)).view(query.compute(&sections)).await?;
     tokio::time::sleep(Duration::from_millis(500)).await;
 
-    let keys: Vec<String> = (0..BUCKETS).map(|number| format!("user:{number}")).collect();
+    // In one buffer: a caller has its key at hand, and does not fetch it from all over the heap.
+    let keys: String = (0..BUCKETS).map(|number| format!("user:{number:07}")).collect();
     let started = Instant::now();
-    for key in &keys {
+    for key in keys.as_bytes().chunks("user:0000000".len()) {
         black_box(router.route(router.bucket_of(key), Mode::Write)?.context("a key has no instance")?);
     }
-    let route_ns = ms(started) * 1e6 / keys.len() as f64;
+    let route_ns = ms(started) * 1e6 / f64::from(BUCKETS);
 
     let (mut computes, mut applies) = (Vec::new(), Vec::new());
     for rs in 0..SWITCHES {
