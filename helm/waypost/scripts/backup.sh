@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# Writes a backup to /backups, and then deletes all but the newest KEEP of this release's.
+# Writes a backup to /backups, and then deletes all but the newest KEEP of this release's epoch. A group
+# that lost every volume and began anew must not push out the backups that could restore it.
 set -euo pipefail
 shopt -s nullglob
 cd /backups
 
-file=$NAME-$(date -u +%Y%m%dT%H%M%SZ).backup
-waypost backup "$file"
+epoch=$(waypost backup "$NAME.new" --json | grep -Po '"cursor":"\K\w+')
+mv -v "$NAME.new" "$NAME-$(date -u +%Y%m%dT%H%M%SZ)_$epoch.backup"
 
-files=("$NAME"-????????T??????Z.backup)
+files=("$NAME"-????????T??????Z_"$epoch".backup)
 for ((i = 0; i < ${#files[@]} - KEEP; i++)); do rm -v "${files[i]}"; done

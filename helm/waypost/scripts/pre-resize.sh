@@ -2,6 +2,16 @@
 # Takes the members from ordinal REPLICAS up out of a group of SIZE, before their pods go.
 set -euo pipefail
 
+# A rollback renders nothing, so the templates' own checks do not see it.
+if ((REPLICAS == 0)); then
+  ((${SIZE:-$STOPPED_SIZE} == STOPPED_SIZE)) && exit
+  echo "that revision stopped a group of $STOPPED_SIZE, and this one has $SIZE; upgrade to replicas=0 instead" >&2
+  exit 1
+fi
+if [[ ${RUNNING_SCHEME:-$SCHEME} != "$SCHEME" ]]; then
+  echo "TLS cannot be turned on or off one member at a time; upgrade to replicas=0 first" >&2
+  exit 1
+fi
 if ((${SIZE:-0} <= REPLICAS)); then
   echo "the group does not shrink"
   exit

@@ -6,6 +6,13 @@
 {{/* Refuses, with the reason, values that would harm the group. */}}
 {{- define "waypost.check" -}}
 {{- $replicas := int .Values.replicas -}}
+{{- $name := include "waypost.name" . -}}
+{{- if or (not (regexMatch "^[a-z][-a-z0-9]*$" $name)) (has $name (list "y" "n" "yes" "no" "on" "off" "true" "false" "null")) -}}
+  {{- fail (printf "%q cannot name a Service; use a release name or a fullnameOverride that starts with a letter and is no YAML keyword" $name) -}}
+{{- end -}}
+{{- if or (hasKey .Values.env "WAYPOST_NAME") (hasKey .Values.env "WAYPOST_PEERS") -}}
+  {{- fail "env cannot set WAYPOST_NAME or WAYPOST_PEERS, which follow from the pods" -}}
+{{- end -}}
 {{- if gt $replicas 7 -}}
   {{- fail (printf "replicas=%d is too many: every write waits for a majority, and 7 members already survive three failures" $replicas) -}}
 {{- end -}}
@@ -18,7 +25,7 @@
 {{- $running := dig "spec" "replicas" 0 $installed -}}
 {{- if and $replicas (lt $replicas $size) -}}
   {{- if not $running -}}
-    {{- fail (printf "replicas=%d is unsafe: the group is stopped with %d members, and can remove some only while it runs; start it with replicas=%d first" $replicas $size $size) -}}
+    {{- fail (printf "replicas=%d is unsafe: the group is stopped with %d members, and can remove some only while it runs; start it with replicas=%d first, or if its volumes are gone, delete the ConfigMap %s" $replicas $size $size $name) -}}
   {{- end -}}
   {{- /* A removed member may join again before its pod goes, so those that stay must do without it. */ -}}
   {{- if le (mul 2 $replicas) $size -}}

@@ -10,6 +10,10 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "waypost.metadata" (list . "") | nindent 2 }}
+  annotations:
+    # The volumes outlive an uninstall, and so must the size of the group that is on them.
+    helm.sh/resource-policy: keep
 data:
+  runningScheme: {{ ternary (include "waypost.scheme" .) "" (gt (int .Values.replicas) 0) | quote }}
   size: {{ quote $size }}
   peers: {{ join "," $peers | quote }}

@@ -6,15 +6,18 @@ that were rendered for its target, long before, so there the jobs have to find t
 */ -}}
 {{- $replicas := int .Values.replicas -}}
 {{- $size := int (include "waypost.installedSize" .) -}}
-{{- $mayShrink := or (not $size) (lt $replicas $size) -}}
+{{- $mayShrink := and $replicas (or (not $size) (lt $replicas $size)) -}}
 {{- $sizeNow := dict "configMapKeyRef" (dict "name" (include "waypost.name" .) "key" "size" "optional" true) -}}
+{{- $schemeNow := dict "configMapKeyRef" (dict "name" (include "waypost.name" .) "key" "runningScheme" "optional" true) -}}
 {{- $env := list
   (dict "name" "REPLICAS" "value" (toString $replicas))
   (dict "name" "SIZE" "valueFrom" $sizeNow)
+  (dict "name" "STOPPED_SIZE" "value" (toString $size))
+  (dict "name" "SCHEME" "value" (include "waypost.scheme" .))
+  (dict "name" "RUNNING_SCHEME" "valueFrom" $schemeNow)
   (dict "name" "DOMAIN" "value" (include "waypost.domain" .))
 -}}
-{{- if $replicas }}
-{{- range $when := list "pre" "post" }}
+{{- range $when := ternary (list "pre" "post") (list "pre") (gt $replicas 0) }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -35,5 +38,4 @@ spec:
         app.kubernetes.io/component: resize
     spec:
       {{- include "waypost.clientPod" (dict "root" $ "script" (printf "%s-resize" $when) "env" $env) | nindent 6 }}
-{{- end }}
 {{- end }}

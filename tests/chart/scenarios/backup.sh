@@ -33,6 +33,7 @@ claim "an install after an uninstall finds the volumes and the secrets"
 root_token=$(secret waypost-auth root-token)
 helm uninstall waypost
 eventually prints "" readiness
+refused "the group is stopped with 3" install --set replicas=1
 install
 intact 3
 prints "$root_token" secret waypost-auth root-token

@@ -51,3 +51,7 @@ refused "pre-upgrade hooks failed" upgrade --set replicas=3
 mentions "waypost-1" kubectl logs job/waypost-pre-resize
 prints 5 metric 0 voters
 prints 5 kubectl get statefulset waypost -o 'jsonpath={.spec.replicas}'
+
+claim "a rollback to the stop of a smaller group is refused"
+refused "pre-rollback|pre-resize" helm rollback waypost 2 --timeout "${PATIENCE}s"
+mentions "stopped a group of 3" kubectl logs job/waypost-pre-resize
