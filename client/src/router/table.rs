@@ -2,9 +2,13 @@
 
 use std::sync::{
     Arc, OnceLock,
-    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
+    atomic::{
+        AtomicBool, AtomicU32, AtomicUsize,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 
+use parking_lot::Mutex;
 use waypost_api::Address;
 
 use super::{Mode, Storage};
@@ -64,26 +68,53 @@ impl<S: Storage> Route<S> {
     }
 }
 
+/// Buckets in one block of [`Owners`].
+const BLOCK: usize = 32;
+/// For a block whose buckets differ.
+const MIXED: u32 = u32::MAX;
+
 /// The slot of each bucket's replicaset, plus one. Zero is unknown.
-pub(super) struct Owners(Box<[AtomicU32]>);
+pub(super) struct Owners {
+    buckets: Box<[AtomicU32]>,
+    /// What all the buckets of each block have. Buckets mostly lie in ranges, and a million of them
+    /// do not fit in a core's cache, where these do.
+    blocks: Box<[AtomicU32]>,
+    /// Keeps the two in step. Readers do not take it.
+    writing: Mutex<()>,
+}
 
 impl Owners {
     pub(super) fn new(bucket_count: u32) -> Self {
-        Self((0..bucket_count).map(|_| AtomicU32::new(0)).collect())
+        let zeros = |count: usize| (0..count).map(|_| AtomicU32::new(0)).collect();
+        let count = bucket_count as usize;
+        Self { buckets: zeros(count), blocks: zeros(count.div_ceil(BLOCK)), writing: Mutex::new(()) }
     }
 
     pub(super) fn count(&self) -> u32 {
-        self.0.len() as u32
+        self.buckets.len() as u32
+    }
+
+    fn index(&self, bucket: u32) -> Option<usize> {
+        (bucket as usize).checked_sub(1).filter(|index| *index < self.buckets.len())
     }
 
     pub(super) fn get(&self, bucket: u32) -> Option<usize> {
-        (self.0.get((bucket as usize).wrapping_sub(1))?.load(Relaxed) as usize).checked_sub(1)
+        let index = self.index(bucket)?;
+        let owner = match self.blocks[index / BLOCK].load(Acquire) {
+            MIXED => self.buckets[index].load(Relaxed),
+            shared => shared,
+        };
+        (owner as usize).checked_sub(1)
     }
 
     /// A bucket that is out of range is ignored.
     pub(super) fn set(&self, bucket: u32, slot: Option<usize>) {
-        if let Some(owner) = self.0.get((bucket as usize).wrapping_sub(1)) {
-            owner.store(slot.map_or(0, |slot| slot as u32 + 1), Relaxed);
+        let (Some(index), owner) = (self.index(bucket), slot.map_or(0, |slot| slot as u32 + 1)) else { return };
+        let _writing = self.writing.lock();
+        if self.buckets[index].swap(owner, Relaxed) != owner {
+            let block = self.buckets[index - index % BLOCK..].iter().take(BLOCK);
+            let is_shared = block.rev().all(|other| other.load(Relaxed) == owner);
+            self.blocks[index / BLOCK].store(if is_shared { owner } else { MIXED }, Release);
         }
     }
 }
@@ -107,5 +138,23 @@ impl<S: Storage> Table<S> {
 
     pub(super) fn unknown_buckets(&self) -> u32 {
         (1..=self.owners.count()).filter(|bucket| self.route(*bucket).is_none()).count() as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn owners_agree_with_a_plain_list() {
+        let (owners, mut plain, mut rng) = (Owners::new(100), [None; 140], fastrand::Rng::with_seed(1));
+        for _ in 0..500 {
+            let (first, slot) = (rng.usize(..=100), rng.usize(..3).checked_sub(1));
+            for (bucket, expected) in plain.iter_mut().enumerate().skip(first).take(rng.usize(..40)) {
+                owners.set(bucket as u32, slot);
+                *expected = slot.filter(|_| (1..=100).contains(&bucket));
+            }
+            assert_eq!(std::array::from_fn(|bucket| owners.get(bucket as u32)), plain);
+        }
     }
 }
