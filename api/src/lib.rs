@@ -40,6 +40,10 @@ pub const CURSOR_HEADER: &str = "waypost-cursor";
 /// The header that makes a write safe to repeat.
 pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
 
+/// The header that lists the relays that a request has passed.
+#[doc(hidden)]
+pub const RELAY_HEADER: &str = "waypost-relay";
+
 /// Implements serde for a type that travels as the string of its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {

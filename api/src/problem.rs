@@ -36,6 +36,9 @@ pub struct Problem {
     /// Each fault in an invalid section.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<FieldError>,
+    /// The relay that refused, if a member or another relay might not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<String>,
 }
 
 impl Problem {
@@ -53,6 +56,7 @@ impl Problem {
             limit: None,
             op: None,
             errors: Vec::new(),
+            relay: None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
-use waypost_api::{Cursor, Members};
+use waypost_api::{Cursor, Members, Role, Status};
 
 use crate::{
     Error,
@@ -59,6 +59,7 @@ pub struct ClientBuilder {
     cache_dir: Option<PathBuf>,
     token: Option<Given>,
     authorities: Option<PathBuf>,
+    pub(crate) relay: Option<http::HeaderValue>,
 }
 
 impl ClientBuilder {
@@ -80,7 +81,8 @@ impl ClientBuilder {
     }
 
     /// Whether to learn the other members from the group. On by default. Turn it off where the
-    /// members' own URLs cannot be reached, as behind a proxy.
+    /// members' own URLs cannot be reached, as behind a proxy. Nothing is learned through a relay,
+    /// which is there to keep clients off the members.
     pub fn discover(self, discover: bool) -> Self {
         Self { discover, ..self }
     }
@@ -118,6 +120,7 @@ impl ClientBuilder {
                 self.patience(given.len()) * 3 / 4,
                 self.token.clone().map(Secret::new).transpose()?,
                 self.authorities.clone(),
+                self.relay.clone(),
             )?,
             endpoints: Mutex::new(Endpoints::new(&given, self.shuffle)),
             options: self,
@@ -146,6 +149,7 @@ impl Client {
             cache_dir: None,
             token: None,
             authorities: None,
+            relay: None,
         }
     }
 
@@ -201,9 +205,15 @@ impl Client {
         let (client, endpoint) = (self.clone(), endpoint.clone());
         tokio::spawn(async move {
             let asked = async {
-                client.open(&endpoint, &Call::get("/v1/members").local(), 0).await?.json::<Members>(PATIENCE).await
+                // A relay answers this itself, and would take the other question to a member.
+                let status: Status = client.open(&endpoint, &Call::get("/v1/status"), 0).await?.json(PATIENCE).await?;
+                if status.role == Role::Relay {
+                    return Ok(None);
+                }
+                let reply = client.open(&endpoint, &Call::get("/v1/members").local(), 0).await?;
+                reply.json::<Members>(PATIENCE).await.map(Some)
             };
-            if let Ok(answer) = asked.await {
+            if let Ok(Some(answer)) = asked.await {
                 let members = answer.members.iter().filter_map(|member| Endpoint::parse(&member.url).ok());
                 // Behind a proxy that ends TLS, the members' own URLs would expose the token.
                 let members: Vec<_> = members.filter(|member| member.has_tls() || !endpoint.has_tls()).collect();
@@ -229,7 +239,9 @@ impl Client {
             if round > 0 {
                 sleep(Backoff::QUICK.delay(round, &mut fastrand::Rng::new()).min(time_left())).await;
             }
-            for endpoint in self.endpoints() {
+            let endpoints = self.endpoints();
+            let mut might_hold_it = endpoints.len();
+            for endpoint in endpoints {
                 if time_left().is_zero() {
                     return Err(attempts.give_up());
                 }
@@ -247,6 +259,10 @@ impl Client {
                         self.discover(&endpoint);
                         return Ok(answer);
                     }
+                    Err(Failure::Final(Error::Refused(problem))) if problem.relay.is_some() && might_hold_it > 1 => {
+                        might_hold_it -= 1;
+                        continue;
+                    }
                     Err(failure) => attempts.note(failure)?,
                 }
                 self.failed(&endpoint);
@@ -262,6 +278,11 @@ impl fmt::Debug for Client {
     }
 }
 
+/// The group remembers these under a write's key, so they speak for every attempt.
+pub(crate) fn settles_a_doubt(status: u16) -> bool {
+    matches!(status, 200 | 404 | 409 | 412 | 422)
+}
+
 /// What the failed attempts of one call add up to.
 #[derive(Default)]
 struct Attempts {
@@ -275,8 +296,7 @@ impl Attempts {
     /// Fails if there is no point in trying again.
     fn note(&mut self, failure: Failure) -> Result<(), Error> {
         match failure {
-            // The group remembers these under the write's key, so they speak for every attempt.
-            Failure::Final(Error::Refused(problem)) if matches!(problem.status, 404 | 409 | 412 | 422) => {
+            Failure::Final(Error::Refused(problem)) if settles_a_doubt(problem.status) => {
                 return Err(Error::Refused(problem));
             }
             Failure::Final(error) => return Err(self.doubt.take().map_or(error, Error::OutcomeUnknown)),

@@ -50,6 +50,8 @@ pub mod outbox;
 pub mod pool;
 mod presence;
 mod read;
+#[doc(hidden)]
+pub mod relay;
 pub mod router;
 mod secret;
 mod sse;

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::de::DeserializeOwned;
 use waypost_api::{
     Changes, ClusterList, Code, Cursor, History, Log, Members, Name, Prefixes, Section, SectionInfo, ServiceList,
-    Snapshot, Status,
+    Snapshot, Status, Token,
 };
 
 use crate::{Client, Error, Pending, error::parse_name, transport::Call};
@@ -81,6 +81,11 @@ impl Client {
     /// Lists the members of the group.
     pub fn members(&self) -> Read<Members> {
         self.read(Ok(Call::get("/v1/members")))
+    }
+
+    /// Describes the token that this client uses.
+    pub fn whoami(&self) -> Read<Token> {
+        self.read(Ok(Call::get("/v1/whoami")))
     }
 
     /// Asks the first member that answers about itself.

@@ -4,7 +4,7 @@ use std::{convert::Infallible, fmt::Display, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::{HeaderValue, Method, Request, header};
+use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::{
@@ -14,7 +14,7 @@ use hyper_util::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::{sync::mpsc, time::timeout};
-use waypost_api::{CURSOR_HEADER, Cursor, IDEMPOTENCY_KEY_HEADER, Prefixes, Problem};
+use waypost_api::{CURSOR_HEADER, Cursor, IDEMPOTENCY_KEY_HEADER, Prefixes, Problem, RELAY_HEADER};
 
 use crate::{Error, endpoints::Endpoint, secret::Secret};
 
@@ -164,6 +164,10 @@ impl Reply {
     }
 }
 
+fn unsendable(error: impl Display) -> Failure {
+    Failure::Final(Error::Invalid(format!("the request cannot be sent: {error}")))
+}
+
 /// The root cause says "connection refused" where the outer ones say "client error".
 fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
@@ -179,6 +183,8 @@ type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
 pub(crate) struct Transport {
     http: legacy::Client<Connector, Body>,
     secret: Option<Secret>,
+    /// The id of the relay that this is the client of.
+    relay: Option<HeaderValue>,
 }
 
 impl Transport {
@@ -189,6 +195,7 @@ impl Transport {
         connect_timeout: Duration,
         secret: Option<Secret>,
         authorities: Option<PathBuf>,
+        relay: Option<HeaderValue>,
     ) -> Result<Self, Error> {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
@@ -199,7 +206,7 @@ impl Transport {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(POOL_IDLE)
             .build(connector);
-        Ok(Self { http, secret })
+        Ok(Self { http, secret, relay })
     }
 
     /// `patience` is how long the member may take to begin its answer, beyond any time that the
@@ -225,18 +232,33 @@ impl Transport {
         self.send(endpoint, call, Either::Right(StreamBody::new(frames).boxed_unsync())).await
     }
 
+    /// Sends a request as it is, with no token of this client's, and takes any answer.
+    pub(crate) async fn pass_on(
+        &self,
+        endpoint: &Endpoint,
+        given: &Request<Bytes>,
+        patience: Duration,
+    ) -> Result<Response<Incoming>, Failure> {
+        let mut request = given.clone().map(|body| Either::Left(Full::new(body)));
+        *request.uri_mut() = format!("{endpoint}{}", given.uri()).parse().map_err(unsendable)?;
+        let late = |_| Failure::Uncertain(format!("{endpoint}: no answer in {patience:.1?}"));
+        timeout(patience, self.exchange(endpoint, request)).await.map_err(late)?
+    }
+
+    async fn exchange(&self, endpoint: &Endpoint, mut request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+        if let Some(id) = &self.relay {
+            request.headers_mut().append(RELAY_HEADER, id.clone());
+        }
+        self.http.request(request).await.map_err(|error| {
+            let why = format!("{endpoint}: {}", innermost(&error));
+            if error.is_connect() { Failure::NotDone(why) } else { Failure::Uncertain(why) }
+        })
+    }
+
     async fn send(&self, endpoint: &Endpoint, call: &Call, body: Body) -> Result<Reply, Failure> {
-        let mut request = call
-            .request(endpoint, body)
-            .map_err(|error| Failure::Final(Error::Invalid(format!("the request cannot be sent: {error}"))))?;
+        let mut request = call.request(endpoint, body).map_err(unsendable)?;
         request.headers_mut().extend(self.secret.iter().map(|secret| (header::AUTHORIZATION, secret.header())));
-        let (head, body) = match self.http.request(request).await {
-            Ok(response) => response.into_parts(),
-            Err(error) if error.is_connect() => {
-                return Err(Failure::NotDone(format!("{endpoint}: {}", innermost(&error))));
-            }
-            Err(error) => return Err(Failure::Uncertain(format!("{endpoint}: {}", innermost(&error)))),
-        };
+        let (head, body) = self.exchange(endpoint, request).await?.into_parts();
         let cursor = head.headers.get(CURSOR_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let reply = Reply { endpoint: endpoint.clone(), cursor, body };
         if head.status.is_success() {

@@ -10,6 +10,7 @@ mod feed;
 mod http;
 mod limits;
 mod refusal;
+mod relay;
 mod sections;
 mod security;
 mod state;

@@ -151,6 +151,19 @@ pub(crate) const TOKEN_BYTES: usize = 64 << 10;
 /// The longest that a replaced secret may go on working.
 pub(crate) const TOKEN_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
 
+// Relays
+
+/// How often a relay asks again about each token that is in use, and so how long a revoked one works.
+pub(crate) const TOKEN_RECHECK: Duration = Duration::from_secs(2);
+/// A token stays in use for this long after its last request, so a client that polls never waits.
+pub(crate) const TOKEN_IN_USE: Duration = Duration::from_secs(60);
+/// The answers that a relay keeps: each token with two secrets, and the root token's.
+pub(crate) const TOKEN_ANSWERS: usize = 2 * TOKENS as usize + 64;
+/// How long upstream may take over a forwarded request: a member's own waits, and a second.
+pub(crate) const FORWARD_WAIT: Duration = Duration::from_secs(11);
+/// The longest chain of relays that a request may pass.
+pub(crate) const RELAY_HOPS: usize = 8;
+
 // Backups
 
 /// The largest record: a value, with its name and its note.

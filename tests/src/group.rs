@@ -15,6 +15,7 @@ pub struct Member {
     pub address: SocketAddr,
     pub peer_address: SocketAddr,
     pub flags: Vec<String>,
+    is_relay: bool,
     process: Option<Process>,
     dir: TempDir,
     http: Http,
@@ -39,6 +40,7 @@ impl Member {
             address,
             peer_address,
             flags,
+            is_relay: false,
             process: None,
             dir: TempDir::new().unwrap(),
             http: Http::new(address),
@@ -53,6 +55,13 @@ impl Member {
         member
     }
 
+    /// A running relay, which may not be ready.
+    pub fn relay(upstream: &str, flags: &[&str]) -> Self {
+        let mut relay = Self { is_relay: true, ..Self::new("r", &[&["--upstream", upstream], flags].concat()) };
+        relay.start();
+        relay
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -63,10 +72,13 @@ impl Member {
 
     pub fn command(&self) -> Command {
         let mut command = waypost();
-        command.args(["serve", "--stop-with-stdin", "--name", &self.name]).arg("--data-dir").arg(self.data_dir());
-        command
-            .args(["--listen", &self.address.to_string(), "--peer-listen", &self.peer_address.to_string()])
-            .args(&self.flags);
+        command.args(if self.is_relay {
+            vec!["relay".into()]
+        } else {
+            vec!["serve".into(), format!("--peer-listen={}", self.peer_address)]
+        });
+        command.args(["--stop-with-stdin", "--name", &self.name]).arg("--data-dir").arg(self.data_dir());
+        command.args(["--listen", &self.address.to_string()]).args(&self.flags);
         command
     }
 

@@ -1,6 +1,7 @@
 //! A mirror's options, and its start.
 
 use std::{
+    fmt,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -14,7 +15,7 @@ use super::{
     copy::LocalCopy,
     follower::Follower,
 };
-use crate::{Client, Error, Pending, read::parse_prefixes, task::Task};
+use crate::{Client, Error, Pending, read::parse_prefixes, relay::Sink, task::Task};
 
 /// How a mirror learns of changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +35,6 @@ pub enum Follow {
 /// That returns as soon as the copy is current. If no member with a quorum answers, it returns a
 /// stale mirror of the best copy that the members or the cache have, and fails only if there is
 /// none within the client's timeout.
-#[derive(Debug)]
 #[must_use = "a mirror does not start until it is awaited"]
 pub struct MirrorBuilder {
     client: Client,
@@ -43,6 +43,13 @@ pub struct MirrorBuilder {
     deltas: bool,
     subscriber: Option<String>,
     keeps_the_past: bool,
+    pub(crate) sink: Option<Sink>,
+}
+
+impl fmt::Debug for MirrorBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MirrorBuilder").field("prefixes", &self.prefixes).finish_non_exhaustive()
+    }
 }
 
 impl Client {
@@ -59,6 +66,7 @@ impl Client {
             follow: Follow::default(),
             deltas: true,
             subscriber: None,
+            sink: None,
         }
     }
 }
@@ -93,17 +101,19 @@ impl MirrorBuilder {
     }
 
     async fn start(self) -> Result<Mirror, Error> {
-        let Self { client, prefixes: given, follow, deltas, subscriber, keeps_the_past } = self;
+        let Self { client, prefixes: given, follow, deltas, subscriber, keeps_the_past, sink } = self;
         let acks = subscriber.map(|name| Acks::new(&client, name)).transpose()?;
         let prefixes = parse_prefixes(&given)?;
-        let copy = Arc::new(LocalCopy::new(keeps_the_past));
+        let is_relay = sink.is_some();
+        let wants_all = is_relay && prefixes == Default::default();
+        let copy = Arc::new(LocalCopy::new(keeps_the_past, sink));
         let cache = client.cache_dir().filter(|_| keeps_the_past).map(|dir| Cache::new(dir, &prefixes));
         let mut current_at = SystemTime::now();
         if let Some(cache) = cache.clone() {
             match tokio::task::spawn_blocking(move || cache.load()).await.unwrap_or(Ok(None)) {
                 Ok(Some((view, saved_at))) => {
                     current_at = saved_at;
-                    copy.view.store(Some(Arc::new(view)));
+                    let _ = copy.replace(view);
                     copy.health.send_modify(|health| health.state = MirrorState::Stale { since: saved_at });
                 }
                 Ok(None) => {}
@@ -115,6 +125,7 @@ impl MirrorBuilder {
         let follower = Follower {
             client: client.clone(),
             prefixes,
+            wants_all,
             follow,
             deltas,
             copy: copy.clone(),
@@ -124,27 +135,27 @@ impl MirrorBuilder {
             failed_rounds: 0,
         };
         let mut tasks = vec![Task::spawn(follower.run())];
-        let mut health = copy.health.subscribe();
-        let is_hopeless = |error: &Option<Error>| matches!(error, Some(Error::Refused(_) | Error::Invalid(_)));
-        let settled =
-            health.wait_for(|health| health.is_settled && (copy.cursor().is_some() || is_hopeless(&health.last_error)));
-        let _ = timeout(client.timeout(), settled).await;
-        if copy.cursor().is_none() {
-            return Err(copy
-                .health
-                .borrow()
-                .last_error
-                .clone()
-                .unwrap_or_else(|| Error::Unavailable("no snapshot came within the timeout".into())));
+        // A relay has work to do meanwhile, and its first snapshot may take any time.
+        if !is_relay {
+            first_copy(&copy, client.timeout()).await?;
         }
-
-        if let Some(cache) = cache {
-            let saved = cache.save_copy(&copy).await;
+        if let Some(cache) = cache.clone() {
+            let saved = if is_relay { None } else { cache.save_copy(&copy).await };
             tasks.push(Task::spawn(cache.keep_saving(copy.clone(), saved)));
         }
         let first_prefix = given.first().map_or("", |prefix| prefix.trim_end_matches('/')).into();
-        Ok(Mirror(Arc::new(Inner { client, first_prefix, copy, sync_requests, acks, _tasks: tasks })))
+        Ok(Mirror(Arc::new(Inner { client, first_prefix, copy, cache, sync_requests, acks, _tasks: tasks })))
     }
+}
+
+async fn first_copy(copy: &LocalCopy, patience: Duration) -> Result<(), Error> {
+    let mut health = copy.health.subscribe();
+    let is_hopeless = |error: &Option<Error>| matches!(error, Some(Error::Refused(_) | Error::Invalid(_)));
+    let settled =
+        health.wait_for(|health| health.is_settled && (copy.cursor().is_some() || is_hopeless(&health.last_error)));
+    let _ = timeout(patience, settled).await;
+    let late = || Error::Unavailable("no snapshot came within the timeout".into());
+    copy.cursor().map(drop).ok_or_else(|| copy.health.borrow().last_error.clone().unwrap_or_else(late))
 }
 
 impl IntoFuture for MirrorBuilder {

@@ -99,6 +99,7 @@ impl Cache {
 
     /// Returns the view that is now on disk. A failure is reported through the copy.
     pub(super) async fn save_copy(&self, copy: &LocalCopy) -> Option<View> {
+        copy.cursor()?;
         let current_at = match copy.health.borrow().state {
             MirrorState::Stale { since } => since,
             MirrorState::Live => SystemTime::now(),
@@ -116,6 +117,7 @@ impl Cache {
     /// Saves the copy whenever it differs from `saved`.
     pub(super) async fn keep_saving(self, copy: Arc<LocalCopy>, mut saved: Option<View>) {
         let mut changes = copy.health.subscribe();
+        let _ = changes.wait_for(|_| copy.cursor().is_some()).await;
         let mut saved_at = Instant::now();
         loop {
             let is_due =

@@ -14,7 +14,7 @@ use super::{
     MirrorState, Update,
     view::{Diverged, View},
 };
-use crate::Error;
+use crate::{Error, relay::Sink};
 
 /// How far a reader of updates may fall behind before it gets a reset in their place.
 const UPDATES_KEPT: usize = 1024;
@@ -47,10 +47,11 @@ pub(super) struct LocalCopy {
     /// Locked while publishing, so that a new reader's first view and its updates fit together.
     observers: Mutex<Vec<Weak<dyn Observer>>>,
     updates: broadcast::Sender<Update>,
+    sink: Option<Sink>,
 }
 
 impl LocalCopy {
-    pub(super) fn new(distrusts_empty_groups: bool) -> Self {
+    pub(super) fn new(distrusts_empty_groups: bool, sink: Option<Sink>) -> Self {
         let health = Health {
             state: MirrorState::Stale { since: SystemTime::now() },
             last_error: None,
@@ -64,6 +65,7 @@ impl LocalCopy {
             health: watch::Sender::new(health),
             observers: Mutex::default(),
             updates: broadcast::Sender::new(UPDATES_KEPT),
+            sink,
         }
     }
 
@@ -92,6 +94,7 @@ impl LocalCopy {
         if update.is_some() {
             observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer.observe(&view));
         }
+        self.sink.iter().for_each(|sink| sink(&view, update.as_ref()));
         self.view.store(Some(Arc::new(view)));
         if let Some(update) = update {
             let _ = self.updates.send(update);
@@ -148,6 +151,7 @@ impl LocalCopy {
             health.is_settled |= state.is_live();
             if health.state.is_live() != state.is_live() {
                 health.state = state;
+                self.sink.iter().for_each(|sink| sink(&self.view(), Some(&Update::State(state))));
                 let _ = self.updates.send(Update::State(state));
             }
         });
@@ -174,7 +178,7 @@ mod tests {
     }
 
     fn copy_of_a_at_5() -> LocalCopy {
-        let copy = LocalCopy::new(true);
+        let copy = LocalCopy::new(true, None);
         copy.replace(View::new(cursor(1, 5), vec![section("a", 5)])).unwrap();
         copy
     }

@@ -39,6 +39,8 @@ const STEADY: Duration = Duration::from_secs(2);
 pub(super) struct Follower {
     pub(super) client: Client,
     pub(super) prefixes: Prefixes,
+    /// Asks for everything by name, which a token that may read less is refused.
+    pub(super) wants_all: bool,
     pub(super) follow: Follow,
     pub(super) deltas: bool,
     pub(super) copy: Arc<LocalCopy>,
@@ -107,7 +109,9 @@ impl Follower {
                 let mut reader = EventReader::new(self.client.open(endpoint, &call, 0).await?);
                 let mut pages = Vec::new();
                 loop {
+                    // Constant requests to sync must not leave the stream unread.
                     tokio::select! {
+                        biased;
                         event = reader.next() => self.take_event(event?, &mut pages, endpoint).await?,
                         () = sync_wanted(self.copy.clone()) => self.sync(endpoint).await?,
                     }
@@ -157,7 +161,7 @@ impl Follower {
                 Err(failure) => return Err(failure),
             }
         }
-        let call = read(Call::get("/v1/snapshot").with_prefixes(&self.prefixes));
+        let call = read(self.under_prefixes(Call::get("/v1/snapshot")));
         let Snapshot { cursor, sections, .. } = self.fetch(endpoint, &call, self.failed_rounds).await?;
         // Only a quorum may take the copy anywhere but forwards.
         if local && !self.copy.cursor().is_none_or(|held| held <= cursor) {
@@ -186,10 +190,12 @@ impl Follower {
         }
     }
 
+    fn under_prefixes(&self, call: Call) -> Call {
+        if self.wants_all { call.with("prefix", "") } else { call.with_prefixes(&self.prefixes) }
+    }
+
     fn after_copy(&self, call: Call) -> Call {
-        call.with_prefixes(&self.prefixes)
-            .with("cursor", self.copy.cursor().unwrap_or_default())
-            .with("delta", self.deltas)
+        self.under_prefixes(call).with("cursor", self.copy.cursor().unwrap_or_default()).with("delta", self.deltas)
     }
 
     async fn fetch<T: DeserializeOwned>(&self, endpoint: &Endpoint, call: &Call, round: u32) -> Result<T, Failure> {

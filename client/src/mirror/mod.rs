@@ -53,6 +53,7 @@ struct Inner {
     client: Client,
     first_prefix: String,
     copy: Arc<LocalCopy>,
+    cache: Option<cache::Cache>,
     sync_requests: watch::Sender<u64>,
     acks: Option<acks::Acks>,
     _tasks: Vec<Task>,
@@ -131,6 +132,31 @@ impl Mirror {
         let _ = self.0.copy.health.subscribe().wait_for(|health| holds(&self.view(), health.state)).await;
     }
 
+    fn request_sync(&self) -> u64 {
+        let mut request = 0;
+        self.0.sync_requests.send_modify(|requests| {
+            *requests += 1;
+            request = *requests;
+        });
+        request
+    }
+
+    /// Waits, for as long as it takes, until the copy holds every write that was acknowledged before
+    /// the call. Calls that wait together share one request.
+    #[doc(hidden)]
+    pub async fn sync(&self) {
+        let request = self.request_sync();
+        let _ = self.0.copy.health.subscribe().wait_for(|health| health.synced >= request).await;
+    }
+
+    /// Brings the cache up to date now.
+    #[doc(hidden)]
+    pub async fn save(&self) {
+        if let Some(cache) = &self.0.cache {
+            cache.save_copy(&self.0.copy).await;
+        }
+    }
+
     /// Waits, up to the client's timeout, until the copy has reached `cursor`. That is prompt even
     /// if the commit is outside the mirror's prefixes. A cursor of another epoch is met by
     /// catching up with the group.
@@ -139,11 +165,7 @@ impl Mirror {
         if timeout(ARRIVAL_GRACE, health.wait_for(|_| self.cursor() >= cursor)).await.is_ok() {
             return Ok(());
         }
-        let mut request = 0;
-        self.0.sync_requests.send_modify(|requests| {
-            *requests += 1;
-            request = *requests;
-        });
+        let request = self.request_sync();
         let reached = health.wait_for(|health| {
             self.cursor() >= cursor || (self.cursor().epoch() != cursor.epoch() && health.synced >= request)
         });

@@ -40,15 +40,23 @@ pub(super) struct Connect {
     pub(super) json: bool,
 }
 
+/// It has no flag, since other users can see a command line.
+fn token_variable() -> Option<std::ffi::OsString> {
+    std::env::var_os("WAYPOST_TOKEN").filter(|token| !token.is_empty())
+}
+
 impl Connect {
+    pub(super) fn has_token(&self) -> bool {
+        self.token_file.is_some() || token_variable().is_some()
+    }
+
     pub(super) fn builder(&self, endpoints: &[String]) -> ClientBuilder {
         let builder = Client::builder(endpoints)
             .shuffle(false)
             .discover(!self.no_discovery)
             .timeout(self.request_timeout)
             .rounds(ROUNDS);
-        // It has no flag, since other users can see a command line.
-        let builder = match (&self.token_file, std::env::var_os("WAYPOST_TOKEN").filter(|token| !token.is_empty())) {
+        let builder = match (&self.token_file, token_variable()) {
             (Some(path), _) => builder.token_file(path),
             (None, Some(token)) => builder.token(token.to_string_lossy()),
             (None, None) => builder,

@@ -9,6 +9,7 @@ mod drain;
 mod elect;
 mod files;
 mod flags;
+mod front;
 mod get;
 mod history;
 mod list;
@@ -19,6 +20,7 @@ mod patch;
 mod put;
 mod recover;
 mod register;
+mod relay;
 mod rollout;
 mod route;
 mod serve;
@@ -48,6 +50,8 @@ struct Arguments {
 enum Command {
     /// Run a member
     Serve(Box<serve::Serve>),
+    /// Serve reads and watches from a mirror, to keep them off the members
+    Relay(Box<relay::Relay>),
     /// Run three members on this machine, with example data
     Demo(demo::Demo),
     /// Print a section's value
@@ -132,13 +136,15 @@ fn one_line(error: &clap::Error) -> String {
 }
 
 fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
-    if let Command::Serve(serve) = command {
-        match serve.run(&connect)? {}
+    match command {
+        Command::Serve(serve) => match serve.run(&connect)? {},
+        Command::Relay(relay) => match relay.run(&connect)? {},
+        _ => {}
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Serve(_) => unreachable!("it has its own runtimes"),
+            Command::Serve(_) | Command::Relay(_) => unreachable!("they have their own runtimes"),
             Command::Demo(command) => command.run().await,
             Command::Get(command) => command.run(&connect).await,
             Command::Put(command) => command.run(&connect).await,

@@ -68,7 +68,9 @@ impl Group {
         loop {
             let members = self.members().members;
             let knows_all = self.settings.peers.keys().all(|name| members.iter().any(|member| member.name == *name));
-            if !(knows_all && self.is_ready()) || round % ROUTINE_CHECK == 0 {
+            if !(knows_all && self.has_joined() && self.feed.condition() == crate::feed::Condition::Live)
+                || round % ROUTINE_CHECK == 0
+            {
                 self.check_belonging().await?;
             }
             tokio::time::sleep(CHECK_INTERVAL).await;

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    ops::RangeInclusive,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -19,7 +18,7 @@ use openraft::{
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
-use waypost_api::{Commit, Epoch, LeaseId};
+use waypost_api::{Commit, Cursor, Epoch, LeaseId};
 
 use super::{
     digests::Digests,
@@ -238,7 +237,14 @@ impl RaftSnapshotBuilder<Types> for Machine {
 }
 
 impl CommitLog for Store {
-    fn read(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(Commit) -> bool) {
-        self.commits(numbers, visit).or_stop();
+    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
+        let mut through = cursor.commit();
+        let visit_if_next = |commit: Commit| {
+            let is_next = commit.cursor == cursor.at(through + 1);
+            through += u64::from(is_next);
+            is_next && visit(commit)
+        };
+        self.commits(cursor.commit() + 1..=last, visit_if_next).or_stop();
+        through
     }
 }

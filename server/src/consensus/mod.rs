@@ -210,10 +210,6 @@ impl Group {
         self.joined.initialized()
     }
 
-    pub(crate) fn is_ready(&self) -> bool {
-        self.has_joined() && self.feed.condition() == Condition::Live
-    }
-
     /// The state as far as this member has applied it.
     pub(crate) fn data(&self) -> Arc<Data> {
         self.replica.get().map(|replica| replica.published.data.load_full()).unwrap_or_default()
@@ -238,15 +234,10 @@ impl Group {
 
     pub(crate) fn status(&self) -> Status {
         let (oldest, data) = (self.feed.view().oldest, self.data());
-        let mut status = Status::default();
+        let mut status = data.status();
         status.name = self.settings.name.clone();
-        status.release = env!("CARGO_PKG_VERSION").into();
-        status.cursor = data.cursor;
         status.oldest_cursor = data.cursor.at(oldest);
-        status.digest = format!("{:032x}", data.digest);
-        status.sections = data.sections.len() as u64;
         status.watchers = self.feed.watchers() as u64;
-        status.used_bytes = data.used_bytes;
         status.quota_bytes = self.settings.quota_bytes;
         if let Some(replica) = self.replica.get() {
             let raft = replica.raft.server_metrics().borrow_watched().clone();

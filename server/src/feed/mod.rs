@@ -13,7 +13,6 @@ mod watcher;
 
 use std::{
     collections::VecDeque,
-    ops::RangeInclusive,
     sync::{
         Arc,
         atomic::{AtomicU8, AtomicU64, Ordering},
@@ -37,7 +36,7 @@ use crate::{limits::DISK_READERS, sections::Sections};
 #[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) cursor: Cursor,
-    /// The number of the oldest cursor that can be continued.
+    /// No cursor with a lower number can be continued.
     pub(crate) oldest: u64,
     pub(crate) sections: Sections,
 }
@@ -50,9 +49,9 @@ impl View {
 
 /// Where commits that have left the ring are kept.
 pub(crate) trait CommitLog: Send + Sync {
-    /// Visits those of the numbered commits that are kept, oldest first, until `visit` says no.
-    /// It may block.
-    fn read(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(Commit) -> bool);
+    /// Visits the commits after `cursor` and up to number `last`, oldest first, until `visit` says no
+    /// or one is missing. Returns the number up to which it has left none out. It may block.
+    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64;
 }
 
 /// Whether the copy can be trusted to be current.
@@ -64,18 +63,24 @@ pub(crate) enum Condition {
     Stopping,
 }
 
+#[derive(Default)]
 struct Recent {
     view: Arc<View>,
-    /// Consecutive commits that end at the view's cursor.
+    /// Every commit after number `ring_after`, in order. A relay of some prefixes has only theirs.
     ring: VecDeque<Arc<Entry>>,
+    ring_after: u64,
     ring_bytes: usize,
 }
 
 impl Recent {
     /// The commits after number `commit`, if the ring reaches back that far.
-    fn after(&self, commit: u64) -> Option<impl Iterator<Item = &Arc<Entry>>> {
-        let count = usize::try_from(self.view.cursor.commit().checked_sub(commit)?).ok()?;
-        Some(self.ring.range(self.ring.len().checked_sub(count)?..))
+    fn after(&self, commit: u64) -> Option<impl ExactSizeIterator<Item = &Arc<Entry>>> {
+        let most = self.view.cursor.commit().checked_sub(commit).filter(|_| commit >= self.ring_after)?;
+        let mut first = (self.ring.len() as u64).saturating_sub(most) as usize;
+        if self.ring.get(first).is_some_and(|entry| entry.number() <= commit) {
+            first = self.ring.partition_point(|entry| entry.number() <= commit);
+        }
+        Some(self.ring.range(first..))
     }
 }
 
@@ -97,7 +102,7 @@ impl Feed {
     pub(crate) fn new(log: Arc<dyn CommitLog>, ring_limit_bytes: usize) -> Self {
         Self {
             index: Mutex::default(),
-            recent: RwLock::new(Recent { view: Arc::default(), ring: VecDeque::new(), ring_bytes: 0 }),
+            recent: RwLock::default(),
             ring_limit_bytes,
             dispatched: AtomicU64::new(0),
             published: Notify::new(),
@@ -111,6 +116,11 @@ impl Feed {
         self.recent.read().view.clone()
     }
 
+    /// The number of the oldest cursor that can be continued from memory.
+    pub(crate) fn oldest_in_memory(&self) -> u64 {
+        self.recent.read().ring_after
+    }
+
     pub(crate) fn watchers(&self) -> usize {
         self.index.lock().watchers
     }
@@ -122,10 +132,10 @@ impl Feed {
 
     /// Moves the copy on by `entries`, which must already be in the commit log.
     pub(crate) fn publish(&self, view: View, entries: Vec<Entry>) {
-        let has_commits = !entries.is_empty();
         let mut evicted = Vec::new();
         let mut recent = self.recent.write();
-        assert_eq!(recent.view.cursor.commit() + entries.len() as u64, view.cursor.commit(), "commits have no holes");
+        assert!(recent.view.cursor <= view.cursor, "the copy never goes back");
+        let has_moved = recent.view.cursor < view.cursor;
         let old_view = std::mem::replace(&mut recent.view, Arc::new(view));
         for entry in entries {
             recent.ring_bytes += entry.footprint();
@@ -134,12 +144,13 @@ impl Feed {
         while recent.ring_bytes > self.ring_limit_bytes && recent.ring.len() > 1 {
             let oldest = recent.ring.pop_front().expect("the ring is not empty");
             recent.ring_bytes -= oldest.footprint();
+            recent.ring_after = oldest.number();
             evicted.push(oldest);
         }
         // Freeing can take long, so it waits until readers may go on.
         drop(recent);
         drop((old_view, evicted));
-        if has_commits {
+        if has_moved {
             self.published.notify_one();
         }
     }
@@ -149,7 +160,7 @@ impl Feed {
         let index = self.index.lock();
         let mut recent = self.recent.write();
         self.dispatched.store(view.cursor.commit(), Ordering::Release);
-        *recent = Recent { view: Arc::new(view), ring: VecDeque::new(), ring_bytes: 0 };
+        *recent = Recent { ring_after: view.cursor.commit(), view: Arc::new(view), ..Recent::default() };
         index.raise_all();
     }
 

@@ -15,10 +15,14 @@ struct List {
 }
 
 impl CommitLog for List {
-    fn read(&self, numbers: RangeInclusive<u64>, visit: &mut dyn FnMut(Commit) -> bool) {
+    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
         self.reads.fetch_add(1, Ordering::Relaxed);
-        let is_kept = |number| numbers.contains(&number) && number > self.oldest.load(Ordering::Relaxed);
-        self.commits.lock().iter().filter(|commit| is_kept(commit.cursor.commit())).cloned().all(visit);
+        if cursor.commit() < self.oldest.load(Ordering::Relaxed) {
+            return cursor.commit();
+        }
+        let commits = self.commits.lock();
+        let mut wanted = commits[cursor.commit() as usize..last as usize].iter();
+        wanted.find(|commit| !visit(Commit::clone(commit))).map_or(last, |commit| commit.cursor.commit())
     }
 }
 

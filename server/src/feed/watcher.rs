@@ -121,8 +121,11 @@ impl Watcher {
         if !self.behind {
             return Ok((batch.through, Some(batch)));
         }
-        let batch = recent.after(self.cursor.commit()).map(|entries| {
-            entries.take(BATCH_COMMITS).all(|entry| batch.look_at(entry, &self.prefixes));
+        let batch = recent.after(self.cursor.commit()).map(|mut entries| {
+            entries.by_ref().take(BATCH_COMMITS).all(|entry| batch.look_at(entry, &self.prefixes));
+            if entries.len() == 0 {
+                batch.through = head.commit();
+            }
             batch
         });
         Ok((head.commit(), batch))
@@ -133,11 +136,10 @@ impl Watcher {
         let (log, prefixes, cursor) = (self.feed.log.clone(), self.prefixes.clone(), self.cursor);
         let batch = crate::blocking(move || {
             let (mut batch, mut read_bytes) = (Batch::after(cursor), 0);
-            log.read(cursor.commit() + 1..=head, &mut |commit| {
-                let is_next = commit.cursor == cursor.at(batch.through + 1);
+            batch.through = log.read(cursor, head, &mut |commit| {
                 let entry = Arc::new(Entry::new(commit, Vec::new()));
                 read_bytes += entry.bytes;
-                is_next && batch.look_at(&entry, &prefixes) && read_bytes < BATCH_DISK_BYTES
+                batch.look_at(&entry, &prefixes) && read_bytes < BATCH_DISK_BYTES
             });
             batch
         });

@@ -12,7 +12,7 @@ use tokio::{runtime::Handle, time::timeout};
 use waypost_api::{Code, Cursor, Written};
 
 use super::{
-    Answer, App, Shared,
+    Answer, MemberApp, OnMember,
     caller::Caller,
     query::Query,
     read::ReadOptions,
@@ -34,10 +34,10 @@ use crate::{
 /// It is one checksummed file of sections, history, fences and tokens, without leased sections.
 #[utoipa::path(get, path = "/v1/backup", tag = "operations", params(ReadOptions),
     responses((status = 200, description = "The file.", content_type = "application/octet-stream", body = String)))]
-pub(super) async fn backup(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+pub(super) async fn backup(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
     let read = ReadOptions::alone(&uri)?;
     caller.need_admin()?;
-    read.view(&app).await?;
+    read.view(&app, &caller).await?;
     let store = app.store.clone();
     let export = crate::blocking(|| Export::without_commits(store)).await;
     let export = export.ok_or_else(|| Refusal::unavailable("this member has no data yet"))?;
@@ -72,7 +72,7 @@ impl From<Unusable> for Refusal {
 
 /// A backup on its way into the log.
 struct Upload<'a> {
-    app: &'a App,
+    app: &'a MemberApp,
     caller: &'a Caller,
     id: u64,
     pieces: u64,
@@ -168,14 +168,14 @@ fn nothing_restored(refusal: Refusal) -> Refusal {
     ),
     request_body(content = String, content_type = "application/octet-stream", description = "The file."),
     responses((status = 200, description = "The group is at the new epoch's first cursor.", body = Written)))]
-pub(super) async fn restore(State(app): Shared, caller: Caller, request: Parts, mut body: Body) -> Answer {
+pub(super) async fn restore(State(app): OnMember, caller: Caller, request: Parts, mut body: Body) -> Answer {
     let answer = try_restore(app, caller, request, &mut body).await;
     // Some HTTP/2 clients lose an answer that comes while they are still sending.
     let _ = timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     answer
 }
 
-async fn try_restore(app: std::sync::Arc<App>, caller: Caller, request: Parts, body: &mut Body) -> Answer {
+async fn try_restore(app: std::sync::Arc<MemberApp>, caller: Caller, request: Parts, body: &mut Body) -> Answer {
     let mut query = Query::parse(&request.uri)?;
     let force = query.flag("force")?.unwrap_or(false);
     query.finish()?;

@@ -6,31 +6,40 @@ use axum::{
     extract::FromRequestParts,
     http::{HeaderMap, header, request::Parts},
 };
-use waypost_api::{Code, LeaseId, Name, Prefix, Prefixes};
+use waypost_api::{Code, LeaseId, Name, Prefix, Prefixes, RELAY_HEADER};
 
-use super::{App, query::shown};
+use super::{App, MemberApp, Source, query::shown};
 use crate::{
+    consensus::Group,
     limits::RELOAD_INTERVAL,
     refusal::Refusal,
-    security::{SecretHash, hash_secret},
+    relay::Pass,
+    security::{ANONYMOUS, ROOT, SecretHash, hash_secret},
     state::{Token, TxnOp, Verb},
     unix_time_ms,
 };
 
-pub(super) const ROOT: &str = "root";
-pub(super) const ANONYMOUS: &str = "anonymous";
 /// A secret is this, the token's name, a dot and 64 hex digits. Scanners for leaked secrets can match it.
 pub(super) const SECRET_START: &str = "wpt_";
 
 #[derive(Clone)]
-pub(super) enum Caller {
+pub(super) struct Caller {
+    proof: Proof,
+    /// Whether the request says that it comes from a relay.
+    pub(super) is_relay: bool,
+}
+
+#[derive(Clone)]
+enum Proof {
     /// The member has no root token, so anybody may do anything.
     Anonymous,
     Root(Arc<SecretHash>),
     Token(Arc<Holder>),
+    /// On a relay.
+    Pass(Arc<Pass>),
 }
 
-pub(super) struct Holder {
+struct Holder {
     name: String,
     hash: SecretHash,
     token: Arc<Token>,
@@ -48,16 +57,17 @@ fn covers(grants: &[String], name: &str) -> bool {
     })
 }
 
-impl Caller {
-    pub(super) async fn identify(app: &App, headers: &HeaderMap) -> Result<Self, Refusal> {
+fn no_secret() -> Refusal {
+    Refusal::new(
+        Code::Unauthenticated,
+        "this group needs a token; send it as Authorization: Bearer, or give a command --token-file",
+    )
+}
+
+impl Proof {
+    async fn on_member(app: &App, group: &Group, secret: Option<&str>) -> Result<Self, Refusal> {
         let Some(root_token) = &app.security.root_token else { return Ok(Self::Anonymous) };
-        let missing = || {
-            Refusal::new(
-                Code::Unauthenticated,
-                "this group needs a token; send it as Authorization: Bearer, or give a command --token-file",
-            )
-        };
-        let secret = bearer(headers).ok_or_else(missing)?;
+        let secret = secret.ok_or_else(no_secret)?;
         let hash = hash_secret(secret.as_bytes());
         if root_token.get().accepts(&hash) {
             return Ok(Self::Root(Arc::new(hash)));
@@ -67,53 +77,81 @@ impl Caller {
             .and_then(|rest| rest.rsplit_once('.'))
             .ok_or_else(Refusal::unknown_token)?;
         let find = || {
-            let token = app
-                .group
+            let token = group
                 .with_data(|data| data.tokens.get(name).cloned())?
                 .filter(|token| token.accepts(&hash, unix_time_ms()))?;
             Some(Self::Token(Arc::new(Holder { name: name.into(), hash, token })))
         };
-        if let Some(caller) = find() {
-            return Ok(caller);
+        if let Some(proof) = find() {
+            return Ok(proof);
         }
         // Another member may just have made it.
-        app.group.catch_up().await?;
+        Box::pin(group.catch_up()).await?;
         find().ok_or_else(Refusal::unknown_token)
+    }
+}
+
+impl Caller {
+    pub(super) async fn identify(app: &App, headers: &HeaderMap) -> Result<Self, Refusal> {
+        let secret = bearer(headers);
+        let proof = match &app.source {
+            Source::Member { group, .. } => Proof::on_member(app, group, secret).await?,
+            Source::Relay(relay) => Proof::Pass(
+                Box::pin(relay.pass_for(secret.unwrap_or_default(), headers))
+                    .await?
+                    .ok_or_else(if secret.is_some() { Refusal::unknown_token } else { no_secret })?,
+            ),
+        };
+        Ok(Self { proof, is_relay: headers.contains_key(RELAY_HEADER) })
     }
 
     /// Whether the secret still works, as far as this member has applied.
     pub(super) fn is_current(&self, app: &App) -> bool {
-        match self {
-            Self::Anonymous => true,
-            Self::Root(hash) => app.security.root_token.as_ref().is_some_and(|secrets| secrets.get().accepts(hash)),
-            Self::Token(holder) => {
-                let accepts = |token: &Arc<Token>| token.accepts(&holder.hash, unix_time_ms());
-                app.group.with_data(|data| data.tokens.get(&holder.name).is_some_and(accepts)) == Some(true)
+        match (&self.proof, &app.source) {
+            (Proof::Anonymous, _) => true,
+            (Proof::Root(hash), _) => {
+                app.security.root_token.as_ref().is_some_and(|secrets| secrets.get().accepts(hash))
             }
+            (Proof::Token(holder), Source::Member { group, .. }) => {
+                let accepts = |token: &Arc<Token>| token.accepts(&holder.hash, unix_time_ms());
+                group.with_data(|data| data.tokens.get(&holder.name).is_some_and(accepts)) == Some(true)
+            }
+            (Proof::Token(_), Source::Relay(_)) => false,
+            (Proof::Pass(pass), _) => pass.is_valid(),
         }
     }
 
     /// Brings this member up to date, and fails if the secret no longer works then.
-    pub(super) async fn confirm(&self, app: &App) -> Result<(), Refusal> {
+    pub(super) async fn confirm(&self, app: &MemberApp) -> Result<(), Refusal> {
         app.group.catch_up().await?;
         if self.is_current(app) { Ok(()) } else { Err(Refusal::unknown_token()) }
     }
 
     pub(super) fn name(&self) -> &str {
-        match self {
-            Self::Anonymous => ANONYMOUS,
-            Self::Root(_) => ROOT,
-            Self::Token(holder) => &holder.name,
+        match &self.proof {
+            Proof::Anonymous => ANONYMOUS,
+            Proof::Root(_) => ROOT,
+            Proof::Token(holder) => &holder.name,
+            Proof::Pass(pass) => &pass.name,
         }
     }
 
     pub(super) fn token_hash(&self) -> Option<Vec<u8>> {
-        if let Self::Token(holder) = self { Some(holder.hash.into()) } else { None }
+        if let Proof::Token(holder) = &self.proof { Some(holder.hash.into()) } else { None }
     }
 
     /// `None` for an admin.
     fn grants(&self) -> Option<&Token> {
-        if let Self::Token(holder) = self { Some(&*holder.token).filter(|token| !token.admin) } else { None }
+        match &self.proof {
+            Proof::Token(holder) => Some(&*holder.token),
+            Proof::Pass(pass) => Some(&pass.grants),
+            _ => None,
+        }
+        .filter(|token| !token.admin)
+    }
+
+    pub(super) fn describe(&self) -> waypost_api::Token {
+        self.grants().unwrap_or(&Token { admin: true, ..Token::default() }).describe(self.name())
     }
 
     fn need(&self, is_allowed: bool, what: impl FnOnce() -> String) -> Result<(), Refusal> {
@@ -144,7 +182,7 @@ impl Caller {
         match prefix.split_once('/') {
             Some(("drains", service)) => self.may_read(&format!("services/{service}")),
             Some(("acks", section)) => self.may_read(section),
-            _ => false,
+            _ => prefix == "drains" && self.may_read("services"),
         }
     }
 
@@ -164,7 +202,7 @@ impl Caller {
         Ok(if granted.is_empty() { Prefix::from(Name::trusted("_")).into() } else { granted.into_iter().collect() })
     }
 
-    pub(super) async fn need_op(&self, app: &App, op: &TxnOp) -> Result<(), Refusal> {
+    pub(super) async fn need_op(&self, app: &MemberApp, op: &TxnOp) -> Result<(), Refusal> {
         let Some(token) = self.grants() else { return Ok(()) };
         if op.verb() == Verb::Check {
             return self.need_read(&op.name);
@@ -178,7 +216,7 @@ impl Caller {
     }
 
     /// A lease that does not exist passes, to be refused as such. Its owner never changes.
-    pub(super) async fn need_lease(&self, app: &App, id: &LeaseId) -> Result<(), Refusal> {
+    pub(super) async fn need_lease(&self, app: &MemberApp, id: &LeaseId) -> Result<(), Refusal> {
         let is_own =
             || app.group.with_data(|data| data.leases.get(id).map(|lease| lease.owner == self.name())).flatten();
         if self.grants().is_none() {
@@ -207,9 +245,8 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 /// Wakes the watchers whenever a secret may have stopped working, so that an idle stream ends too.
 /// A busy one checks before it sends anything.
 pub(super) async fn review_watchers(app: Arc<App>) {
-    let Some(root_token) = &app.security.root_token else { return };
-    let now =
-        || (root_token.get(), app.group.with_data(|data| data.tokens.clone()).unwrap_or_default(), unix_time_ms());
+    let (Some(root_token), Source::Member { group, .. }) = (&app.security.root_token, &app.source) else { return };
+    let now = || (root_token.get(), group.with_data(|data| data.tokens.clone()).unwrap_or_default(), unix_time_ms());
     let mut before = now();
     loop {
         tokio::time::sleep(RELOAD_INTERVAL / 2).await;

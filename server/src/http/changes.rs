@@ -35,10 +35,11 @@ pub(super) async fn changes(State(app): Shared, caller: Caller, uri: Uri) -> Ans
     let cursor =
         cursor.ok_or_else(|| Refusal::invalid("the parameter cursor is missing; take one from /v1/snapshot"))?;
     let prefixes = caller.prefixes(prefixes)?;
+    app.source.need_all_held(&prefixes)?;
 
     let expired =
         |Expired| Refusal::new(Code::CursorExpired, format!("{cursor} cannot be continued; take a new snapshot"));
-    if !read.view_from(&app, Some(cursor)).await?.can_continue(cursor) {
+    if !read.view_from(&app, &caller, Some(cursor)).await?.can_continue(cursor) {
         return Err(expired(Expired));
     }
     let mut watcher = Watcher::new(app.feed.clone(), prefixes, cursor);

@@ -10,7 +10,7 @@ use axum::{
 };
 use waypost_api::Code;
 
-use super::{Answer, App, caller::Caller, events, query::shown};
+use super::{Answer, App, Source, caller::Caller, events, query::shown};
 use crate::refusal::Refusal;
 
 /// Which web pages and host names a member answers to, beyond its own. `*` is any.
@@ -77,17 +77,24 @@ pub(super) async fn admit(State(app): State<Arc<App>>, request: Request, next: N
     response
 }
 
-async fn pass(app: &App, mut request: Request, next: Next) -> Answer {
-    if app.security.root_token.is_none()
-        && let Some(host) = authority(&request).filter(|host| !app.allowed.takes_host(host))
-    {
-        let detail = format!(
-            "this member has no root token, and does not know itself as {}; set one, or pass that name as --allow-host",
-            shown(&host)
-        );
-        return Err(Refusal::new(Code::Forbidden, detail));
+fn check_host(app: &App, request: &Request) -> Result<(), Refusal> {
+    let is_open =
+        if let Source::Relay(relay) = &app.source { relay.is_open() } else { app.security.root_token.is_none() };
+    match is_open.then(|| authority(request)).flatten().filter(|host| !app.allowed.takes_host(host)) {
+        Some(host) => Err(Refusal::new(
+            Code::Forbidden,
+            format!(
+                "this member has no root token, and does not know itself as {}; set one, or pass that name as --allow-host",
+                shown(&host)
+            ),
+        )),
+        None => Ok(()),
     }
+}
+
+async fn pass(app: &App, mut request: Request, next: Next) -> Answer {
     if !request.uri().path().starts_with("/v1") {
+        check_host(app, &request)?;
         return Ok(next.run(request).await);
     }
     let caller = match Caller::identify(app, request.headers()).await {
@@ -97,6 +104,8 @@ async fn pass(app: &App, mut request: Request, next: Next) -> Answer {
         }
         Err(refusal) => return Err(refusal),
     };
+    // A relay has only now learned whether the group has tokens.
+    check_host(app, &request)?;
     let is_read = request.method().is_safe();
     request.extensions_mut().insert(caller.clone());
     let response = next.run(request).await;

@@ -6,7 +6,7 @@ use axum::{extract::State, http::Uri};
 use waypost_api::{History, HistoryEntry, Log, Name, Op};
 
 use super::{
-    Answer, Shared,
+    Answer, OnMember,
     caller::Caller,
     query::{self, Query, path_tail},
     read::ReadOptions,
@@ -29,12 +29,12 @@ fn entry(past: Past) -> HistoryEntry {
 #[utoipa::path(get, path = "/v1/history/{name}", tag = "sections",
     params(("name" = String, Path, description = "The section's name. It may have slashes."), ReadOptions),
     responses((status = 200, description = "The versions that are kept, newest first. There may be none.", body = History)))]
-pub(super) async fn history(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+pub(super) async fn history(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
     let name: Name = query::name(&path_tail(&uri)?)?;
     let read = ReadOptions::alone(&uri)?;
     caller.need_read(name.as_str())?;
 
-    let view = read.view(&app).await?;
+    let view = read.view(&app, &caller).await?;
     let current = view.sections.get(&name);
     // The disk may be ahead of the view, and then has the view's current version as a past one.
     let last = current.map_or(view.cursor.commit(), |stored| stored.section.version - 1);
@@ -61,7 +61,7 @@ pub(super) async fn history(State(app): Shared, caller: Caller, uri: Uri) -> Ans
         ReadOptions,
     ),
     responses((status = 200, description = "The commits without their values, newest first.", body = Log)))]
-pub(super) async fn log(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+pub(super) async fn log(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
     let mut query = Query::parse(&uri)?;
     let prefixes = query.prefixes()?;
     let since =
@@ -73,7 +73,7 @@ pub(super) async fn log(State(app): Shared, caller: Caller, uri: Uri) -> Answer 
     prefixes.iter().try_for_each(|prefix| caller.need_read(prefix.as_str()))?;
     let prefixes = caller.prefixes(prefixes)?;
 
-    let cursor = read.view(&app).await?.cursor;
+    let cursor = read.view(&app, &caller).await?.cursor;
     let _turn = app.feed.turn_at_the_disk().await;
     let store = app.store.clone();
     let commits = crate::blocking(move || {

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use waypost_api::{Json, Lease, LeaseId, LeaseInfo, Written};
 
 use super::{
-    Answer, Shared, body::receive, caller::Caller, query::Query, read::ReadOptions, respond, txn::fields, write::run,
+    Answer, OnMember, body::receive, caller::Caller, query::Query, read::ReadOptions, respond, txn::fields, write::run,
 };
 use crate::{
     consensus::random_id,
@@ -39,7 +39,7 @@ fn id(uri: &Uri) -> LeaseId {
     params(("Idempotency-Key" = Option<String>, Header)),
     request_body = LeaseRequest,
     responses((status = 200, description = "The lease.", body = Lease)))]
-pub(super) async fn grant(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn grant(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, WRITE_MIN_BYTES).await?;
     let LeaseRequest { ttl_ms } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
@@ -61,7 +61,7 @@ pub(super) async fn grant(State(app): Shared, request: Parts, body: Body) -> Ans
 #[utoipa::path(post, path = "/v1/leases/{id}/renew", tag = "leases", operation_id = "renew_lease",
     params(("id" = String, Path)),
     responses((status = 200, description = "The lease.", body = Lease)))]
-pub(super) async fn renew(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn renew(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, WRITE_MIN_BYTES).await?;
     if body.has_fields()? {
@@ -79,11 +79,11 @@ pub(super) async fn renew(State(app): Shared, request: Parts, body: Body) -> Ans
 #[utoipa::path(get, path = "/v1/leases/{id}", tag = "leases", operation_id = "get_lease",
     params(("id" = String, Path), ReadOptions),
     responses((status = 200, description = "The lease and its sections.", body = LeaseInfo)))]
-pub(super) async fn get(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+pub(super) async fn get(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
     let read = ReadOptions::alone(&uri)?;
 
     caller.need_lease(&app, &id(&uri)).await?;
-    read.view(&app).await?;
+    read.view(&app, &caller).await?;
     let data = app.group.data();
     let (lease, remaining_ms) = app.group.lease(&id(&uri), false).await?;
     let sections = data.sections_of(&lease.id).cloned().collect();
@@ -94,7 +94,7 @@ pub(super) async fn get(State(app): Shared, caller: Caller, uri: Uri) -> Answer 
 #[utoipa::path(delete, path = "/v1/leases/{id}", tag = "leases", operation_id = "revoke_lease",
     params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It has ended. `changed` says whether any sections went with it.", body = Written)))]
-pub(super) async fn revoke(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn revoke(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, WRITE_MIN_BYTES).await?;
     Caller::of(&request)?.need_lease(&app, &id(&request.uri)).await?;

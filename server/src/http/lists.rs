@@ -11,8 +11,9 @@ use crate::refusal::Refusal;
 /// The segments that follow `root` and that the caller may read, sorted. It jumps over each one's sections.
 async fn names_under(app: &App, caller: &Caller, uri: &Uri, root: &str) -> Result<(Cursor, Vec<String>), Refusal> {
     let read = ReadOptions::alone(uri)?;
+    app.source.need_held(root.trim_end_matches('/'))?;
 
-    let view = read.view(app).await?;
+    let view = read.view(app, caller).await?;
     let (mut names, mut from) = (BTreeSet::new(), root.to_owned());
     let first_from = |from: &str| {
         view.sections.range::<_, str>((Bound::Excluded(from), Bound::Unbounded)).next().map(|(name, _)| name.as_str())

@@ -10,7 +10,7 @@ use axum::{
 use waypost_api::{Code, Members, Written};
 
 use super::{
-    Answer, App, Shared,
+    Answer, MemberApp, OnMember,
     body::receive_nothing,
     caller::Caller,
     read::ReadOptions,
@@ -22,8 +22,8 @@ use crate::{refusal::Refusal, state::Action};
 /// List the members
 #[utoipa::path(get, path = "/v1/members", tag = "operations", operation_id = "list_members", params(ReadOptions),
     responses((status = 200, description = "The members and their leader.", body = Members)))]
-pub(super) async fn list(State(app): Shared, uri: Uri) -> Answer {
-    Ok(respond::json(ReadOptions::alone(&uri)?.view(&app).await?.cursor, &app.group.members()))
+pub(super) async fn list(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
+    Ok(respond::json(ReadOptions::alone(&uri)?.view(&app, &caller).await?.cursor, &app.group.members()))
 }
 
 /// A caller who leaves must not cut these short.
@@ -31,7 +31,7 @@ async fn to_the_end(work: impl Future<Output = Answer> + Send + 'static) -> Answ
     tokio::spawn(work).await.unwrap_or_else(|_| Err(Refusal::new(Code::OutcomeUnknown, "this member is stopping")))
 }
 
-async fn change(app: Arc<App>, request: Parts, body: Body, is_removal: bool) -> Answer {
+async fn change(app: Arc<MemberApp>, request: Parts, body: Body, is_removal: bool) -> Answer {
     let body = receive_nothing(&app, &request, body).await?;
     let (caller, key) = (Caller::of(&request)?, idempotency_key(&request, &body.bytes)?);
     caller.need_admin()?;
@@ -60,7 +60,7 @@ async fn change(app: Arc<App>, request: Parts, body: Body, is_removal: bool) -> 
 #[utoipa::path(delete, path = "/v1/members/{name}", tag = "operations", operation_id = "remove_member",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It is no longer a member.", body = Written)))]
-pub(super) async fn remove(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn remove(State(app): OnMember, request: Parts, body: Body) -> Answer {
     to_the_end(change(app, request, body, true)).await
 }
 
@@ -70,7 +70,7 @@ pub(super) async fn remove(State(app): Shared, request: Parts, body: Body) -> An
 #[utoipa::path(post, path = "/v1/members/{name}/lead", tag = "operations",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It leads.", body = Written)))]
-pub(super) async fn lead(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn lead(State(app): OnMember, request: Parts, body: Body) -> Answer {
     to_the_end(change(app, request, body, false)).await
 }
 
@@ -81,7 +81,7 @@ pub(super) async fn lead(State(app): Shared, request: Parts, body: Body) -> Answ
 #[utoipa::path(post, path = "/v1/recover", tag = "operations",
     params(("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It leads a new epoch, and empty members can join it.", body = Written)))]
-pub(super) async fn recover(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn recover(State(app): OnMember, request: Parts, body: Body) -> Answer {
     let body = receive_nothing(&app, &request, body).await?;
     to_the_end(async move {
         let (caller, key) = (Caller::of(&request)?, idempotency_key(&request, &body.bytes)?);

@@ -19,7 +19,8 @@ use prometheus_client::{
 };
 use waypost_api::Role;
 
-use super::{App, Shared};
+use super::{App, Shared, Source};
+use crate::{consensus::Group, feed::Condition};
 
 /// What is counted as it happens. The rest is read from the member at each scrape.
 pub(super) struct Metrics {
@@ -41,23 +42,29 @@ impl Metrics {
     }
 }
 
-fn registry(app: &Arc<App>) -> Registry {
-    let status = app.group.status();
-    let mut registry = Registry::with_prefix("waypost");
-    for (name, help, value) in [
-        ("ready", "Whether /readyz says yes", u64::from(app.group.is_ready())),
-        ("has_leader", "Whether this member knows a leader", status.leader.is_some().into()),
-        ("is_leader", "Whether this member leads", (status.role == Role::Leader).into()),
-        (
-            "voters",
-            "Voting members, as far as this one knows",
-            app.group.members().members.iter().filter(|member| member.voter).count() as u64,
-        ),
+type Gauge = (&'static str, &'static str, u64);
+
+fn member_gauges(group: &Group) -> [Gauge; 4] {
+    let voters = group.members().members.iter().filter(|member| member.voter).count();
+    [
+        ("voters", "Voting members, as far as this one knows", voters as u64),
         (
             "digest_mismatch",
             "Whether this member's sections have lately differed from another's",
-            app.group.has_digest_mismatch().into(),
+            group.has_digest_mismatch().into(),
         ),
+        ("leases", "Leases", group.data().leases.len() as u64),
+        ("restore_pieces", "What has arrived of a restore, in pieces of about 1 MiB", group.restore_pieces() as u64),
+    ]
+}
+
+fn registry(app: &Arc<App>) -> Registry {
+    let (status, is_ready) = (app.source.status(), app.source.has_copy() && app.feed.condition() == Condition::Live);
+    let mut registry = Registry::with_prefix("waypost");
+    let mut gauges: Vec<Gauge> = vec![
+        ("ready", "Whether /readyz says yes", is_ready.into()),
+        ("has_leader", "Whether this member knows a leader", status.leader.is_some().into()),
+        ("is_leader", "Whether this member leads", (status.role == Role::Leader).into()),
         (
             "reload_failed",
             "Whether a secret or a certificate is bad, so that the last good one is in use",
@@ -67,26 +74,25 @@ fn registry(app: &Arc<App>) -> Registry {
         ("commit", "The number of the last commit in this member's copy", status.cursor.commit()),
         ("oldest_commit", "The number of the oldest cursor that can be continued", status.oldest_cursor.commit()),
         ("sections", "Sections", status.sections),
-        ("leases", "Leases", app.group.data().leases.len() as u64),
-        (
-            "restore_pieces",
-            "What has arrived of a restore, in pieces of about 1 MiB",
-            app.group.restore_pieces() as u64,
-        ),
         ("watchers", "Open streams and long polls", status.watchers),
         ("used_bytes", "How much of the quota is used", status.used_bytes),
         ("quota_bytes", "The quota", status.quota_bytes),
-    ] {
+    ];
+    if let Source::Member { group, .. } = &app.source {
+        gauges.extend(member_gauges(group));
+        let purges = ConstCounter::new(group.log_purges() as u64);
+        registry.register("raft_log_purges", "Times that the Raft log was cut back", purges);
+        registry.register(
+            "write_seconds",
+            "From taking a write to knowing its outcome",
+            app.metrics.write_seconds.clone(),
+        );
+    }
+    for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(value as f64));
     }
     registry.register("views_computed", "Times that a view was computed", ConstCounter::new(app.views.computations()));
-    registry.register(
-        "raft_log_purges",
-        "Times that the Raft log was cut back",
-        ConstCounter::new(app.group.log_purges() as u64),
-    );
     registry.register("http_responses", "HTTP responses by status", app.metrics.responses.clone());
-    registry.register("write_seconds", "From taking a write to knowing its outcome", app.metrics.write_seconds.clone());
     registry
 }
 

@@ -6,6 +6,7 @@ mod caller;
 mod changes;
 mod connections;
 mod events;
+mod forward;
 mod gate;
 mod history;
 mod http2;
@@ -21,19 +22,20 @@ mod respond;
 mod sections;
 mod snapshot;
 mod socket;
+mod source;
 mod tokens;
 mod txn;
 mod views;
 mod watch;
 mod write;
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
 use axum::{
     Router,
     http::{Method, Uri},
     middleware,
-    routing::{delete, get, post},
+    routing::{delete, get, post, put},
 };
 use tokio::sync::Semaphore;
 use waypost_api::Code;
@@ -42,6 +44,7 @@ use self::metrics::Metrics;
 pub(crate) use self::{
     connections::{Capacity, Server},
     gate::Allowed,
+    source::Source,
 };
 use crate::{
     consensus::Group,
@@ -54,9 +57,8 @@ use crate::{
 
 /// What every handler has at hand.
 pub(crate) struct App {
-    group: Arc<Group>,
+    source: Source,
     feed: Arc<Feed>,
-    store: Arc<Store>,
     security: Arc<Security>,
     allowed: Allowed,
     views: ViewCache,
@@ -66,22 +68,36 @@ pub(crate) struct App {
     capacity: Capacity,
 }
 
+/// What the handlers that a relay lacks have at hand.
+struct MemberApp {
+    app: Arc<App>,
+    group: Arc<Group>,
+    store: Arc<Store>,
+}
+
+impl Deref for MemberApp {
+    type Target = App;
+
+    fn deref(&self) -> &App {
+        &self.app
+    }
+}
+
 type Shared = axum::extract::State<Arc<App>>;
+type OnMember = axum::extract::State<Arc<MemberApp>>;
 type Answer = Result<axum::response::Response, Refusal>;
 
 impl App {
     pub(crate) fn new(
-        group: Arc<Group>,
+        source: Source,
         feed: Arc<Feed>,
-        store: Arc<Store>,
         security: Arc<Security>,
         allowed: Allowed,
         capacity: Capacity,
     ) -> Self {
         Self {
-            group,
+            source,
             feed,
-            store,
             security,
             allowed,
             capacity,
@@ -93,28 +109,47 @@ impl App {
 }
 
 fn router(app: Arc<App>) -> Router {
-    let section = get(sections::get).put(sections::put).patch(sections::patch).delete(sections::delete);
-    Router::new()
+    let reading = Router::new()
         // A wildcard needs one character, and an empty name deserves its own error.
-        .route("/v1/sections/", section.clone())
-        .route("/v1/sections/{*name}", section)
-        .route("/v1/history/", get(history::history))
-        .route("/v1/history/{*name}", get(history::history))
-        .route("/v1/txn", post(txn::txn))
-        .route("/v1/log", get(history::log))
+        .route("/v1/sections/", get(sections::get))
+        .route("/v1/sections/{*name}", get(sections::get))
         .route("/v1/snapshot", get(snapshot::snapshot))
         .route("/v1/changes", get(changes::changes))
         .route("/v1/watch", get(watch::watch))
-        .route("/v1/leases", post(leases::grant))
-        .route("/v1/leases/{id}", get(leases::get).delete(leases::revoke))
-        .route("/v1/leases/{id}/renew", post(leases::renew))
         .route("/v1/services", get(lists::services))
         .route("/v1/services/{service}", get(views::service))
         .route("/v1/clusters", get(lists::clusters))
         .route("/v1/clusters/{cluster}", get(views::cluster))
         .route("/v1/rollouts/", get(views::rollout))
         .route("/v1/rollouts/{*name}", get(views::rollout))
+        .route("/v1/whoami", get(tokens::whoami))
         .route("/v1/status", get(operations::status))
+        .route("/healthz", get(operations::healthz))
+        .route("/readyz", get(operations::readyz))
+        .route("/metrics", get(metrics::metrics))
+        .merge(openapi::routes());
+    let routes = match app.source.clone() {
+        Source::Member { group, store } => reading
+            .merge(member_routes().with_state(Arc::new(MemberApp { app: app.clone(), group, store })))
+            .method_not_allowed_fallback(wrong_method)
+            .fallback(no_route),
+        Source::Relay(_) => reading.method_not_allowed_fallback(forward::rest).fallback(forward::rest),
+    };
+    routes.layer(middleware::from_fn_with_state(app.clone(), gate::admit)).with_state(app)
+}
+
+fn member_routes() -> Router<Arc<MemberApp>> {
+    let section = put(sections::put).patch(sections::patch).delete(sections::delete);
+    Router::new()
+        .route("/v1/sections/", section.clone())
+        .route("/v1/sections/{*name}", section)
+        .route("/v1/history/", get(history::history))
+        .route("/v1/history/{*name}", get(history::history))
+        .route("/v1/txn", post(txn::txn))
+        .route("/v1/log", get(history::log))
+        .route("/v1/leases", post(leases::grant))
+        .route("/v1/leases/{id}", get(leases::get).delete(leases::revoke))
+        .route("/v1/leases/{id}/renew", post(leases::renew))
         .route("/v1/members", get(members::list))
         .route("/v1/members/{name}", delete(members::remove))
         .route("/v1/members/{name}/lead", post(members::lead))
@@ -124,14 +159,6 @@ fn router(app: Arc<App>) -> Router {
         .route("/v1/tokens", get(tokens::list).post(tokens::create))
         .route("/v1/tokens/{name}", delete(tokens::revoke))
         .route("/v1/tokens/{name}/rotate", post(tokens::rotate))
-        .route("/healthz", get(operations::healthz))
-        .route("/readyz", get(operations::readyz))
-        .route("/metrics", get(metrics::metrics))
-        .merge(openapi::routes())
-        .method_not_allowed_fallback(wrong_method)
-        .fallback(no_route)
-        .layer(middleware::from_fn_with_state(app.clone(), gate::admit))
-        .with_state(app)
 }
 
 async fn wrong_method(method: Method) -> Refusal {

@@ -24,7 +24,7 @@ use super::{
         snapshot::snapshot, changes::changes, watch::watch,
         leases::grant, leases::renew, leases::get, leases::revoke,
         lists::services, views::service, lists::clusters, views::cluster, views::rollout,
-        tokens::create, tokens::list, tokens::rotate, tokens::revoke,
+        tokens::create, tokens::list, tokens::rotate, tokens::revoke, tokens::whoami,
         members::list, members::remove, members::lead, members::recover, backup::backup, backup::restore,
         operations::status, operations::healthz, operations::readyz, metrics::metrics,
     ),

@@ -19,7 +19,9 @@ pub(super) async fn healthz() -> &'static str {
 pub(super) async fn readyz(State(app): Shared) -> Result<&'static str, Refusal> {
     match app.feed.condition() {
         Condition::Stopping => Err(Refusal::unavailable("this member is stopping")),
-        _ if !app.group.has_joined() => Err(Refusal::unavailable("this member has not joined a group yet")),
+        _ if !app.source.has_copy() => {
+            Err(Refusal::unavailable("this server has not joined a group, or reached one, yet"))
+        }
         Condition::NoQuorum => Err(Refusal::no_quorum()),
         Condition::Live => Ok("ok\n"),
     }
@@ -32,6 +34,6 @@ pub(super) async fn readyz(State(app): Shared) -> Result<&'static str, Refusal> 
     responses((status = 200, description = "The member's own view of itself.", body = Status)))]
 pub(super) async fn status(State(app): Shared, uri: Uri) -> Answer {
     Query::parse(&uri)?.finish()?;
-    let status = app.group.status();
+    let status = app.source.status();
     Ok(respond::json(status.cursor, &status))
 }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use utoipa::IntoParams;
 use waypost_api::Cursor;
 
-use super::{App, query::Query};
+use super::{App, caller::Caller, query::Query};
 use crate::{feed::View, limits::LEADER_WAIT, refusal::Refusal};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,14 +51,14 @@ impl ReadOptions {
     }
 
     /// A view that is as current as was asked for.
-    pub(super) async fn view(self, app: &App) -> Result<Arc<View>, Refusal> {
+    pub(super) async fn view(self, app: &App, caller: &Caller) -> Result<Arc<View>, Refusal> {
         let of_another_epoch = self.min_cursor.is_some_and(|cursor| cursor.epoch() != app.feed.view().cursor.epoch());
-        if !self.is_local() || of_another_epoch || !app.group.has_joined() {
-            app.group.catch_up().await?;
+        if !self.is_local() || of_another_epoch || !app.source.has_copy() {
+            app.source.catch_up(caller.is_relay).await?;
         }
         if let Some(cursor) = self.min_cursor {
             let is_behind = || app.feed.view().cursor < cursor;
-            let reached = timeout(LEADER_WAIT, app.group.wait_for_copy(|| !is_behind()));
+            let reached = timeout(LEADER_WAIT, app.source.wait_for_copy(|| !is_behind()));
             reached.await.map_err(|_| Refusal::unavailable(&format!("this member has not reached {cursor}")))?;
         }
         Ok(app.feed.view())
@@ -66,13 +66,18 @@ impl ReadOptions {
 
     /// A view by which to judge whether `cursor` can be continued. Only a quorum can tell a cursor
     /// that is wrong from one that this member has yet to reach.
-    pub(super) async fn view_from(self, app: &App, cursor: Option<Cursor>) -> Result<Arc<View>, Refusal> {
-        self.view(app).await?;
+    pub(super) async fn view_from(
+        self,
+        app: &App,
+        caller: &Caller,
+        cursor: Option<Cursor>,
+    ) -> Result<Arc<View>, Refusal> {
+        self.view(app, caller).await?;
         let is_reached = || cursor.is_none_or(|cursor| cursor <= app.feed.view().cursor);
         if self.is_local() && !is_reached() {
             tokio::select! {
-                confirmed = app.group.catch_up() => confirmed?,
-                () = app.group.wait_for_copy(is_reached) => {}
+                confirmed = app.source.catch_up(caller.is_relay) => confirmed?,
+                () = app.source.wait_for_copy(is_reached) => {}
             }
         }
         Ok(app.feed.view())

@@ -1,5 +1,7 @@
 //! `/v1/sections/{name}`
 
+use std::sync::Arc;
+
 use axum::{
     body::Body,
     extract::State,
@@ -9,9 +11,10 @@ use utoipa::IntoParams;
 use waypost_api::{Code, Cursor, Json, Name, Patch, Section, Written};
 
 use super::{
-    Answer, App, Shared,
+    Answer, MemberApp, OnMember, Shared, Source,
     body::{Received, receive},
     caller::Caller,
+    forward,
     query::{self, Query, path_tail},
     read::ReadOptions,
     respond,
@@ -22,7 +25,7 @@ use crate::{
     limits::VALUE_BYTES,
     refusal::Refusal,
     state::{IfMatch, Txn, TxnOp, Verb},
-    storage::OrStop,
+    storage::{OrStop, Store},
 };
 
 /// An entity tag is the cursor of the commit that wrote the version, so that a group founded anew
@@ -57,10 +60,18 @@ pub(super) async fn get(State(app): Shared, request: Parts) -> Answer {
     let version = query.number("version", 1..=u64::MAX)?;
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
-    Caller::of(&request)?.need_read(name.as_str())?;
+    let caller = Caller::of(&request)?;
+    caller.need_read(name.as_str())?;
+    app.source.need_held(name.as_str())?;
 
-    let view = read.view(&app).await?;
-    let section = find(&app, &view, &name, version).await?;
+    let view = read.view(&app, caller).await?;
+    let current = view.sections.get(&name).map(|stored| stored.section.clone());
+    let section =
+        match (version.filter(|version| current.as_ref().is_none_or(|now| now.version != *version)), &app.source) {
+            (None, _) => current.ok_or_else(|| Refusal::no_section(&name))?,
+            (Some(version), Source::Member { store, .. }) => past(store.clone(), &view, &name, version).await?,
+            (Some(_), Source::Relay(relay)) => return Box::pin(forward::send(relay, &request, Vec::new())).await,
+        };
     let written = view.cursor.at(section.version);
     if entity_tags(&request.headers, header::IF_MATCH).is_some_and(|tags| !tags.holds(Some(written))) {
         return Err(Refusal::version_mismatch(&name, section.version));
@@ -86,13 +97,8 @@ pub(super) async fn get(State(app): Shared, request: Parts) -> Answer {
     Ok(response)
 }
 
-async fn find(app: &App, view: &View, name: &Name, version: Option<u64>) -> Result<Section, Refusal> {
-    let current = view.sections.get(name).map(|stored| stored.section.clone());
-    let Some(version) = version.filter(|version| current.as_ref().is_none_or(|section| section.version != *version))
-    else {
-        return current.ok_or_else(|| Refusal::no_section(name));
-    };
-    let (store, wanted, last) = (app.store.clone(), name.clone(), version.min(view.cursor.commit()));
+async fn past(store: Arc<Store>, view: &View, name: &Name, version: u64) -> Result<Section, Refusal> {
+    let (wanted, last) = (name.clone(), version.min(view.cursor.commit()));
     let past = crate::blocking(move || {
         let mut found = None;
         store.past_versions(&wanted, version..=last, |past| found = past.into_section()).or_stop();
@@ -148,7 +154,7 @@ impl WriteOptions {
         Ok(options)
     }
 
-    async fn write(self, app: &App, request: &Parts, body: &Received, op: TxnOp) -> Answer {
+    async fn write(self, app: &MemberApp, request: &Parts, body: &Received, op: TxnOp) -> Answer {
         let has_version = !matches!(op.verb(), Verb::Delete | Verb::DeletePrefix);
         let op = TxnOp {
             if_version: self.if_version,
@@ -178,7 +184,7 @@ impl WriteOptions {
     ),
     request_body(content = Json, description = "The value. It is JSON whatever the `Content-Type` says."),
     responses((status = 200, description = "The write is durable.", body = Written)))]
-pub(super) async fn put(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn put(State(app): OnMember, request: Parts, body: Body) -> Answer {
     let name: Name = query::name(&path_tail(&request.uri)?)?;
     let mut query = Query::parse(&request.uri)?;
     let text = query.flag("text")?.unwrap_or(false);
@@ -210,7 +216,7 @@ pub(super) async fn put(State(app): Shared, request: Parts, body: Body) -> Answe
     ),
     request_body(content((Json = "application/merge-patch+json"), (Patch = "application/json-patch+json"))),
     responses((status = 200, description = "The write is durable.", body = Written)))]
-pub(super) async fn patch(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn patch(State(app): OnMember, request: Parts, body: Body) -> Answer {
     let name: Name = query::name(&path_tail(&request.uri)?)?;
     let options = WriteOptions::parse(Query::parse(&request.uri)?, &request.headers)?;
     let content_type = header_text(&request.headers, header::CONTENT_TYPE).unwrap_or_default();
@@ -237,7 +243,7 @@ pub(super) async fn patch(State(app): Shared, request: Parts, body: Body) -> Ans
         ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
     ),
     responses((status = 200, description = "The delete is durable, or there was nothing to delete.", body = Written)))]
-pub(super) async fn delete(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn delete(State(app): OnMember, request: Parts, body: Body) -> Answer {
     let tail = path_tail(&request.uri)?;
     let mut query = Query::parse(&request.uri)?;
     let (verb, name): (_, Name) = match query.flag("recursive")? {

@@ -70,8 +70,9 @@ pub(super) async fn snapshot(State(app): Shared, caller: Caller, uri: Uri) -> An
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
     let prefixes = caller.prefixes(prefixes)?;
+    app.source.need_all_held(&prefixes)?;
 
-    let view = read.view(&app).await?;
+    let view = read.view(&app, &caller).await?;
     let mut writer = SectionWriter::new(&view, &prefixes, values);
     let mut piece = move |mut out: Chunks| {
         let more = writer.write_some(&mut out);

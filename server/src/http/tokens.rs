@@ -10,9 +10,9 @@ use utoipa::ToSchema;
 use waypost_api::{IDEMPOTENCY_KEY_HEADER, Json, Prefix, TokenList, TokenSecret, Written};
 
 use super::{
-    Answer, App, Shared,
+    Answer, MemberApp, OnMember, Shared, Source,
     body::{Received, receive, receive_nothing},
-    caller::{ANONYMOUS, Caller, ROOT, SECRET_START, bearer},
+    caller::{Caller, SECRET_START, bearer},
     query::{self, Query, shown},
     read::ReadOptions,
     respond,
@@ -22,7 +22,7 @@ use super::{
 use crate::{
     limits::{PREFIXES, TOKEN_BYTES, TOKEN_GRACE},
     refusal::Refusal,
-    security::{hash_secret, mac, random_bytes},
+    security::{ANONYMOUS, ROOT, hash_secret, mac, random_bytes},
     state::{Action, Token, TokenChange, TokenOrder},
 };
 
@@ -58,7 +58,7 @@ fn name(uri: &Uri) -> String {
 /// A repeat under an idempotency key must give the same secret, which is stored nowhere. So it is
 /// derived from a salt that the group remembers, and from the key and the caller's own secret, which
 /// it does not.
-async fn issue(app: &App, request: &Parts, body: &Received, name: String, change: TokenChange) -> Answer {
+async fn issue(app: &MemberApp, request: &Parts, body: &Received, name: String, change: TokenChange) -> Answer {
     let caller = Caller::of(request)?;
     caller.need_admin()?;
     let random = || random_bytes::<32>().map_err(|error| Refusal::unavailable(&error.to_string()));
@@ -88,7 +88,7 @@ async fn issue(app: &App, request: &Parts, body: &Received, name: String, change
     params(("Idempotency-Key" = Option<String>, Header)),
     request_body = TokenRequest,
     responses((status = 200, description = "Its secret, which cannot be read again.", body = TokenSecret)))]
-pub(super) async fn create(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn create(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, TOKEN_BYTES).await?;
     let TokenRequest { name, admin, read, write } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
@@ -113,7 +113,7 @@ pub(super) async fn create(State(app): Shared, request: Parts, body: Body) -> An
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     request_body = RotateRequest,
     responses((status = 200, description = "The new secret.", body = TokenSecret)))]
-pub(super) async fn rotate(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn rotate(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, body, TOKEN_BYTES).await?;
     let grace_ms = if body.has_fields()? {
@@ -133,7 +133,7 @@ pub(super) async fn rotate(State(app): Shared, request: Parts, body: Body) -> An
 #[utoipa::path(delete, path = "/v1/tokens/{name}", tag = "tokens", operation_id = "revoke_token",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It no longer works.", body = Written)))]
-pub(super) async fn revoke(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn revoke(State(app): OnMember, request: Parts, body: Body) -> Answer {
     let body = receive_nothing(&app, &request, body).await?;
     Caller::of(&request)?.need_admin()?;
     let order = TokenOrder { name: name(&request.uri), change: Some(TokenChange::Revoke(())), ..TokenOrder::default() };
@@ -144,16 +144,23 @@ pub(super) async fn revoke(State(app): Shared, request: Parts, body: Body) -> An
 /// List the tokens
 #[utoipa::path(get, path = "/v1/tokens", tag = "tokens", operation_id = "list_tokens", params(ReadOptions),
     responses((status = 200, description = "Their names and grants.", body = TokenList)))]
-pub(super) async fn list(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+pub(super) async fn list(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
     let read = ReadOptions::alone(&uri)?;
     caller.need_admin()?;
-    read.view(&app).await?;
+    read.view(&app, &caller).await?;
     let data = app.group.data();
-    let prefixes = |grants: &[String]| grants.iter().filter_map(|grant| grant.parse().ok()).collect();
-    let tokens = data.tokens.iter().map(|(name, stored)| {
-        let mut token = waypost_api::Token::new(name);
-        (token.admin, token.read, token.write) = (stored.admin, prefixes(&stored.read), prefixes(&stored.write));
-        token
-    });
+    let tokens = data.tokens.iter().map(|(name, stored)| stored.describe(name));
     Ok(respond::json(data.cursor, &TokenList::new(tokens.collect())))
+}
+
+/// Describe the caller's own token
+///
+/// The root token is an admin named `root`, and with no tokens everybody is one named `anonymous`.
+#[utoipa::path(get, path = "/v1/whoami", tag = "tokens", params(ReadOptions),
+    responses((status = 200, description = "Its name and grants.", body = waypost_api::Token)))]
+pub(super) async fn whoami(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
+    let read = ReadOptions::alone(&uri)?;
+    // A relay has asked upstream already, and a chain of them would ask again at every link.
+    let view = if let Source::Relay(_) = app.source { app.feed.view() } else { read.view(&app, &caller).await? };
+    Ok(respond::json(view.cursor, &caller.describe()))
 }

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use waypost_api::{Code, Json, Name, Patch, Written};
 
 use super::{
-    Answer, Shared,
+    Answer, OnMember,
     body::receive,
     query::{self, Query},
     respond,
@@ -158,7 +158,7 @@ fn parse(bytes: &[u8]) -> Result<(Txn, bool), Refusal> {
     params(("Idempotency-Key" = Option<String>, Header)),
     request_body = TxnBody,
     responses((status = 200, description = "Every op applied, and the commit is durable.", body = Written)))]
-pub(super) async fn txn(State(app): Shared, request: Parts, body: Body) -> Answer {
+pub(super) async fn txn(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
     if [header::IF_MATCH, header::IF_NONE_MATCH].iter().any(|name| request.headers.contains_key(name)) {
         return Err(Refusal::invalid("a txn takes no If-Match or If-None-Match; give its ops an if_version"));

@@ -120,10 +120,11 @@ async fn serve(app: Arc<App>, caller: Caller, request: &Parts, mut query: Query,
         Subject::Rollout(_) => "",
     };
     caller.need_read(&format!("{root}{}", path_tail(&request.uri)?))?;
+    app.source.need_all_held(&subject.prefixes())?;
     let is_stream = header_text(&request.headers, header::ACCEPT)
         .is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream"));
 
-    let view = match read.view_from(&app, options.cursor).await {
+    let view = match read.view_from(&app, &caller, options.cursor).await {
         Ok(view) => view,
         Err(refusal) if is_stream => return options.turn_away(&app.feed, refusal),
         Err(refusal) => return Err(refusal),

@@ -45,8 +45,9 @@ pub(super) async fn watch(State(app): Shared, caller: Caller, request: Parts) ->
     let read = ReadOptions::parse(&mut query)?;
     query.finish()?;
     let prefixes = caller.prefixes(prefixes)?;
+    app.source.need_all_held(&prefixes)?;
 
-    let view = match read.view_from(&app, options.cursor).await {
+    let view = match read.view_from(&app, &caller, options.cursor).await {
         Ok(view) => view,
         Err(refusal) => return options.turn_away(&app.feed, refusal),
     };

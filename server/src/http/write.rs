@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use waypost_api::{IDEMPOTENCY_KEY_HEADER, Written};
 
-use super::{App, body::Received, caller::Caller};
+use super::{MemberApp, body::Received, caller::Caller};
 use crate::{
     limits::{IDEMPOTENCY_KEY_BYTES, NOTE_BYTES},
     refusal::Refusal,
@@ -48,13 +48,13 @@ pub(super) fn idempotency_key(request: &Parts, body: &[u8]) -> Result<Option<Ide
     Ok(Some(IdempotencyKey { id: hash(&[author.as_bytes(), key.as_bytes()]), request }))
 }
 
-pub(super) async fn run(app: &App, request: &Parts, body: &Received, action: Action) -> Result<Outcome, Refusal> {
+pub(super) async fn run(app: &MemberApp, request: &Parts, body: &Received, action: Action) -> Result<Outcome, Refusal> {
     run_keyed(app, Caller::of(request)?, idempotency_key(request, &body.bytes)?, action).await
 }
 
 /// The first outcome under `key`, if it has been used.
 pub(super) async fn recall(
-    app: &App,
+    app: &MemberApp,
     caller: &Caller,
     key: Option<IdempotencyKey>,
 ) -> Result<Option<Outcome>, Refusal> {
@@ -62,7 +62,7 @@ pub(super) async fn recall(
 }
 
 pub(super) async fn run_keyed(
-    app: &App,
+    app: &MemberApp,
     caller: &Caller,
     key: Option<IdempotencyKey>,
     action: Action,
@@ -92,7 +92,7 @@ pub(super) fn check_options(op: &TxnOp) -> Result<(), Refusal> {
 
 /// Runs or tries `txn`. The answer has the version of the first op's section.
 pub(super) async fn submit(
-    app: &App,
+    app: &MemberApp,
     request: &Parts,
     body: &Received,
     txn: Txn,
@@ -114,7 +114,7 @@ pub(super) async fn submit(
     Ok(written)
 }
 
-async fn try_out(app: &App, caller: &Caller, mut txn: Txn) -> Result<Written, Refusal> {
+async fn try_out(app: &MemberApp, caller: &Caller, mut txn: Txn) -> Result<Written, Refusal> {
     caller.confirm(app).await?;
     let (data, quota_bytes) = (app.group.data(), app.group.quota_bytes());
     crate::blocking(move || {

@@ -13,6 +13,10 @@ pub(crate) use self::{
 };
 use crate::limits::RELOAD_INTERVAL;
 
+/// The names of callers that have no token of the group's.
+pub(crate) const ROOT: &str = "root";
+pub(crate) const ANONYMOUS: &str = "anonymous";
+
 pub(crate) struct Security {
     /// With none, every caller is an admin.
     pub(crate) root_token: Option<Reloaded<Secrets>>,

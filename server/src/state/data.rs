@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waypost_api::{Cursor, LeaseId, Name, Section};
+use waypost_api::{Cursor, LeaseId, Name, Section, Status};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{Lease, Token, fences};
@@ -28,6 +28,17 @@ pub(crate) struct Data {
 }
 
 impl Data {
+    /// What a status says of the sections.
+    pub(crate) fn status(&self) -> Status {
+        let mut status = Status::default();
+        status.release = env!("CARGO_PKG_VERSION").into();
+        status.cursor = self.cursor;
+        status.digest = format!("{:032x}", self.digest);
+        status.sections = self.sections.len() as u64;
+        status.used_bytes = self.used_bytes;
+        status
+    }
+
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {
         self.sections.get(name).map(|stored| &stored.section)
     }
@@ -56,7 +67,7 @@ impl Data {
         self.used_bytes = self.used_bytes + term.map_or(0, |_| bytes) - old.map_or(0, |_| bytes);
     }
 
-    pub(super) fn remove(&mut self, name: &Name) -> Option<Arc<Stored>> {
+    pub(crate) fn remove(&mut self, name: &Name) -> Option<Arc<Stored>> {
         self.sections.remove(name).inspect(|old| self.subtract(&old.section))
     }
 

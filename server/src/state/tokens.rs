@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prost::{Message, Oneof};
-use waypost_api::Code;
+use waypost_api::{Code, Prefix};
 
 use super::{Context, Effect, Outcome, Output, Rejection, State};
 use crate::{refusal::Refusal, security::is_same};
@@ -26,7 +26,22 @@ pub(crate) struct Token {
     pub(crate) old_until_ms: u64,
 }
 
+impl From<&waypost_api::Token> for Token {
+    /// Its grants, with no secret.
+    fn from(token: &waypost_api::Token) -> Self {
+        let texts = |prefixes: &[Prefix]| prefixes.iter().map(Prefix::to_string).collect();
+        Self { admin: token.admin, read: texts(&token.read), write: texts(&token.write), ..Self::default() }
+    }
+}
+
 impl Token {
+    pub(crate) fn describe(&self, name: &str) -> waypost_api::Token {
+        let prefixes = |grants: &[String]| grants.iter().filter_map(|grant| grant.parse().ok()).collect();
+        let mut token = waypost_api::Token::new(name);
+        (token.admin, token.read, token.write) = (self.admin, prefixes(&self.read), prefixes(&self.write));
+        token
+    }
+
     pub(crate) fn accepts(&self, hash: &[u8], time_ms: u64) -> bool {
         is_same(&self.hash, hash) || (time_ms < self.old_until_ms && is_same(&self.old_hash, hash))
     }

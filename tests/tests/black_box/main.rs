@@ -17,6 +17,7 @@ mod openapi;
 mod overload;
 mod peers;
 mod refusals;
+mod relays;
 mod replication;
 mod sections;
 mod serving;

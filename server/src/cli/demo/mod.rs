@@ -21,7 +21,7 @@ use waypost_client::Client;
 use self::examples::{Examples, FAILOVER_INTERVAL};
 use super::{
     flags::{self, Usage},
-    output, serve,
+    front, output,
     signals::Stop,
 };
 
@@ -107,8 +107,8 @@ impl Demo {
             let [listen, peer_listen] =
                 [0, 1].map(|offset| SocketAddr::new(self.listen.ip(), self.listen.port() + 10 * number + offset));
             // Otherwise the example data could go into whatever is listening there.
-            serve::listen(listen, "--listen")?;
-            serve::listen(peer_listen, "--listen")?;
+            front::listen(listen, "--listen")?;
+            front::listen(peer_listen, "--listen")?;
             Ok(Member {
                 name: format!("n{}", number + 1),
                 listen,

@@ -1,29 +1,21 @@
 //! `waypost serve`: wires a member together, and stops it cleanly.
 
-mod guards;
+use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use std::{collections::BTreeMap, convert::Infallible, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
-
-use anyhow::anyhow;
+use axum::http::Uri;
 use clap::{builder::BoolishValueParser, value_parser};
-use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
-use tokio::{
-    net::{TcpListener, TcpSocket},
-    runtime::Builder,
-};
 
-use self::guards::Guards;
 use super::{
     Connect,
     flags::{self, Usage},
-    logging::Logging,
+    front::{Front, Runtimes, Served, listen},
     signals::Stop,
 };
 use crate::{
     consensus::{Group, Settings, random_id},
-    feed::{Condition, Feed},
-    http::{App, Capacity, Server},
-    limits::{RESERVED_FILES, RING_BYTES},
+    feed::Feed,
+    http::Source,
+    limits::RING_BYTES,
     security::Security,
     storage::{OrStop, Retention, Store},
 };
@@ -36,9 +28,6 @@ pub(super) struct Serve {
     /// Where this member keeps its data
     #[arg(long, env = "WAYPOST_DATA_DIR", value_name = "DIR", default_value = "waypost-data")]
     data_dir: PathBuf,
-    /// Where to listen for clients
-    #[arg(long, env = "WAYPOST_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7400", value_parser = flags::listen_address)]
-    listen: SocketAddr,
     /// Where to listen for the other members
     #[arg(long, env = "WAYPOST_PEER_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7401", value_parser = flags::listen_address)]
     peer_listen: SocketAddr,
@@ -54,8 +43,12 @@ pub(super) struct Serve {
     /// If this member has been removed from its group, empty its data directory and join anew
     #[arg(long, env = "WAYPOST_REJOIN", value_parser = BoolishValueParser::new())]
     rejoin: bool,
-    #[command(flatten)]
-    guards: Guards,
+    /// Turns tokens on. Each line is a secret that may do everything
+    #[arg(long, env = "WAYPOST_ROOT_TOKEN_FILE", value_name = "FILE")]
+    root_token_file: Option<PathBuf>,
+    /// The secret that members prove to each other. The first line is sent, and any is accepted
+    #[arg(long, env = "WAYPOST_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
     /// The most that the sections may take. The leader's value counts
     #[arg(long, env = "WAYPOST_QUOTA", value_name = "SIZE", default_value = "1GiB", value_parser = flags::size)]
     quota: u64,
@@ -71,17 +64,8 @@ pub(super) struct Serve {
     /// How many Raft log entries to keep. A member that is further behind gets a snapshot
     #[arg(long, env = "WAYPOST_RAFT_LOG_ENTRIES", value_name = "N", default_value = "50000", value_parser = value_parser!(u64).range(1..))]
     raft_log_entries: u64,
-    /// How many requests and streams may be open on HTTP/2 at once. Each takes about 8 KiB
-    #[arg(long, env = "WAYPOST_MAX_REQUESTS", value_name = "N", default_value = "50000", value_parser = value_parser!(u32).range(1..))]
-    max_requests: u32,
-    /// How long a connection may idle. Keep it above that of any load balancer in front
-    #[arg(long, env = "WAYPOST_IDLE_TIMEOUT", value_name = "DURATION", default_value = "75s", value_parser = flags::ttl)]
-    idle_timeout: Duration,
     #[command(flatten)]
-    logging: Logging,
-    /// Stop when standard input closes, so that a member cannot outlive what started it
-    #[arg(long, hide = true)]
-    stop_with_stdin: bool,
+    front: Front,
 }
 
 fn election_timeout(text: &str) -> Result<Duration, String> {
@@ -89,30 +73,6 @@ fn election_timeout(text: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(60)..=Duration::from_secs(1);
     flags::duration(text)
         .and_then(|timeout| if range.contains(&timeout) { Ok(timeout) } else { Err("use 60ms to 1s".into()) })
-}
-
-pub(super) fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        // Thousands of watchers may come back at once. The kernel lowers this to its own limit.
-        socket.listen(65_535)
-    };
-    bind().map_err(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            anyhow!("{address} is already in use; stop what is listening there, or pass another {flag}")
-        }
-        _ => anyhow!("cannot listen on {address}: {error}; pass another {flag}"),
-    })
-}
-
-/// Raises the open-file limit as far as it goes, and returns how many connections that allows.
-fn max_connections() -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum.unwrap_or(1 << 20);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum), maximum: Some(maximum) });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(maximum).min(1 << 20);
-    files.saturating_sub(RESERVED_FILES).max(files / 4) as usize
 }
 
 impl Serve {
@@ -123,7 +83,13 @@ impl Serve {
         if self.join_only && self.peers.as_ref().is_none_or(|peers| peers.len() < 2) {
             return Err(Usage("--join-only needs --peers with a member to join".into()));
         }
-        self.guards.check([self.listen, self.peer_listen])
+        let is_guarded = self.root_token_file.is_some() && self.cluster_secret_file.is_some();
+        match [self.front.listen, self.peer_listen].iter().find(|address| !address.ip().is_loopback()) {
+            Some(address) if !is_guarded && !self.front.insecure => Err(Usage(format!(
+                "{address} is not a loopback address, and anybody who reaches it could write; pass --root-token-file and --cluster-secret-file, or --insecure to accept that"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn settings(&self, mut listen: SocketAddr, peer_listen: SocketAddr, security: Arc<Security>) -> Settings {
@@ -156,60 +122,26 @@ impl Serve {
     pub(super) fn run(self, connect: &Connect) -> anyhow::Result<Infallible> {
         self.check()?;
         let peer_address = self.peers.as_ref().filter(|peers| peers.len() > 1).map(|peers| peers[&self.name].clone());
-        let security = Arc::new(self.guards.security(connect.tls_ca.clone(), peer_address)?);
-        let capacity = Capacity {
-            connections: max_connections(),
-            http2_requests: self.max_requests as usize,
-            idle_timeout: self.idle_timeout,
-        };
-        let requests = Builder::new_multi_thread().thread_name("requests").enable_all().build()?;
-        let fan_out = Builder::new_multi_thread().thread_name("fan-out").enable_all().build()?;
-        let _entered = requests.enter();
+        let tls = self.front.tls(connect.tls_ca.clone(), peer_address);
+        let security = Arc::new(Security::load(self.root_token_file.clone(), self.cluster_secret_file.clone(), tls)?);
+        let runtimes = Runtimes::new()?;
+        let _entered = runtimes.requests.enter();
 
-        let mut stop = Stop::listen()?;
-        let (listener, peer_listener) = (listen(self.listen, "--listen")?, listen(self.peer_listen, "--peer-listen")?);
+        let stop = Stop::listen()?;
+        let (listener, peer_listener) =
+            (listen(self.front.listen, "--listen")?, listen(self.peer_listen, "--peer-listen")?);
         let settings = self.settings(listener.local_addr()?, peer_listener.local_addr()?, security.clone());
-        let allowed = self.guards.allowed(&settings);
+        let advertised = settings.url.parse::<Uri>().ok().and_then(|url| url.host().map(String::from));
+        let own_addresses = advertised.into_iter().chain(settings.peers.values().cloned()).collect();
         let (store, identity) = Store::open(&self.data_dir, &self.name, random_id()?, self.rejoin)?;
 
-        self.logging.start();
-        // A thread that has died leaves a member that looks healthy and is not.
-        std::panic::set_hook(Box::new(|panic| crate::fatal(panic)));
-        if self.stop_with_stdin {
-            std::thread::spawn(|| {
-                let _ = io::copy(&mut io::stdin(), &mut io::sink());
-                kill_process(getpid(), Signal::TERM)
-            });
-        }
+        self.front.start_logging();
         tracing::info!(name = self.name, url = settings.url, data_dir = ?self.data_dir, release = env!("CARGO_PKG_VERSION"), "listening");
-
-        let reloading = security.clone();
-        std::thread::Builder::new().name("reload".into()).spawn(move || reloading.reload_for_ever())?;
         let store = Arc::new(store);
         let feed = Arc::new(Feed::new(store.clone(), RING_BYTES));
-        fan_out.spawn(feed.clone().dispatch_for_ever());
         let group = Group::start(settings, identity, store.clone(), feed.clone(), peer_listener.into_std()?)?;
-        let server = Server::start(
-            App::new(group.clone(), feed.clone(), store.clone(), security, allowed, capacity),
-            listener,
-            fan_out.handle().clone(),
-        );
-
-        requests.block_on(async {
-            stop.asked().await;
-            tracing::info!("stopping");
-            let in_order = async {
-                group.hand_over().await;
-                feed.set_condition(Condition::Stopping);
-                server.stop().await;
-            };
-            tokio::select! {
-                () = in_order => {}
-                () = stop.asked() => {}
-            }
-        });
-        store.sync().or_stop();
-        tracing::info!("stopped");
-        crate::exit_now(0)
+        let source = Source::Member { group: group.clone(), store: store.clone() };
+        let served = Served { source, feed, security, listener, own_addresses };
+        self.front.serve(&runtimes, stop, served, group.hand_over(), async { store.sync().or_stop() })
     }
 }

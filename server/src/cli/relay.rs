@@ -1,0 +1,69 @@
+//! `waypost relay`
+
+use std::{convert::Infallible, path::PathBuf, sync::Arc};
+
+use futures_util::TryFutureExt;
+use waypost_api::Prefix;
+
+use super::{
+    Connect,
+    flags::{self, Usage},
+    front::{Front, Runtimes, Served, listen},
+    signals::Stop,
+};
+use crate::{
+    http::Source,
+    limits::PREFIXES,
+    relay::{self, Settings},
+    security::Security,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "It follows upstream with --token-file, which must be able to read all that it holds.")]
+pub(super) struct Relay {
+    /// The members or relays to follow, in this order
+    #[arg(long, env = "WAYPOST_UPSTREAM", value_name = "URL,…", value_delimiter = ',', required = true)]
+    upstream: Vec<String>,
+    /// Hold only what is under this prefix. It may be repeated [default: everything]
+    #[arg(long, env = "WAYPOST_PREFIX", value_name = "PREFIX")]
+    prefix: Vec<Prefix>,
+    /// Where to keep a copy, to start from while upstream is down
+    #[arg(long, env = "WAYPOST_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// This relay's name
+    #[arg(long, env = "WAYPOST_NAME", default_value = "relay", value_parser = flags::member_name)]
+    name: String,
+    #[command(flatten)]
+    front: Front,
+}
+
+impl Relay {
+    pub(super) fn run(self, connect: &Connect) -> anyhow::Result<Infallible> {
+        let Self { upstream, prefix: prefixes, data_dir, name, front } = self;
+        let may_be_open = front.insecure || front.listen.ip().is_loopback();
+        if !may_be_open && !connect.has_token() {
+            let why = "is not a loopback address, and anybody who reaches it could write to a group with no tokens";
+            return Err(
+                Usage(format!("{} {why}; pass --token-file, or --insecure to accept that", front.listen)).into()
+            );
+        }
+        // Each may bring the prefix of its drains.
+        if prefixes.len() > PREFIXES / 2 {
+            return Err(Usage(format!("a relay holds at most {} prefixes; use wider ones", PREFIXES / 2)).into());
+        }
+        let upstream = connect.builder(&upstream).rounds(1);
+        upstream.clone().build().map_err(|error| Usage(error.to_string()))?;
+        let security = Arc::new(Security::load(None, None, front.tls(connect.tls_ca.clone(), None))?);
+        let runtimes = Runtimes::new()?;
+        let _entered = runtimes.requests.enter();
+
+        let (stop, listener) = (Stop::listen()?, listen(front.listen, "--listen")?);
+        front.start_logging();
+        let relay = relay::Relay::new(Settings { name: name.clone(), upstream, prefixes, data_dir, may_be_open })?;
+        tracing::info!(name, address = %listener.local_addr()?, release = env!("CARGO_PKG_VERSION"), "listening");
+        tokio::spawn(relay.clone().run().unwrap_or_else(|error| crate::fatal(error)));
+        let (source, feed) = (Source::Relay(relay.clone()), relay.feed().clone());
+        let served = Served { source, feed, security, listener, own_addresses: Vec::new() };
+        front.serve(&runtimes, stop, served, async {}, relay.save())
+    }
+}

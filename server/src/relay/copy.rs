@@ -1,0 +1,79 @@
+//! Turns what happens to the relay's mirror into the feed.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use waypost_api::{Commit, Cursor, Section, Status};
+use waypost_client::Update;
+
+use crate::{
+    feed::{Entry, Feed, View},
+    sections::{Origin, Stored},
+    state::Data,
+};
+
+pub(super) struct LocalCopy {
+    pub(super) feed: Arc<Feed>,
+    data: Mutex<Data>,
+    /// Only history shows where a version came from, and that is read upstream.
+    no_origin: Arc<Origin>,
+    /// Whether the mirror is live.
+    pub(super) is_following: watch::Sender<bool>,
+    pub(super) moved: watch::Sender<()>,
+}
+
+impl LocalCopy {
+    pub(super) fn new(feed: Arc<Feed>) -> Self {
+        Self {
+            feed,
+            data: Mutex::default(),
+            no_origin: Arc::default(),
+            is_following: watch::Sender::new(false),
+            moved: watch::Sender::new(()),
+        }
+    }
+
+    pub(super) fn has_data(&self) -> bool {
+        self.feed.view().cursor != Cursor::default()
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.data.lock().status()
+    }
+
+    pub(super) fn take(&self, mirrored: &waypost_client::View, update: Option<&Update>) {
+        let mut data = self.data.lock();
+        data.cursor = mirrored.cursor();
+        // Whether upstream can continue a cursor is found out by asking.
+        let view = |data: &Data| View { cursor: data.cursor, oldest: 0, sections: data.sections.clone() };
+        match update {
+            Some(Update::State(state)) => drop(self.is_following.send_replace(state.is_live())),
+            Some(Update::Commit(commit)) => {
+                let entry = self.apply(&mut data, commit);
+                self.feed.publish(view(&data), vec![entry]);
+            }
+            Some(_) => {
+                *data = Data::default();
+                data.cursor = mirrored.cursor();
+                mirrored.iter().for_each(|section| drop(data.insert(self.stored(section.clone()))));
+                self.feed.reset(view(&data));
+            }
+            None => self.feed.publish(view(&data), Vec::new()),
+        }
+        drop(data);
+        self.moved.send_replace(());
+    }
+
+    fn apply(&self, data: &mut Data, commit: &Commit) -> Entry {
+        let overwritten = commit.changes.iter().map(|change| match change.section() {
+            Some(section) => data.insert(self.stored(section)).map(|old| old.section.value.clone()),
+            None => data.remove(&change.name).and(None),
+        });
+        Entry::new(commit.clone(), overwritten.collect())
+    }
+
+    fn stored(&self, section: Section) -> Arc<Stored> {
+        Arc::new(Stored { section, origin: self.no_origin.clone() })
+    }
+}

@@ -1,0 +1,74 @@
+//! Upstream's last answers about secrets, on disk for a restart during an outage.
+//!
+//! The file is a line `waypost passes, format 1, xxh3 XXXXXXXXXXXXXXXX`, and then the JSON that the
+//! hash covers: a list of pairs, each a secret's SHA-256 as 32 numbers, and its token.
+
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use tempfile::NamedTempFile;
+use waypost_api::Token;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::security::SecretHash;
+
+type Answers = Vec<(SecretHash, Token)>;
+
+fn label(body: &str) -> String {
+    format!("waypost passes, format 1, xxh3 {:016x}", xxh3_64(body.as_bytes()))
+}
+
+/// Makes the directory, and checks that it can be written.
+pub(super) fn path_in(dir: &Path) -> anyhow::Result<PathBuf> {
+    // Sections often hold secrets.
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| NamedTempFile::new_in(dir));
+    made.with_context(|| format!("cannot use {dir:?} as the data directory"))?;
+    Ok(dir.join("passes"))
+}
+
+/// A file that cannot be read is reported and ignored, since upstream can be asked again.
+pub(super) fn load(path: &Path) -> Answers {
+    let parse = |text: String| {
+        let (_, body) = text.split_once('\n').filter(|(first, body)| *first == label(body))?;
+        waypost_api::from_slice(body.as_bytes()).ok()
+    };
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.ok().and_then(parse).unwrap_or_else(|| {
+            tracing::warn!(?path, "a file is ignored, being unreadable, damaged or of a later format");
+            Vec::new()
+        }),
+    }
+}
+
+pub(super) fn save(path: &Path, answers: Answers) -> io::Result<()> {
+    let (body, mut draft) = (serde_json::to_string(&answers)?, NamedTempFile::new_in(path.with_file_name(""))?);
+    write!(draft, "{}\n{body}", label(&body))?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_load_exactly_or_not_at_all() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, answers) = (path_in(dir.path()).unwrap(), vec![([7; 32], Token::new("shop"))]);
+        save(&path, answers.clone()).unwrap();
+        assert_eq!(load(&path), answers);
+        let bytes = fs::read(&path).unwrap();
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1;
+            fs::write(&path, changed).unwrap();
+            assert_eq!(load(&path), [], "at byte {at}");
+        }
+    }
+}
