@@ -1,120 +1,91 @@
-//! Three server processes, and what they cost.
+//! Three members of one system.
 
 use std::{
-    fs::{self, File},
-    net::SocketAddr,
-    process::{Child, Command, Stdio},
-    time::{Duration, Instant},
+    net::{SocketAddr, TcpListener},
+    path::Path,
 };
 
-use anyhow::{Context, bail};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::Context;
+use futures_util::future::try_join_all;
 use tempfile::TempDir;
 
-use crate::{System, Writer};
+use crate::{
+    options::Options,
+    process::{Process, Servers},
+    systems::{Client, System, Tuning},
+};
+
+pub(crate) const MEMBERS: usize = 3;
 
 pub(crate) struct Member {
+    /// Also the name of its data directory.
     pub(crate) name: String,
     pub(crate) client: SocketAddr,
     pub(crate) peer: SocketAddr,
+    /// Only Consul needs a third port.
+    pub(crate) gossip: SocketAddr,
 }
 
-/// The processes are killed when this is dropped.
 pub(crate) struct Group {
     pub(crate) members: Vec<Member>,
-    children: Vec<Child>,
+    pub(crate) servers: Servers,
     dir: TempDir,
 }
 
+/// From below the ports that the kernel gives to outgoing connections, so that they stay free.
+pub(crate) fn free_addresses(count: usize) -> anyhow::Result<Vec<SocketAddr>> {
+    // Two benchmarks at once then seldom reach for the same ports.
+    let first = 27_000 + (std::process::id() % 50) as u16 * 100;
+    let candidates = (first..first + 100).map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    let free: Vec<_> = candidates.filter(|address| TcpListener::bind(address).is_ok()).take(count).collect();
+    (free.len() == count).then_some(free).with_context(|| format!("too few ports are free from {first} up"))
+}
+
 impl Group {
-    /// `command` is given a member and all of them. It runs in the group's own directory.
-    pub(crate) async fn start<S: System>(command: impl Fn(&Member, &[Member]) -> Command) -> anyhow::Result<Self> {
-        let address = |port: u16| SocketAddr::from(([127, 0, 0, 1], port));
-        // Below the ports that the kernel gives to outgoing connections.
-        let members = (0..3).map(|n| Member {
+    /// Returns once every member has taken a write.
+    pub(crate) async fn start<S: System>(options: &Options, tuning: Tuning) -> anyhow::Result<Self> {
+        let member = |(n, ports): (usize, &[SocketAddr])| Member {
             name: format!("n{n}"),
-            client: address(27400 + 10 * n),
-            peer: address(27401 + 10 * n),
-        });
+            client: ports[0],
+            peer: ports[1],
+            gossip: ports[2],
+        };
+        let members: Vec<_> = free_addresses(3 * MEMBERS)?.chunks(3).enumerate().map(member).collect();
         // Beside the program, since a temporary directory may be in memory, where fsync is free.
         let dir = TempDir::new_in(std::env::current_exe()?.parent().context("the program has no directory")?)?;
-        let mut group = Self { members: members.collect(), children: Vec::new(), dir };
-        for member in &group.members {
-            for address in [member.client, member.peer] {
-                std::net::TcpListener::bind(address).with_context(|| format!("the benchmark needs {address}"))?;
-            }
+        let start = |member: &Member| {
+            let mut command = std::process::Command::new(options.program(S::KIND)?);
+            command.args(S::arguments(member, &members, tuning, dir.path())?);
+            Process::start(command, dir.path(), &member.name)
+        };
+        let mut servers = Servers(members.iter().map(start).collect::<anyhow::Result<_>>()?);
+        servers.0[0].until(async || S::prepare(members[0].client).await).await?;
+        for (member, process) in members.iter().zip(&mut servers.0) {
+            process.until(async || S::client(member.client).await?.put("ready", &"1".into()).await).await?;
         }
-        for member in &group.members {
-            let log = File::create(group.dir.path().join(format!("{}.log", member.name)))?;
-            let child =
-                command(member, &group.members).current_dir(&group.dir).stdout(Stdio::null()).stderr(log).spawn();
-            group.children.push(child.with_context(|| format!("cannot run {}", S::NAME))?);
-        }
-        let started = Instant::now();
-        for member in &group.members {
-            while let Err(error) = async { S::writer(member.client).await?.put("ready", "1".into()).await }.await {
-                if started.elapsed() > Duration::from_secs(60) {
-                    bail!(
-                        "{} did not start: {error}\n{}",
-                        S::NAME,
-                        fs::read_to_string(group.dir.path().join(format!("{}.log", member.name)))?
-                    );
-                }
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        }
-        Ok(group)
+        Ok(Self { members, servers, dir })
     }
 
     /// Spreads clients evenly over the members.
     pub(crate) fn address(&self, client: usize) -> SocketAddr {
-        self.members[client % self.members.len()].client
+        self.members[client % MEMBERS].client
     }
 
-    fn sum(&self, file: &str, figure: impl Fn(&str) -> Option<f64>) -> anyhow::Result<f64> {
-        let read = |child: &Child| {
-            figure(&fs::read_to_string(format!("/proc/{}/{file}", child.id()))?).context("a member has died")
-        };
-        self.children.iter().map(read).sum()
+    /// Connections for use on the calling thread.
+    pub(crate) async fn clients<S: System>(&self, count: usize) -> anyhow::Result<Vec<S::Client>> {
+        try_join_all((0..count).map(|n| S::client(self.address(n)))).await
     }
 
-    /// The user and system time of all three so far.
-    pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        let ticks = self.sum("stat", |stat| {
-            stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum()
-        })?;
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
-    }
-
-    /// All that the three have written to files so far, synced or not.
-    pub(crate) fn disk_bytes_written(&self) -> anyhow::Result<f64> {
-        self.sum("io", |io| io.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok()))
-    }
-
-    pub(crate) fn signal(&self, signal: Signal) -> anyhow::Result<()> {
-        Ok(self.children.iter().try_for_each(|child| kill_process(Pid::from_child(child), signal))?)
-    }
-
-    pub(crate) fn resident_kib(&self) -> anyhow::Result<f64> {
-        self.sum("status", |status| {
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
-        })
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        for child in &mut self.children {
-            let _ = child.kill();
-            let _ = child.wait();
+    pub(crate) async fn leader<S: System>(&self) -> anyhow::Result<usize> {
+        for (number, member) in self.members.iter().enumerate() {
+            if S::is_leader(member).await? {
+                return Ok(number);
+            }
         }
+        anyhow::bail!("no member is the leader")
     }
-}
 
-pub(crate) async fn connect(address: SocketAddr) -> anyhow::Result<hyper_util::rt::TokioIo<tokio::net::TcpStream>> {
-    let stream = tokio::net::TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    // Tens of thousands of closed connections would otherwise hold their ports for a minute.
-    stream.set_zero_linger()?;
-    Ok(hyper_util::rt::TokioIo::new(stream))
+    pub(crate) fn dir(&self) -> &Path {
+        self.dir.path()
+    }
 }

@@ -102,7 +102,7 @@ async fn in_process() -> anyhow::Result<[f64; 3]> {
     Ok([route_ns, percentile(computes, 50), percentile(applies, 50)])
 }
 
-pub(crate) async fn run(group: &Group) -> anyhow::Result<Vec<Figure>> {
+pub(super) async fn run(group: &Group) -> anyhow::Result<Vec<Figure>> {
     let [route_ns, compute_ms, apply_ms] = in_process().await?;
     let client = |member| Client::builder([format!("http://{}", group.address(member))]).discover(false).build();
     sections().iter().fold(client(0)?.txn(), |txn, (name, value)| txn.put(name, value)).await?;

@@ -1,0 +1,126 @@
+//! Server processes, and what they cost.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::{sleep, timeout};
+
+const START_LIMIT: Duration = Duration::from_secs(120);
+const PROBE_LIMIT: Duration = Duration::from_secs(1);
+const SETTLE_LIMIT: Duration = Duration::from_secs(5);
+const SETTLE_WINDOW: Duration = Duration::from_millis(100);
+
+/// It is killed when this is dropped.
+pub(crate) struct Process {
+    command: Command,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub(crate) fn start(mut command: Command, dir: &Path, name: &str) -> anyhow::Result<Self> {
+        let log = dir.join(format!("{name}.log"));
+        let file = File::create(&log)?;
+        command.current_dir(dir).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        Ok(Self { command, child, log })
+    }
+
+    /// Repeats `probe` until it succeeds.
+    pub(crate) async fn until<T>(&mut self, probe: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let started = Instant::now();
+        loop {
+            match timeout(PROBE_LIMIT, probe()).await.unwrap_or_else(|late| Err(late.into())) {
+                Ok(result) => return Ok(result),
+                Err(error) if self.has_ended()? || started.elapsed() > START_LIMIT => {
+                    bail!("a server did not become ready: {error:#}\n{}", fs::read_to_string(&self.log)?)
+                }
+                Err(_) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub(crate) fn has_ended(&mut self) -> anyhow::Result<bool> {
+        Ok(self.child.try_wait()?.is_some())
+    }
+
+    pub(crate) fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    pub(crate) fn start_again(&mut self) -> anyhow::Result<()> {
+        self.kill();
+        self.child = self.command.spawn()?;
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Processes whose costs are added up.
+pub(crate) struct Servers(pub(crate) Vec<Process>);
+
+impl Servers {
+    fn sum(&self, file: &str, figure: impl Fn(&str) -> Option<f64>) -> anyhow::Result<f64> {
+        let read = |process: &Process| {
+            figure(&fs::read_to_string(format!("/proc/{}/{file}", process.child.id()))?).context("a server has died")
+        };
+        self.0.iter().map(read).sum()
+    }
+
+    /// User and system time so far.
+    pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        let ticks = self.sum("stat", |stat| {
+            stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum()
+        })?;
+        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// All that they have written to files so far, synced or not.
+    pub(crate) fn disk_bytes_written(&self) -> anyhow::Result<f64> {
+        self.sum("io", |io| io.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok()))
+    }
+
+    pub(crate) fn resident_kib(&self) -> anyhow::Result<f64> {
+        self.sum("status", |status| {
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
+        })
+    }
+
+    pub(crate) fn mean_resident_mib(&self) -> anyhow::Result<f64> {
+        Ok(self.resident_kib()? / 1024.0 / self.0.len() as f64)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        self.0.iter().try_for_each(|process| process.signal(signal))
+    }
+
+    /// Waits until they use less than a quarter of a core, so that what came before (collecting
+    /// garbage, renewing long polls, compacting) does not delay what is timed next.
+    pub(crate) async fn settle(&self) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < SETTLE_LIMIT {
+            let before = self.cpu_seconds()?;
+            sleep(SETTLE_WINDOW).await;
+            if self.cpu_seconds()? - before < SETTLE_WINDOW.as_secs_f64() / 4.0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! One result, what it should be, and how numbers are written.
+
+use std::time::Duration;
+
+/// What Waypost should reach. A ratio is its figure over etcd's.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    RatioAtMost(f64),
+    RatioAtLeast(f64),
+    RatioAtLeastAndAheadOfNats(f64),
+    /// In the figure's own unit.
+    Under(f64),
+    Zero,
+}
+
+impl Target {
+    pub(super) fn describe(self, unit: &str) -> String {
+        match self {
+            Self::RatioAtMost(ratio) => format!("{ratio} or less"),
+            Self::RatioAtLeast(ratio) => format!("{ratio} or more"),
+            Self::RatioAtLeastAndAheadOfNats(ratio) => format!("{ratio} or more, and ahead of NATS"),
+            Self::Under(limit) => format!("under {limit} {unit}"),
+            Self::Zero => "none".into(),
+        }
+    }
+
+    /// Unknown if that depends on a system that was not measured.
+    pub(super) fn is_met(self, ours: f64, ratio: Option<f64>, nats: Option<f64>) -> Option<bool> {
+        Some(match self {
+            Self::RatioAtMost(most) => ratio? <= most,
+            Self::RatioAtLeast(least) => ratio? >= least,
+            Self::RatioAtLeastAndAheadOfNats(least) => ratio? >= least && ours > nats?,
+            Self::Under(limit) => ours < limit,
+            Self::Zero => ours == 0.0,
+        })
+    }
+}
+
+/// One result of one run.
+pub(crate) struct Figure {
+    pub(super) label: String,
+    pub(super) unit: &'static str,
+    pub(super) value: f64,
+    pub(super) target: Option<Target>,
+    /// Its title in the chart, if it belongs there.
+    pub(super) headline: Option<String>,
+    /// It is added up over all workloads and runs, since a median would hide a rare event.
+    pub(super) is_total: bool,
+}
+
+impl Figure {
+    pub(crate) fn new(label: impl Into<String>, unit: &'static str, value: f64) -> Self {
+        Self { label: label.into(), unit, value, target: None, headline: None, is_total: false }
+    }
+
+    pub(crate) fn elections(count: u64) -> Self {
+        Self { is_total: true, ..Self::new("needless elections", "", count as f64).target(Target::Zero) }
+    }
+
+    pub(crate) fn target(self, target: Target) -> Self {
+        Self { target: Some(target), ..self }
+    }
+
+    pub(crate) fn headline(self, title: impl Into<String>) -> Self {
+        Self { headline: Some(title.into()), ..self }
+    }
+}
+
+pub(crate) fn ms(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}
+
+/// By the nearest rank.
+pub(crate) fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values.get((values.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(f64::NAN)
+}
+
+/// With commas between the thousands.
+pub(crate) fn grouped(number: usize) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
+}
+
+/// To three digits, or to the whole number where that has more.
+pub(super) fn quantity(value: f64, unit: &str) -> String {
+    let number = if value >= 100.0 || value == 0.0 || (unit.is_empty() && value >= 1.0 && value.fract() == 0.0) {
+        grouped(value.round() as usize)
+    } else {
+        let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
+        format!("{value:.decimals$}")
+    };
+    if unit.is_empty() || unit.starts_with('/') { number + unit } else { format!("{number} {unit}") }
+}

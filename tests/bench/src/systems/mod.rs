@@ -1,0 +1,124 @@
+//! The systems under measurement, each with its own best protocol and settings.
+
+mod consul;
+mod etcd;
+mod floor;
+mod nats;
+mod waypost;
+
+use std::{net::SocketAddr, path::Path};
+
+use bytes::Bytes;
+
+pub(crate) use self::{
+    consul::Consul,
+    etcd::Etcd,
+    floor::{Floor, serve as serve_floor},
+    nats::Nats,
+    waypost::Waypost,
+};
+use crate::group::Member;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    Waypost,
+    Etcd,
+    Consul,
+    Nats,
+    Floor,
+}
+
+impl Kind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Waypost => "Waypost",
+            Self::Etcd => "etcd",
+            Self::Consul => "Consul",
+            Self::Nats => "NATS",
+            Self::Floor => "Floor",
+        }
+    }
+}
+
+/// What a workload asks of a group, beyond the system's usual settings.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tuning {
+    Usual,
+    /// Every write is synced before it is acknowledged. Only NATS has to be told.
+    Durable,
+    /// A lost leader is noticed at least as soon as Waypost notices it.
+    QuickElections,
+}
+
+/// What is watched. Keys have segments, with `/` between them.
+pub(crate) enum Scope {
+    Key(String),
+    Prefix(String),
+}
+
+/// What a watcher is told of a new value.
+pub(crate) enum Content {
+    Whole(Bytes),
+    /// RFC 6902, against the value before.
+    Patch(Bytes),
+}
+
+/// A new value for one field of an object.
+#[derive(PartialEq)]
+pub(crate) struct Edit<'a> {
+    pub(crate) field: &'a str,
+    pub(crate) value: &'a [u8],
+}
+
+pub(crate) trait System: 'static {
+    type Client: Client;
+    type Watcher: Watcher;
+
+    const KIND: Kind;
+
+    /// A member's command line. It runs in `dir`, where this may put a file of settings.
+    fn arguments(member: &Member, all: &[Member], tuning: Tuning, dir: &Path) -> anyhow::Result<Vec<String>>;
+
+    /// Whatever a new group needs before it takes writes. It is repeated until it succeeds.
+    async fn prepare(_: SocketAddr) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    async fn is_leader(member: &Member) -> anyhow::Result<bool>;
+
+    fn client(address: SocketAddr) -> impl Future<Output = anyhow::Result<Self::Client>> + Send + 'static;
+
+    /// Returns once the server has confirmed the watch.
+    fn watcher(address: SocketAddr, scope: &Scope) -> impl Future<Output = anyhow::Result<Self::Watcher>> + Send;
+}
+
+pub(crate) trait Client: Send + 'static {
+    /// Returns the write's version, if the system tells it.
+    fn put(&mut self, key: &str, value: &Bytes) -> impl Future<Output = anyhow::Result<Option<u64>>> + Send;
+
+    /// Makes the key hold `whole`, by sending only the edit if the system can take that.
+    async fn edit(&mut self, key: &str, _: Edit<'_>, whole: &Bytes) -> anyhow::Result<Option<u64>> {
+        self.put(key, whole).await
+    }
+
+    /// The system's strongest read.
+    fn get(&mut self, key: &str) -> impl Future<Output = anyhow::Result<Bytes>> + Send;
+}
+
+pub(crate) trait Watcher: Send + 'static {
+    /// Decodes the next change, and returns it with its version.
+    fn next(&mut self) -> impl Future<Output = anyhow::Result<(u64, Content)>> + Send;
+
+    fn bytes_received(&self) -> u64;
+}
+
+/// Splits a command line in which no argument holds a space.
+fn words(line: &str) -> Vec<String> {
+    line.split_whitespace().map(String::from).collect()
+}
+
+/// What `each` makes of every member, with commas between.
+fn listed(all: &[Member], each: impl Fn(&Member) -> String) -> String {
+    all.iter().map(each).collect::<Vec<_>>().join(",")
+}

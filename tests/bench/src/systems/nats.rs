@@ -1,0 +1,145 @@
+//! A NATS key-value bucket: a JetStream stream on three replicas, used as the official clients use it.
+
+use std::{net::SocketAddr, path::Path};
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Content, Kind, Scope, System, Tuning, words};
+use crate::{
+    group::{MEMBERS, Member},
+    wire::NatsConnection,
+};
+
+const STREAM: &str = "KV_bench";
+const SUBJECTS: &str = "$KV.bench.";
+const SECOND_NS: u64 = 1_000_000_000;
+/// More than any workload has, where the server's own limit may be less.
+const CONSUMERS: u64 = 10_000_000;
+
+pub(crate) struct Nats;
+
+/// NATS has `.` between the segments of a key.
+fn dotted(key: &str) -> String {
+    key.replace('/', ".")
+}
+
+/// Calls JetStream's API.
+async fn api(connection: &mut NatsConnection, subject: &str, request: Value) -> anyhow::Result<Value> {
+    let answer = connection.request(&["$JS.API.", subject], request.to_string().as_bytes()).await?;
+    ensure!(answer.headers.is_empty(), "{subject} was answered {:?}", answer.headers);
+    let answer: Value = serde_json::from_slice(&answer.payload)?;
+    ensure!(answer["error"].is_null(), "{subject} was answered {}", answer["error"]);
+    Ok(answer)
+}
+
+impl System for Nats {
+    type Client = Client;
+    type Watcher = Watcher;
+
+    const KIND: Kind = Kind::Nats;
+
+    fn arguments(member: &Member, all: &[Member], tuning: Tuning, dir: &Path) -> anyhow::Result<Vec<String>> {
+        let routes: Vec<_> = all.iter().map(|member| format!("nats://{}", member.peer)).collect();
+        let mut settings = json!({
+            "server_name": member.name,
+            "listen": member.client,
+            "jetstream": {"store_dir": member.name},
+            "cluster": {"name": "bench", "listen": member.peer, "routes": routes},
+        });
+        if tuning == Tuning::Durable {
+            settings["jetstream"]["sync_interval"] = "always".into();
+        }
+        std::fs::write(dir.join(format!("{}.conf", member.name)), serde_json::to_string_pretty(&settings)?)?;
+        Ok(words(&format!("--config {}.conf", member.name)))
+    }
+
+    async fn prepare(address: SocketAddr) -> anyhow::Result<()> {
+        let bucket = json!({
+            "name": STREAM, "subjects": [format!("{SUBJECTS}>")], "storage": "file", "num_replicas": MEMBERS,
+            "max_msgs_per_subject": 1, "discard": "new", "allow_direct": true, "allow_rollup_hdrs": true,
+            "deny_delete": true, "max_consumers": CONSUMERS,
+        });
+        api(&mut NatsConnection::connect(address).await?, &format!("STREAM.CREATE.{STREAM}"), bucket).await.map(drop)
+    }
+
+    /// The stream's leader, which is the one that takes writes.
+    async fn is_leader(member: &Member) -> anyhow::Result<bool> {
+        let mut connection = NatsConnection::connect(member.client).await?;
+        let stream = api(&mut connection, &format!("STREAM.INFO.{STREAM}"), json!({})).await?;
+        Ok(stream["cluster"]["leader"] == member.name)
+    }
+
+    async fn client(address: SocketAddr) -> anyhow::Result<Client> {
+        Ok(Client(NatsConnection::connect(address).await?))
+    }
+
+    /// An ordered push consumer: unreplicated, in memory, without acknowledgements, with flow control.
+    async fn watcher(address: SocketAddr, scope: &Scope) -> anyhow::Result<Watcher> {
+        let filter = match scope {
+            Scope::Key(key) => format!("{SUBJECTS}{}", dotted(key)),
+            Scope::Prefix(prefix) => format!("{SUBJECTS}{}.>", dotted(prefix)),
+        };
+        let mut connection = NatsConnection::connect(address).await?;
+        let subject = connection.subscribe()?;
+        let name = subject.replace('.', "_");
+        let consumer = json!({"stream_name": STREAM, "config": {
+            "name": name, "deliver_subject": subject, "filter_subject": filter, "deliver_policy": "new",
+            "ack_policy": "none", "max_deliver": 1, "num_replicas": 1, "mem_storage": true,
+            "flow_control": true, "idle_heartbeat": 5 * SECOND_NS,
+        }});
+        api(&mut connection, &format!("CONSUMER.CREATE.{STREAM}.{name}.{filter}"), consumer).await?;
+        Ok(Watcher(connection))
+    }
+}
+
+pub(crate) struct Client(NatsConnection);
+
+#[derive(Deserialize)]
+struct Stored {
+    seq: u64,
+}
+
+impl super::Client for Client {
+    async fn put(&mut self, key: &str, value: &Bytes) -> anyhow::Result<Option<u64>> {
+        let answer = self.0.request(&[SUBJECTS, &dotted(key)], value).await?;
+        let stored = serde_json::from_slice(&answer.payload).ok().filter(|Stored { seq }| *seq > 0);
+        Ok(Some(stored.with_context(|| format!("NATS answered {:?} {:?}", answer.headers, answer.payload))?.seq))
+    }
+
+    /// Any replica may answer, so this is not linearizable.
+    async fn get(&mut self, key: &str) -> anyhow::Result<Bytes> {
+        Ok(self.0.request(&["$JS.API.DIRECT.GET.", STREAM, ".", SUBJECTS, &dotted(key)], b"").await?.payload)
+    }
+}
+
+pub(crate) struct Watcher(NatsConnection);
+
+/// The stream's sequence number, from either form of the subject for acknowledgements.
+fn sequence(reply_to: &[u8]) -> Option<u64> {
+    let mut tokens = str::from_utf8(reply_to).ok()?.split('.');
+    let is_short = tokens.clone().count() == 9;
+    tokens.nth(if is_short { 5 } else { 7 })?.parse().ok()
+}
+
+impl super::Watcher for Watcher {
+    async fn next(&mut self) -> anyhow::Result<(u64, Content)> {
+        loop {
+            let message = self.0.next().await?;
+            if !message.headers.starts_with(b"NATS/1.0 100") {
+                let version = sequence(&message.reply_to).context("a message has no sequence number")?;
+                return Ok((version, Content::Whole(message.payload)));
+            }
+            // A heartbeat, or a request to confirm that this side keeps up.
+            if !message.reply_to.is_empty() {
+                self.0.nudge(&message.reply_to).await?;
+            }
+        }
+    }
+
+    fn bytes_received(&self) -> u64 {
+        self.0.bytes_received()
+    }
+}

@@ -1,0 +1,167 @@
+//! Waypost, over HTTP/1.1 and server-sent events, with its default settings.
+
+use std::{net::SocketAddr, path::Path};
+
+use anyhow::{bail, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Content, Edit, Kind, Scope, System, Tuning, listed, words};
+use crate::{
+    group::{Group, Member},
+    script::value,
+    wire::{EventStream, Http},
+};
+
+/// Half of what a txn may hold.
+const SECTIONS_PER_TXN: usize = 5000;
+
+pub(crate) struct Waypost;
+
+#[derive(Deserialize)]
+pub(crate) struct Status {
+    role: String,
+    term: u64,
+    pub(crate) cursor: String,
+    pub(crate) digest: String,
+    pub(crate) sections: usize,
+    pub(crate) watchers: usize,
+}
+
+impl Waypost {
+    async fn ask(address: SocketAddr, target: &str) -> anyhow::Result<Bytes> {
+        Ok(Http::connect(address).await?.request("GET", &[target], b"").await?.body)
+    }
+
+    pub(crate) async fn ready(address: SocketAddr) -> anyhow::Result<()> {
+        Self::ask(address, "/readyz").await.map(drop)
+    }
+
+    pub(crate) async fn snapshot(address: SocketAddr) -> anyhow::Result<Bytes> {
+        Self::ask(address, "/v1/snapshot").await
+    }
+
+    pub(crate) async fn status(address: SocketAddr) -> anyhow::Result<Status> {
+        Ok(serde_json::from_slice(&Self::ask(address, "/v1/status").await?)?)
+    }
+
+    pub(crate) async fn statuses(group: &Group) -> anyhow::Result<Vec<Status>> {
+        try_join_all(group.members.iter().map(|member| Self::status(member.client))).await
+    }
+
+    /// The highest of any member. Every election raises it.
+    pub(crate) async fn term(group: &Group) -> anyhow::Result<u64> {
+        Ok(Self::statuses(group).await?.iter().map(|status| status.term).max().unwrap_or_default())
+    }
+
+    /// Writes the first `count` values, each under the name for its number, in a few large txns.
+    pub(crate) async fn load(address: SocketAddr, count: usize, name: impl Fn(usize) -> String) -> anyhow::Result<()> {
+        let mut http = Http::connect(address).await?;
+        for first in (0..count).step_by(SECTIONS_PER_TXN) {
+            let op = |n| [br#"{"op":"put","name":""#, name(n).as_bytes(), br#"","value":"#, &value(n), b"}"].concat();
+            let ops: Vec<_> = (first..count.min(first + SECTIONS_PER_TXN)).map(op).collect();
+            http.request("POST", &["/v1/txn"], &[br#"{"ops":["#, &ops.join(&b',')[..], b"]}"].concat()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl System for Waypost {
+    type Client = Client;
+    type Watcher = Watcher;
+
+    const KIND: Kind = Kind::Waypost;
+
+    fn arguments(member: &Member, all: &[Member], _: Tuning, _: &Path) -> anyhow::Result<Vec<String>> {
+        let Member { name, client, peer, .. } = member;
+        let peers = listed(all, |member| format!("{}={}", member.name, member.peer));
+        Ok(words(&format!(
+            "serve --name {name} --data-dir {name} --listen {client} --peer-listen {peer} --peers {peers}"
+        )))
+    }
+
+    async fn is_leader(member: &Member) -> anyhow::Result<bool> {
+        Ok(Self::status(member.client).await?.role == "leader")
+    }
+
+    async fn client(address: SocketAddr) -> anyhow::Result<Client> {
+        Ok(Client(Http::connect(address).await?))
+    }
+
+    async fn watcher(address: SocketAddr, scope: &Scope) -> anyhow::Result<Watcher> {
+        let (Scope::Key(prefix) | Scope::Prefix(prefix)) = scope;
+        let mut events = Http::connect(address).await?.events(&["/v1/watch?delta=true&prefix=", prefix]).await?;
+        ensure!(events.next().await?.0 == "snapshot", "a watch did not begin with a snapshot");
+        Ok(Watcher(events))
+    }
+}
+
+pub(crate) struct Client(Http);
+
+#[derive(Deserialize)]
+struct Written {
+    version: u64,
+}
+
+impl Client {
+    async fn write(&mut self, method: &str, key: &str, body: &[u8]) -> anyhow::Result<Option<u64>> {
+        let answer = self.0.request(method, &["/v1/sections/", key], body).await?;
+        Ok(Some(serde_json::from_slice::<Written>(&answer.body)?.version))
+    }
+}
+
+impl super::Client for Client {
+    async fn put(&mut self, key: &str, value: &Bytes) -> anyhow::Result<Option<u64>> {
+        self.write("PUT", key, value).await
+    }
+
+    async fn edit(&mut self, key: &str, edit: Edit<'_>, _: &Bytes) -> anyhow::Result<Option<u64>> {
+        self.write("PATCH", key, &[b"{\"", edit.field.as_bytes(), b"\":", edit.value, b"}"].concat()).await
+    }
+
+    async fn get(&mut self, key: &str) -> anyhow::Result<Bytes> {
+        Ok(self.0.request("GET", &["/v1/sections/", key, "?raw=true"], b"").await?.body)
+    }
+}
+
+pub(crate) struct Watcher(EventStream);
+
+#[derive(Deserialize)]
+struct Commit<'a> {
+    #[serde(borrow)]
+    changes: [Change<'a>; 1],
+}
+
+#[derive(Deserialize)]
+struct Change<'a> {
+    version: u64,
+    #[serde(borrow)]
+    value: Option<&'a RawValue>,
+    #[serde(borrow)]
+    patch: Option<&'a RawValue>,
+}
+
+impl super::Watcher for Watcher {
+    async fn next(&mut self) -> anyhow::Result<(u64, Content)> {
+        loop {
+            let (kind, data) = self.0.next().await?;
+            if kind == "progress" {
+                continue;
+            }
+            ensure!(kind == "commit", "a watcher got {kind:?} in place of a commit: {data:?}");
+            let Commit { changes: [change] } = serde_json::from_str(str::from_utf8(&data)?)?;
+            let bytes = |json: &RawValue| data.slice_ref(json.get().as_bytes());
+            return match (change.value, change.patch) {
+                (Some(value), None) => Ok((change.version, Content::Whole(bytes(value)))),
+                (None, Some(patch)) => Ok((change.version, Content::Patch(bytes(patch)))),
+                _ => bail!("a change is neither a put nor a patch"),
+            };
+        }
+    }
+
+    fn bytes_received(&self) -> u64 {
+        self.0.bytes_received()
+    }
+}

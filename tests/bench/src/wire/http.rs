@@ -1,0 +1,146 @@
+//! HTTP/1.1 and server-sent events.
+
+use std::{io::Write, net::SocketAddr};
+
+use anyhow::{Context, ensure};
+use bytes::{Buf, Bytes};
+use httparse::Status;
+use serde_json::Value;
+
+use super::Buffered;
+
+pub(crate) struct Http(Buffered);
+
+struct Head {
+    status: u16,
+    /// A body without one is chunked.
+    length: Option<usize>,
+    consul_index: Option<u64>,
+}
+
+pub(crate) struct Answer {
+    pub(crate) body: Bytes,
+    pub(crate) consul_index: Option<u64>,
+}
+
+fn parse_head(input: &[u8]) -> anyhow::Result<Option<(usize, Head)>> {
+    let mut headers = [httparse::EMPTY_HEADER; 24];
+    let mut response = httparse::Response::new(&mut headers);
+    let Status::Complete(end) = response.parse(input)? else { return Ok(None) };
+    let number = |name: &str| {
+        let header = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+        str::from_utf8(header.value).ok()?.parse::<u64>().ok()
+    };
+    let (status, length) = (response.code.unwrap_or_default(), number("content-length").map(|length| length as usize));
+    Ok(Some((end, Head { status, length, consul_index: number("x-consul-index") })))
+}
+
+impl Http {
+    pub(crate) async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
+        Ok(Self(Buffered::connect(address).await?))
+    }
+
+    pub(crate) fn bytes_received(&self) -> u64 {
+        self.0.bytes_received()
+    }
+
+    /// The target comes in pieces, which saves joining them first. Any status but 200 is an error.
+    async fn send(&mut self, method: &str, target: &[&str], body: &[u8]) -> anyhow::Result<Head> {
+        let output = self.0.output();
+        for piece in [method, " "].iter().chain(target).chain(&[" HTTP/1.1\r\nhost: 127.0.0.1\r\n"]) {
+            output.extend_from_slice(piece.as_bytes());
+        }
+        if method != "GET" {
+            write!(output, "content-length: {}\r\n", body.len())?;
+        }
+        output.extend_from_slice(b"\r\n");
+        output.extend_from_slice(body);
+        self.0.flush().await?;
+        let (_, head) = self.0.parse(parse_head).await?;
+        ensure!(
+            head.status == 200,
+            "{method} {} was answered {}: {}",
+            target.concat(),
+            head.status,
+            String::from_utf8_lossy(&self.body(&head).await?)
+        );
+        Ok(head)
+    }
+
+    /// The last one is empty.
+    async fn chunk(&mut self) -> anyhow::Result<Bytes> {
+        let size = usize::from_str_radix(str::from_utf8(self.0.line().await?.trim_ascii())?, 16)?;
+        self.0.payload(size).await
+    }
+
+    async fn body(&mut self, head: &Head) -> anyhow::Result<Bytes> {
+        if let Some(length) = head.length {
+            return self.0.take(length).await;
+        }
+        let mut body = Vec::new();
+        loop {
+            let chunk = self.chunk().await?;
+            if chunk.is_empty() {
+                return Ok(body.into());
+            }
+            body.extend_from_slice(&chunk);
+        }
+    }
+
+    pub(crate) async fn request(&mut self, method: &str, target: &[&str], body: &[u8]) -> anyhow::Result<Answer> {
+        let head = self.send(method, target, body).await?;
+        Ok(Answer { body: self.body(&head).await?, consul_index: head.consul_index })
+    }
+
+    /// A null `body` is none.
+    pub(crate) async fn json(&mut self, method: &str, target: &str, body: Value) -> anyhow::Result<Value> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        Ok(serde_json::from_slice(&self.request(method, &[target], body.as_bytes()).await?.body)?)
+    }
+
+    pub(crate) async fn events(mut self, target: &[&str]) -> anyhow::Result<EventStream> {
+        ensure!(self.send("GET", target, b"").await?.length.is_none(), "the answer is not a stream");
+        Ok(EventStream { http: self, pending: Bytes::new() })
+    }
+}
+
+pub(crate) struct EventStream {
+    http: Http,
+    pending: Bytes,
+}
+
+impl EventStream {
+    pub(crate) fn bytes_received(&self) -> u64 {
+        self.http.bytes_received()
+    }
+
+    async fn line(&mut self) -> anyhow::Result<Bytes> {
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.pending) {
+                let line = self.pending.split_to(end);
+                self.pending.advance(1);
+                return Ok(line);
+            }
+            // Taken first, so that the socket's buffer is free to be used again.
+            let begun = std::mem::take(&mut self.pending).to_vec();
+            let chunk = Some(self.http.chunk().await?).filter(|chunk| !chunk.is_empty());
+            let chunk = chunk.context("the stream has ended")?;
+            self.pending = if begun.is_empty() { chunk } else { [&begun[..], &chunk].concat().into() };
+        }
+    }
+
+    /// The next event's type and its one line of data.
+    pub(crate) async fn next(&mut self) -> anyhow::Result<(Bytes, Bytes)> {
+        let (mut kind, mut data) = (Bytes::new(), Bytes::new());
+        loop {
+            let mut line = self.line().await?;
+            if line.starts_with(b"event: ") {
+                kind = line.split_off("event: ".len());
+            } else if line.starts_with(b"data: ") {
+                data = line.split_off("data: ".len());
+            } else if line.is_empty() && !data.is_empty() {
+                return Ok((kind, data));
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The text protocol of NATS.
+
+use std::{
+    io::Write,
+    net::SocketAddr,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+
+use super::Buffered;
+
+pub(crate) struct NatsConnection {
+    wire: Buffered,
+    /// The one subject on which it gets answers, and which no other connection has.
+    inbox: String,
+}
+
+pub(crate) struct Message {
+    pub(crate) reply_to: Bytes,
+    /// The first line holds the status, if the server itself is speaking.
+    pub(crate) headers: Bytes,
+    pub(crate) payload: Bytes,
+}
+
+fn number(word: Option<&[u8]>) -> anyhow::Result<usize> {
+    Ok(str::from_utf8(word.context("a message has no length")?)?.parse()?)
+}
+
+impl NatsConnection {
+    pub(crate) async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
+        static CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
+        let inbox = format!("_INBOX.{}", CONNECTIONS.fetch_add(1, Ordering::Relaxed));
+        let mut wire = Buffered::connect(address).await?;
+        ensure!(wire.line().await?.starts_with(b"INFO"), "the server is not NATS");
+        wire.output().extend(b"CONNECT {\"verbose\":false,\"headers\":true,\"no_responders\":true}\r\n");
+        write!(wire.output(), "SUB {inbox} 1\r\n")?;
+        Ok(Self { wire, inbox })
+    }
+
+    pub(crate) fn bytes_received(&self) -> u64 {
+        self.wire.bytes_received()
+    }
+
+    /// It is sent with the next request. Returns a subject that no other connection has.
+    pub(crate) fn subscribe(&mut self) -> anyhow::Result<String> {
+        let subject = format!("{}.events", self.inbox);
+        write!(self.wire.output(), "SUB {subject} 2\r\n")?;
+        Ok(subject)
+    }
+
+    /// Publishes an empty message.
+    pub(crate) async fn nudge(&mut self, subject: &[u8]) -> anyhow::Result<()> {
+        self.wire.output().extend([b"PUB ", subject, b" 0\r\n\r\n"].concat());
+        self.wire.flush().await
+    }
+
+    /// The subject comes in pieces, which saves joining them first.
+    pub(crate) async fn request(&mut self, subject: &[&str], payload: &[u8]) -> anyhow::Result<Message> {
+        let output = self.wire.output();
+        for piece in ["PUB "].iter().chain(subject) {
+            output.extend_from_slice(piece.as_bytes());
+        }
+        write!(output, " {} {}\r\n", self.inbox, payload.len())?;
+        output.extend_from_slice(payload);
+        output.extend_from_slice(b"\r\n");
+        self.wire.flush().await?;
+        self.next().await
+    }
+
+    pub(crate) async fn next(&mut self) -> anyhow::Result<Message> {
+        loop {
+            let line = self.wire.line().await?;
+            let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+            match words.next().unwrap_or_default() {
+                verb @ (b"MSG" | b"HMSG") => {
+                    let length = number(words.next_back())?;
+                    let header_length = if verb == b"HMSG" { number(words.next_back())? } else { 0 };
+                    // After the subject and the subscription's number.
+                    let reply_to = line.slice_ref(words.nth(2).unwrap_or_default());
+                    let mut payload = self.wire.payload(length).await?;
+                    return Ok(Message { reply_to, headers: payload.split_to(header_length), payload });
+                }
+                b"PING" => {
+                    self.wire.output().extend(b"PONG\r\n");
+                    self.wire.flush().await?;
+                }
+                b"INFO" => {}
+                _ => bail!("NATS said {}", String::from_utf8_lossy(&line)),
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! One durable write at a time, to the members in turn.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Instant,
+};
+
+use anyhow::ensure;
+
+use super::REPLICATION;
+use crate::{
+    group::{Group, MEMBERS},
+    options::Options,
+    report::{Figure, Target, ms, percentile},
+    script::value,
+    systems::{Client, System},
+};
+
+/// The keys that the client goes round.
+const KEYS: usize = 100;
+
+/// The median time and the servers' CPU for one write. `setting` ends their labels.
+pub(super) async fn measure<S: System>(group: &Group, options: &Options, setting: &str) -> anyhow::Result<[Figure; 2]> {
+    // No value comes twice, since writing what is already there would cost less.
+    static NUMBERS: AtomicUsize = AtomicUsize::new(0);
+    let first = NUMBERS.load(Ordering::Relaxed);
+    let entry = |turn: usize| (format!("one/{}", turn % KEYS), value(first + turn));
+    let mut clients = group.clients::<S>(MEMBERS).await?;
+    group.servers.settle().await?;
+
+    let (cpu_before, started) = (group.servers.cpu_seconds()?, Instant::now());
+    let (mut times, mut last_version) = (Vec::new(), None);
+    while started.elapsed() < options.duration() / 3 {
+        let ((key, value), sent) = (entry(times.len()), Instant::now());
+        let version = clients[times.len() % MEMBERS].put(&key, &value).await?;
+        times.push(ms(sent.elapsed()));
+        ensure!(last_version.is_none_or(|last| version == Some(last + 1)), "a write did not make one version");
+        last_version = version;
+    }
+    let cpu_us = (group.servers.cpu_seconds()? - cpu_before) * 1e6 / times.len() as f64;
+    NUMBERS.fetch_add(times.len(), Ordering::Relaxed);
+
+    tokio::time::sleep(REPLICATION).await;
+    let (key, value) = entry(times.len() - 1);
+    ensure!(clients[0].get(&key).await? == value, "the last write is not there");
+    Ok([
+        Figure::new(format!("one client's write, p50{setting}"), "ms", percentile(times, 50)),
+        Figure::new(format!("the servers' CPU for that write{setting}"), "µs", cpu_us),
+    ])
+}
+
+pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::Result<Vec<Figure>> {
+    let [time, cpu] = measure::<S>(group, options, "").await?;
+    Ok(vec![time.target(Target::RatioAtMost(1.0)), cpu])
+}

@@ -1,0 +1,185 @@
+//! What is measured. Each workload checks its own results, and fails if any is missing or wrong.
+
+mod burst;
+mod failover;
+mod fan_out;
+mod growth;
+mod large;
+mod latency;
+mod leases;
+mod prefixes;
+mod reads;
+mod relays;
+mod rounds;
+mod router;
+mod writes;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::ValueEnum;
+use tokio::time::{sleep, timeout};
+
+pub(crate) use self::rounds::Rounds;
+use crate::{
+    group::Group,
+    options::Options,
+    report::{Figure, Report, Target},
+    systems::{Kind, System, Tuning, Waypost},
+};
+
+/// No workload takes nearly this long unless something hangs.
+const LIMIT: Duration = Duration::from_secs(900);
+/// Time for every replica to apply a write, where reading one does not wait for that.
+const REPLICATION: Duration = Duration::from_millis(300);
+const IDLE: Duration = Duration::from_secs(2);
+
+/// In the order in which they run.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Workload {
+    /// A member's memory, with nothing to do
+    Idle,
+    /// One client's durable writes
+    Latency,
+    /// Many clients' linearizable reads
+    Reads,
+    /// Many clients' durable writes
+    Writes,
+    /// One write at a time to many watchers
+    FanOut,
+    /// Many quick writes to many watchers
+    Burst,
+    /// One field of a large section to many watchers
+    Large,
+    /// The gap in writes at kill -9 of the leader
+    Failover,
+    /// The same, with etcd at Waypost's timeouts
+    FailoverMatched,
+    /// The gap in writes at SIGTERM of the leader
+    Handover,
+    /// Waypost with ever more sections
+    Growth,
+    /// Waypost's writes beside many watchers of other prefixes
+    Prefixes,
+    /// Watchers through Waypost's relays
+    Relays,
+    /// Waypost's leases, renewing and lapsing
+    Leases,
+    /// The router in Waypost's client
+    Router,
+}
+
+impl Workload {
+    pub(crate) fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    /// Whether the system has an honest equivalent.
+    pub(crate) fn suits(self, kind: Kind) -> bool {
+        match self {
+            Self::FanOut => true,
+            Self::Idle | Self::Latency | Self::Writes | Self::Large | Self::Failover | Self::Handover => {
+                kind != Kind::Floor
+            }
+            // NATS has no linearizable read.
+            Self::Reads => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Consul),
+            // Consul's blocking queries skip versions.
+            Self::Burst => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Nats),
+            Self::FailoverMatched => matches!(kind, Kind::Waypost | Kind::Etcd),
+            Self::Growth | Self::Prefixes | Self::Relays | Self::Leases | Self::Router => kind == Kind::Waypost,
+        }
+    }
+
+    /// The table begins with what matters most, which is not what has to run first.
+    pub(crate) fn place_in_table(self) -> (u8, usize) {
+        let part = match self {
+            Self::FanOut | Self::Burst | Self::Large => 0,
+            Self::Writes => 1,
+            Self::Latency | Self::Reads | Self::Failover | Self::FailoverMatched | Self::Handover => 2,
+            _ => 3,
+        };
+        (part, self as usize)
+    }
+
+    /// Whether it measures Waypost beside a peer.
+    pub(crate) fn compares(self) -> bool {
+        self.suits(Kind::Etcd)
+    }
+
+    fn tuning(self) -> Tuning {
+        match self {
+            Self::Idle | Self::Latency | Self::Reads | Self::Writes | Self::Failover | Self::Handover => {
+                Tuning::Durable
+            }
+            Self::FailoverMatched => Tuning::QuickElections,
+            _ => Tuning::Usual,
+        }
+    }
+
+    /// These leave too little behind to be worth a new group for the next.
+    fn spares_the_group(self) -> bool {
+        matches!(self, Self::Idle | Self::Latency | Self::Reads)
+    }
+
+    /// The rest stop or pause members, and count for themselves where that means something.
+    fn needs_no_election(self) -> bool {
+        !matches!(self, Self::Failover | Self::FailoverMatched | Self::Handover | Self::Growth | Self::Leases)
+    }
+}
+
+async fn figures<S: System>(
+    workload: Workload,
+    group: &mut Group,
+    options: &Options,
+    sections: usize,
+) -> anyhow::Result<Vec<Figure>> {
+    match workload {
+        Workload::Idle => {
+            sleep(IDLE).await;
+            let figure = Figure::new("an idle member's memory", "MiB", group.servers.mean_resident_mib()?);
+            Ok(vec![figure.target(Target::RatioAtMost(1.0))])
+        }
+        Workload::Latency => latency::run::<S>(group, options).await,
+        Workload::Reads => reads::run::<S>(group, options).await,
+        Workload::Writes => writes::run::<S>(group, options).await,
+        Workload::FanOut => fan_out::run::<S>(group, options).await,
+        Workload::Burst => burst::run::<S>(group, options).await,
+        Workload::Large => large::run::<S>(group, options).await,
+        Workload::Failover => failover::killed::<S>(group, options).await,
+        Workload::FailoverMatched => failover::killed_at_matched_timeouts::<S>(group, options).await,
+        Workload::Handover => failover::terminated::<S>(group, options).await,
+        Workload::Growth => growth::run(group, options, sections).await,
+        Workload::Prefixes => prefixes::run(group, options).await,
+        Workload::Relays => relays::run(group, options).await,
+        Workload::Leases => leases::run(group, options.leases).await,
+        Workload::Router => router::run(group).await,
+    }
+}
+
+/// Runs each chosen workload that suits the system, once.
+pub(crate) async fn run<S: System>(options: &Options, report: &mut Report) -> anyhow::Result<()> {
+    let mut spared = None;
+    for workload in options.workloads(S::KIND) {
+        let sizes = if workload == Workload::Growth { &options.sections[..] } else { &[0] };
+        for sections in sizes {
+            let measure = async {
+                let mut group = match spared.take().filter(|(tuning, _)| *tuning == workload.tuning()) {
+                    Some((_, group)) => group,
+                    None => Group::start::<S>(options, workload.tuning()).await?,
+                };
+                let counts = S::KIND == Kind::Waypost && workload.needs_no_election();
+                let term = if counts { Some(Waypost::term(&group).await?) } else { None };
+                let mut figures = figures::<S>(workload, &mut group, options, *sections).await?;
+                if let Some(term) = term {
+                    figures.push(Figure::elections(Waypost::term(&group).await? - term));
+                }
+                spared = workload.spares_the_group().then_some((workload.tuning(), group));
+                anyhow::Ok(figures)
+            };
+            let figures = timeout(LIMIT, measure).await.unwrap_or_else(|late| Err(late.into()));
+            let figures = figures.with_context(|| format!("{} failed on {}", workload.name(), S::KIND.name()))?;
+            report.add(workload, S::KIND, figures);
+        }
+    }
+    Ok(())
+}

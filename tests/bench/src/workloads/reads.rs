@@ -1,0 +1,46 @@
+//! Many clients, each of which makes one linearizable read at a time, of a key of its own.
+
+use std::time::Instant;
+
+use anyhow::ensure;
+
+use crate::{
+    crowd::Crowd,
+    group::Group,
+    options::Options,
+    report::{Figure, Target},
+    script::value,
+    systems::{Client, System},
+};
+
+pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::Result<Vec<Figure>> {
+    let (count, duration) = (options.readers, options.duration());
+    let prepare = |id| {
+        let (client, key, value) = (S::client(group.address(id)), format!("r/{id}"), value(id));
+        async move {
+            let mut client = client.await?;
+            client.put(&key, &value).await?;
+            Ok((client, key, value))
+        }
+    };
+    let readers = Crowd::start((0..count).map(prepare)).results().await?;
+    group.servers.settle().await?;
+
+    let (cpu_before, started) = (group.servers.cpu_seconds()?, Instant::now());
+    let reading = readers.into_iter().map(|(mut client, key, value)| async move {
+        let mut reads = 0.0;
+        while started.elapsed() < duration {
+            ensure!(client.get(&key).await? == value, "a read gave the wrong value");
+            reads += 1.0;
+        }
+        Ok(reads)
+    });
+    let reads: f64 = Crowd::start(reading).results().await?.into_iter().sum();
+    let (seconds, cpu) = (started.elapsed().as_secs_f64(), group.servers.cpu_seconds()? - cpu_before);
+    Ok(vec![
+        Figure::new(format!("linearizable reads, {count} clients"), "/s", reads / seconds)
+            .target(Target::RatioAtLeast(4.0))
+            .headline(format!("Linearizable reads, {count} clients")),
+        Figure::new("the servers' CPU for one read", "µs", cpu * 1e6 / reads),
+    ])
+}
