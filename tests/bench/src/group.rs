@@ -3,6 +3,7 @@
 use std::{
     net::{SocketAddr, TcpListener},
     path::Path,
+    process::Command,
 };
 
 use anyhow::Context;
@@ -12,7 +13,7 @@ use tempfile::TempDir;
 use crate::{
     options::Options,
     process::{Process, Servers},
-    systems::{Client, System, Tuning},
+    systems::{Client, Launch, System, Tuning},
 };
 
 pub(crate) const MEMBERS: usize = 3;
@@ -53,9 +54,10 @@ impl Group {
         let members: Vec<_> = free_addresses(3 * MEMBERS)?.chunks(3).enumerate().map(member).collect();
         // Beside the program, since a temporary directory may be in memory, where fsync is free.
         let dir = TempDir::new_in(std::env::current_exe()?.parent().context("the program has no directory")?)?;
+        let program = &options.program(S::KIND)?;
         let start = |member: &Member| {
-            let mut command = std::process::Command::new(options.program(S::KIND)?);
-            command.args(S::arguments(member, &members, tuning, dir.path())?);
+            let mut command = Command::new(program);
+            command.args(S::arguments(Launch { program, member, all: &members, tuning, dir: dir.path() })?);
             Process::start(command, dir.path(), &member.name)
         };
         let mut servers = Servers(members.iter().map(start).collect::<anyhow::Result<_>>()?);

@@ -60,8 +60,7 @@ fn title(options: &Options, kind: Kind) -> anyhow::Result<String> {
     if matches!(kind, Kind::Waypost | Kind::Floor) {
         return Ok(kind.name().into());
     }
-    // Without this variable, Consul may ask its makers for a newer release.
-    let output = Command::new(&program).arg("--version").env("CHECKPOINT_DISABLE", "1").output();
+    let output = Command::new(&program).arg("--version").output();
     let output = String::from_utf8(output.with_context(|| format!("cannot run {}", program.display()))?.stdout)?;
     let version = output.lines().next().and_then(|line| line.split(' ').next_back());
     Ok(format!("{} {}", kind.name(), version.context("a program gave no version")?.trim_start_matches('v')))

@@ -1,13 +1,16 @@
 //! Consul's key-value store, over HTTP/1.1 straight to its servers. A watch is a blocking query.
 
-use std::{net::SocketAddr, path::Path};
+use std::{net::SocketAddr, process::Command};
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Content, Kind, Scope, System, Tuning, words};
-use crate::{group::Member, wire::Http};
+use super::{Content, Kind, Launch, Scope, System, words};
+use crate::{
+    group::{MEMBERS, Member},
+    wire::Http,
+};
 
 pub(crate) struct Consul;
 
@@ -17,8 +20,8 @@ impl System for Consul {
 
     const KIND: Kind = Kind::Consul;
 
-    fn arguments(member: &Member, all: &[Member], _: Tuning, dir: &Path) -> anyhow::Result<Vec<String>> {
-        let settings = json!({
+    fn arguments(Launch { member, all, dir, program, .. }: Launch<'_>) -> anyhow::Result<Vec<String>> {
+        let mut settings = json!({
             "server": true,
             "node_name": member.name,
             "data_dir": member.name,
@@ -29,18 +32,23 @@ impl System for Consul {
             "retry_interval": "200ms",
             "ports": {
                 "http": member.client.port(), "server": member.peer.port(), "serf_lan": member.gossip.port(),
-                "serf_wan": -1, "dns": -1, "grpc": -1, "grpc_tls": -1,
+                "serf_wan": -1, "dns": -1, "grpc": -1,
             },
             "log_level": "error",
             "disable_update_check": true,
             "connect": {"enabled": false},
             // As its makers advise for production. The default is five times slower to elect.
             "performance": {"raft_multiplier": 1},
-            // Otherwise a leader that is told to stop does not hand over first.
+            // Otherwise a leader that is told to stop just vanishes, as if killed.
             "leave_on_terminate": true,
             // No limit, since every client here comes from one address.
             "limits": {"http_max_conns_per_client": 0, "rpc_max_conns_per_client": 0},
         });
+        // Newer releases would all take one port for this, and older ones refuse the setting.
+        let help = Command::new(program).args(["agent", "-help"]).output()?;
+        if String::from_utf8_lossy(&[help.stdout, help.stderr].concat()).contains("-grpc-tls-port") {
+            settings["ports"]["grpc_tls"] = json!(-1);
+        }
         std::fs::write(dir.join(format!("{}.json", member.name)), settings.to_string())?;
         Ok(words(&format!("agent -config-file {}.json", member.name)))
     }
@@ -49,7 +57,7 @@ impl System for Consul {
     async fn prepare(address: SocketAddr) -> anyhow::Result<()> {
         let raft = Http::connect(address).await?.json("GET", "/v1/operator/raft/configuration", Value::Null).await?;
         let voters = raft["Servers"].as_array().into_iter().flatten().filter(|server| server["Voter"] == true);
-        ensure!(voters.count() == crate::group::MEMBERS, "some servers have no vote");
+        ensure!(voters.count() == MEMBERS, "some servers have no vote");
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! etcd, over gRPC, with its default settings.
 
-use std::{net::SocketAddr, path::Path, sync::LazyLock};
+use std::{net::SocketAddr, sync::LazyLock};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::Uri;
 use prost::Message;
 
-use super::{Content, Kind, Scope, System, Tuning, listed, words};
+use super::{Content, Kind, Launch, Scope, System, Tuning, listed, words};
 use crate::{
     group::Member,
     wire::{Call, Grpc},
@@ -105,7 +105,7 @@ impl System for Etcd {
 
     const KIND: Kind = Kind::Etcd;
 
-    fn arguments(member: &Member, all: &[Member], tuning: Tuning, _: &Path) -> anyhow::Result<Vec<String>> {
+    fn arguments(Launch { member, all, tuning, .. }: Launch<'_>) -> anyhow::Result<Vec<String>> {
         let Member { name, client, peer, .. } = member;
         let peers = listed(all, |member| format!("{}=http://{}", member.name, member.peer));
         // It then waits 300 to 600 ms for a silent leader, where Waypost waits 450 to 600.

@@ -3,7 +3,7 @@
 //! It stores nothing and agrees on nothing. It speaks just enough of Waypost's protocol for the
 //! same client, and takes one write at a time.
 
-use std::{io::Write, net::SocketAddr, path::Path, sync::Arc};
+use std::{io::Write, net::SocketAddr, sync::Arc};
 
 use anyhow::bail;
 use httparse::Status;
@@ -13,7 +13,7 @@ use tokio::{
     sync::Mutex,
 };
 
-use super::{Kind, Scope, System, Tuning, Waypost, waypost};
+use super::{Kind, Launch, Scope, System, Waypost, waypost};
 use crate::{
     group::Member,
     wire::{Buffered, Http},
@@ -27,7 +27,7 @@ impl System for Floor {
 
     const KIND: Kind = Kind::Floor;
 
-    fn arguments(member: &Member, all: &[Member], _: Tuning, _: &Path) -> anyhow::Result<Vec<String>> {
+    fn arguments(Launch { member, all, .. }: Launch<'_>) -> anyhow::Result<Vec<String>> {
         let others = all.iter().filter(|other| other.name != member.name);
         let addresses = [member].into_iter().chain(others).map(|member| member.client.to_string());
         Ok(["floor".into()].into_iter().chain(addresses).collect())

@@ -51,6 +51,16 @@ pub(crate) enum Tuning {
     QuickElections,
 }
 
+/// One member, about to start.
+pub(crate) struct Launch<'a> {
+    pub(crate) program: &'a Path,
+    pub(crate) member: &'a Member,
+    pub(crate) all: &'a [Member],
+    pub(crate) tuning: Tuning,
+    /// Where it will run, and where a file of settings may go.
+    pub(crate) dir: &'a Path,
+}
+
 /// What is watched. Keys have segments, with `/` between them.
 pub(crate) enum Scope {
     Key(String),
@@ -77,8 +87,8 @@ pub(crate) trait System: 'static {
 
     const KIND: Kind;
 
-    /// A member's command line. It runs in `dir`, where this may put a file of settings.
-    fn arguments(member: &Member, all: &[Member], tuning: Tuning, dir: &Path) -> anyhow::Result<Vec<String>>;
+    /// A member's command line.
+    fn arguments(launch: Launch<'_>) -> anyhow::Result<Vec<String>>;
 
     /// Whatever a new group needs before it takes writes. It is repeated until it succeeds.
     async fn prepare(_: SocketAddr) -> anyhow::Result<()> {

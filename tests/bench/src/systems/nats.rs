@@ -1,13 +1,13 @@
 //! A NATS key-value bucket: a JetStream stream on three replicas, used as the official clients use it.
 
-use std::{net::SocketAddr, path::Path};
+use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Content, Kind, Scope, System, Tuning, words};
+use super::{Content, Kind, Launch, Scope, System, Tuning, words};
 use crate::{
     group::{MEMBERS, Member},
     wire::NatsConnection,
@@ -41,7 +41,7 @@ impl System for Nats {
 
     const KIND: Kind = Kind::Nats;
 
-    fn arguments(member: &Member, all: &[Member], tuning: Tuning, dir: &Path) -> anyhow::Result<Vec<String>> {
+    fn arguments(Launch { member, all, tuning, dir, .. }: Launch<'_>) -> anyhow::Result<Vec<String>> {
         let routes: Vec<_> = all.iter().map(|member| format!("nats://{}", member.peer)).collect();
         let mut settings = json!({
             "server_name": member.name,

@@ -1,6 +1,6 @@
 //! Waypost, over HTTP/1.1 and server-sent events, with its default settings.
 
-use std::{net::SocketAddr, path::Path};
+use std::net::SocketAddr;
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Content, Edit, Kind, Scope, System, Tuning, listed, words};
+use super::{Content, Edit, Kind, Launch, Scope, System, listed, words};
 use crate::{
     group::{Group, Member},
     script::value,
@@ -74,7 +74,7 @@ impl System for Waypost {
 
     const KIND: Kind = Kind::Waypost;
 
-    fn arguments(member: &Member, all: &[Member], _: Tuning, _: &Path) -> anyhow::Result<Vec<String>> {
+    fn arguments(Launch { member, all, .. }: Launch<'_>) -> anyhow::Result<Vec<String>> {
         let Member { name, client, peer, .. } = member;
         let peers = listed(all, |member| format!("{}={}", member.name, member.peer));
         Ok(words(&format!(

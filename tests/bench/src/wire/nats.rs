@@ -34,8 +34,8 @@ impl NatsConnection {
         let inbox = format!("_INBOX.{}", CONNECTIONS.fetch_add(1, Ordering::Relaxed));
         let mut wire = Buffered::connect(address).await?;
         ensure!(wire.line().await?.starts_with(b"INFO"), "the server is not NATS");
-        wire.output().extend(b"CONNECT {\"verbose\":false,\"headers\":true,\"no_responders\":true}\r\n");
-        write!(wire.output(), "SUB {inbox} 1\r\n")?;
+        let settings = r#"{"verbose":false,"pedantic":false,"headers":true,"no_responders":true,"protocol":1}"#;
+        write!(wire.output(), "CONNECT {settings}\r\nSUB {inbox} 1\r\n")?;
         Ok(Self { wire, inbox })
     }
 
