@@ -15,12 +15,14 @@ pub struct History {
     pub writes: Vec<Write>,
     pub watchers: Vec<Watcher>,
     pub leases: Vec<Lease>,
-    /// A member's name, a cursor and its digest there.
+    /// The name of a member or of a relay that holds everything, a cursor and its digest there.
     pub digests: Vec<(String, String, String)>,
     /// The sections, and their cursor's number, once the group had recovered.
     pub end: Option<(u64, Sections)>,
     /// When each fault began, and what it was.
     pub faults: Vec<(i64, String)>,
+    /// How much of each thing relays served.
+    pub relayed: BTreeMap<String, usize>,
     /// What went wrong in plain sight, such as a member that stopped by itself.
     pub incidents: Vec<String>,
 }
@@ -102,6 +104,13 @@ pub struct Watcher {
     pub kind: String,
     pub prefix: String,
     pub events: Vec<Event>,
+    /// The snapshots that a relay gave or may have given, by their place in `events`. With each is
+    /// the oldest cursor that the relay had in memory just after, if that is known.
+    pub relay_snapshots: BTreeMap<usize, Option<u64>>,
+}
+
+pub fn is_under(name: &str, prefix: &str) -> bool {
+    prefix.is_empty() || name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 use std::{
     fs,
     io::Write,
+    ops::Range,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -13,6 +14,8 @@ use anyhow::{Context, ensure};
 
 /// Five members, and one to join.
 pub(crate) const HOSTS: usize = 6;
+/// These hosts come after the members', and their disks are plain directories.
+pub(crate) const RELAYS: Range<usize> = HOSTS..HOSTS + 3;
 pub(crate) const PEER_PORT: u16 = 7401;
 const DISK_BYTES: u64 = 400 << 20;
 const INSIDE: &str = "WAYPOST_FAULTS_INSIDE";
@@ -67,7 +70,7 @@ pub fn build() -> anyhow::Result<()> {
     ] {
         run(words)?;
     }
-    for host in 0..HOSTS {
+    for host in 0..RELAYS.end {
         run(&format!("ip netns add h{host}"))?;
         run(&format!("ip link add to{host} master hub up type veth peer name eth0 netns h{host}"))?;
         run(&format!("ip -n h{host} address add {}/24 dev eth0", ip(host)))?;

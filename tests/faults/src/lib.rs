@@ -1,4 +1,4 @@
-//! The fault suite: real members in network namespaces and on file systems of their own, a load
+//! The fault suite: real members and relays in network namespaces of their own, a load
 //! that records all that it sees, faults that a seed picks, and checks of the record.
 #![allow(missing_docs)]
 
@@ -8,4 +8,6 @@ pub mod history;
 pub mod lab;
 mod load;
 mod nemesis;
+mod relay_nemesis;
+mod relays;
 pub mod run;

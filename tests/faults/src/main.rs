@@ -50,9 +50,10 @@ fn main() -> anyhow::Result<ExitCode> {
             .with_context(|| format!("seed {seed}, whose logs are in {logs:?}"))?;
         drop(runtime);
         let (mut violations, counts) = (check::violations(&history), run::counts(&history, &logs));
-        let missing = ["reads", "writes", "commits delivered", "leases", "guarded writes"]
-            .into_iter()
-            .filter(|what| counts[*what] == 0);
+        let missing =
+            ["reads", "writes", "commits delivered", "leases", "guarded writes", "relayed reads", "relayed writes"]
+                .into_iter()
+                .filter(|what| counts.get(*what).is_none_or(|count| *count == 0));
         violations.extend(missing.map(|what| ("the load", format!("there were no {what} to check"))));
         if !violations.is_empty() {
             serde_json::to_writer(BufWriter::new(File::create(logs.join("history.json"))?), &history)?;

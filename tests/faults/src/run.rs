@@ -12,6 +12,8 @@ use crate::{
     lab,
     load::{Load, sections},
     nemesis::Nemesis,
+    relay_nemesis,
+    relays::{self, Relays},
 };
 
 /// The seed picks the group's size, its settings, the faults and the load. Timing still varies.
@@ -43,14 +45,26 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
     if seed.is_multiple_of(3) {
         load.add_ballast(0).await;
     }
+    let mut relays = Relays::new(program, logs, &load).await?;
     let (writers, _watchers) = load.start(&mut rng);
     let go = async {
         sleep(Duration::from_millis(500)).await;
         let (mut nemesis, until) =
             (Nemesis { group: &mut group, load: &load, rng, drops: Default::default() }, Instant::now() + duration);
-        while Instant::now() < until {
-            nemesis.episode().await?;
-        }
+        let of_members = async {
+            while Instant::now() < until {
+                nemesis.episode().await?;
+            }
+            anyhow::Ok(())
+        };
+        let of_relays = async {
+            let mut rng = fastrand::Rng::with_seed(!seed);
+            while Instant::now() < until {
+                relay_nemesis::episode(&mut relays, &load, &mut rng).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(of_members, of_relays)?;
         group.whole(&load).await
     };
     let survived = go.await;
@@ -59,7 +73,7 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
     writers.join_all().await;
     if let Err(error) = async {
         survived?;
-        settle(&mut group, &load).await
+        settle(&mut group, &mut relays, &load).await
     }
     .await
     {
@@ -68,11 +82,11 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
     Ok(load.history.lock().clone())
 }
 
-/// Waits until the leases have ended, and every member and every watcher has the last commit.
-async fn settle(group: &mut Group, load: &Load) -> anyhow::Result<()> {
+/// Waits until the leases have ended, and every member, relay and watcher has the last commit.
+async fn settle(group: &mut Group, relays: &mut Relays, load: &Load) -> anyhow::Result<()> {
     let deadline = Instant::now() + RECOVERY;
     loop {
-        group.notice_exits()?;
+        group.notice_exits().and_then(|()| relays.notice_exits())?;
         let Err(why) = is_settled(group, load).await else { return Ok(()) };
         ensure!(Instant::now() < deadline, "{RECOVERY:?} after the faults stopped, {why}");
         sleep(Duration::from_millis(100)).await;
@@ -89,6 +103,9 @@ async fn is_settled(group: &Group, load: &Load) -> Result<(), String> {
         let status = load.ask::<Status>(*host, "/v1/status").await.filter(|status| status.cursor == snapshot.cursor);
         let status = status.ok_or(format!("n{host} is not at {}", snapshot.cursor))?;
         load.history.lock().digests.push((status.name, status.cursor.to_string(), status.digest));
+    }
+    for host in lab::RELAYS {
+        relays::is_settled(host, load, &snapshot).await?;
     }
     let (last, history) = (snapshot.cursor.commit(), &mut *load.history.lock());
     history.end = Some((last, sections(&snapshot.sections)));
@@ -131,6 +148,10 @@ pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
         ("commits", history.commits.len()),
         ("commits delivered", events().filter(|event| matches!(event, Event::Commit(_))).count()),
         ("resyncs by snapshot", events().filter(|event| matches!(event, Event::Snapshot(..))).count()),
+        (
+            "resyncs by snapshot, through relays",
+            history.watchers.iter().flat_map(|watcher| watcher.relay_snapshots.range(1..)).count(),
+        ),
         ("leases", history.leases.len()),
         ("holders elected", changes(crate::history::OFFICE)),
         ("guarded writes", changes(crate::history::GUARDED)),
@@ -139,6 +160,7 @@ pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
     ]
     .map(|(what, count)| (what.into(), count))
     .into();
+    counts.extend(history.relayed.iter().map(|(what, count)| (format!("relayed {what}"), *count)));
     for kind in history.faults.iter().filter_map(|(_, fault)| Some(fault.split_once(' ')?.0)) {
         *counts.entry(format!("fault {kind}")).or_default() += 1;
     }

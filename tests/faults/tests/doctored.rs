@@ -57,7 +57,12 @@ fn sound() -> History {
             write(3, Some((0, 1)), vec![(0, Edit::Delete)], vec![Answer::Mismatch]),
             write(4, None, vec![(0, Edit::Put)], vec![Answer::NotApplied]),
         ],
-        watchers: vec![Watcher { kind: "stream".into(), prefix: "registers".into(), events }],
+        watchers: vec![Watcher {
+            kind: "stream".into(),
+            prefix: "registers".into(),
+            events,
+            relay_snapshots: [].into(),
+        }],
         leases: vec![Lease { section: OFFICE.into(), safe_until: 500 }],
         digests: ["n1", "n2"].map(|member| (member.into(), "e-5".into(), "d".into())).into(),
         end: Some((5, end.map(|(name, section)| (name.into(), section)).into())),
@@ -71,10 +76,26 @@ fn a_sound_history_passes() {
     assert_eq!(violations(&sound()), []);
 }
 
+/// The watcher is at 0, and a relay whose memory begins at `oldest` gives it a snapshot at 1.
+fn resync_by_a_relay(history: &mut History, oldest: Option<u64>) {
+    let sections = ["registers/0/0", "registers/0/1"].map(|name| (name.into(), (1, json!({"put": 1}))));
+    history.watchers[0].events[1] = Event::Snapshot(1, sections.into());
+    history.watchers[0].relay_snapshots.insert(1, oldest);
+}
+
+#[test]
+fn a_relay_may_give_a_snapshot_for_a_cursor_from_before_its_memory() {
+    for oldest in [Some(1), None] {
+        let mut history = sound();
+        resync_by_a_relay(&mut history, oldest);
+        assert_eq!(violations(&history), []);
+    }
+}
+
 #[test]
 fn each_doctored_history_fails_its_check() {
     type Doctor = fn(&mut History);
-    let cases: [(&str, &str, Doctor); 23] = [
+    let cases: [(&str, &str, Doctor); 27] = [
         ("recovery", "no recovery", |history| history.end = None),
         ("recovery", "a crash", |history| history.incidents.push("n1 stopped".into())),
         ("recovery", "a hole", |history| _ = history.commits.remove(&3)),
@@ -102,6 +123,21 @@ fn each_doctored_history_fails_its_check() {
         }),
         ("watches", "a needless snapshot", |history| {
             history.watchers[0].events.insert(1, Event::Snapshot(0, Sections::new()))
+        }),
+        ("watches", "a relay's snapshot for a cursor in its memory", |history| resync_by_a_relay(history, Some(0))),
+        ("watches", "a member's needless snapshot after a relay's", |history| {
+            resync_by_a_relay(history, Some(1));
+            let again = history.watchers[0].events[1].clone();
+            history.watchers[0].events.insert(2, again)
+        }),
+        ("watches", "a relay's wrong snapshot", |history| {
+            resync_by_a_relay(history, Some(1));
+            history.watchers[0].events[1] = Event::Snapshot(1, Sections::new())
+        }),
+        ("watches", "a relay's snapshot that goes back", |history| {
+            resync_by_a_relay(history, None);
+            history.watchers[0].events.insert(2, Event::Snapshot(0, Sections::new()));
+            history.watchers[0].relay_snapshots.insert(2, None);
         }),
         ("leases", "an early end", |history| history.leases[0].safe_until = 501),
         ("leases", "no end", |history| history.leases[0].section = GUARDED.into()),

@@ -1,7 +1,7 @@
 //! Each watcher got every commit of its prefix, in order, once and whole, or was told that it could not.
 
 use super::{Verdict, apply, holds};
-use crate::history::{Commit, Event, History, Sections, Watcher};
+use crate::history::{Commit, Event, History, Sections, Watcher, is_under};
 
 pub(super) fn check(history: &History) -> Verdict {
     history.watchers.iter().try_for_each(|watcher| {
@@ -10,15 +10,11 @@ pub(super) fn check(history: &History) -> Verdict {
 }
 
 fn check_one(history: &History, watcher: &Watcher) -> Verdict {
-    let matches = |name: &str| {
-        watcher.prefix.is_empty()
-            || name.strip_prefix(&watcher.prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
     // The commits that it is owed after `from`, through `to`.
     let owed = |from: u64, to: u64| {
         let cut = |(_, (commit, _)): (_, &(Commit, i64))| {
             let mut commit = commit.clone();
-            commit.changes.retain(|name, _| matches(name));
+            commit.changes.retain(|name, _| is_under(name, &watcher.prefix));
             (!commit.changes.is_empty()).then_some(commit)
         };
         history.commits.range(from + 1..to + 1).filter_map(cut).collect::<Vec<Commit>>()
@@ -38,7 +34,10 @@ fn check_one(history: &History, watcher: &Watcher) -> Verdict {
             }
             Event::Snapshot(_, given) => {
                 holds(*given == sections, || format!("got a snapshot that is not the state at {number}"))?;
-                holds(index == 0 || number - at > history.retained, || {
+                // A relay that is not following upstream cannot fetch what is older than its memory.
+                let is_beyond_a_relay =
+                    watcher.relay_snapshots.get(&index).is_some_and(|oldest| oldest.is_none_or(|oldest| at < oldest));
+                holds(index == 0 || number - at > history.retained || is_beyond_a_relay, || {
                     format!("got a snapshot at {number}, although {at} was still kept")
                 })?;
             }

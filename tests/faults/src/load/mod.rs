@@ -29,7 +29,7 @@ use tokio::{
 };
 
 pub(crate) use self::watchers::sections;
-use crate::{history::History, lab};
+use crate::{history::History, lab, relays::is_relay};
 
 pub(crate) struct Load {
     pub(crate) history: Mutex<History>,
@@ -90,7 +90,15 @@ impl Load {
         *self.hosts.lock() = hosts.iter().copied().collect();
     }
 
+    pub(crate) fn members(&self) -> Vec<usize> {
+        self.hosts.lock().clone()
+    }
+
+    /// A relay one time in three, and otherwise a member.
     fn any_host(&self, rng: &mut fastrand::Rng) -> usize {
+        if rng.u8(..3) == 0 {
+            return rng.usize(lab::RELAYS);
+        }
         let hosts = self.hosts.lock();
         hosts[rng.usize(..hosts.len())]
     }
@@ -105,6 +113,13 @@ impl Load {
 
     pub(crate) fn note_fault(&self, fault: String) {
         self.history.lock().faults.push((self.now(), fault));
+    }
+
+    /// Counts it only if `host` is a relay.
+    fn note_served(&self, host: usize, what: &str) {
+        if is_relay(host) {
+            *self.history.lock().relayed.entry(what.into()).or_default() += 1;
+        }
     }
 
     pub(crate) fn note_incident(&self, incident: String) {
@@ -149,7 +164,7 @@ impl Load {
 
     /// Whether some member takes a write now.
     pub(crate) async fn can_write(&self) -> bool {
-        let hosts = self.hosts.lock().clone();
+        let hosts = self.members();
         let writes = hosts.iter().map(|host| self.call(*host, "PUT", "/v1/sections/probe", self.next_id().to_string()));
         futures_util::future::join_all(writes).await.iter().any(Option::is_some)
     }

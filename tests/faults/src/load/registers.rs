@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{Load, Silence, request, rest};
-use crate::history::{Answer, Edit, Read, Register, Write, register_name};
+use crate::{
+    history::{Answer, Edit, Read, Register, Write, register_name},
+    relays::holds,
+};
 
 const PAIRS: usize = 3;
 const WRITERS: usize = 12;
@@ -73,7 +76,16 @@ impl Client {
             format!("/v1/sections/{}", register_name(pair, side))
         };
         let (host, patience, sent) = (self.load.any_host(&mut self.rng), self.patience() / 4, self.load.now());
+        let is_held = holds(host, &register_name(pair, side));
         let seen = match self.load.send(request(host, "GET", &target), String::new(), patience).await.ok()? {
+            (403, body) if !is_held && body["relay"].is_string() => {
+                self.load.note_served(host, "refusals of unheld prefixes");
+                return None;
+            }
+            (status @ (200 | 403 | 404), body) if status == 403 || !is_held => {
+                self.load.note_incident(format!("host {host} answered {target} with {status}: {body}"));
+                return None;
+            }
             (200, body) if is_of_both => {
                 let find = |side| {
                     body["sections"]
@@ -91,6 +103,7 @@ impl Client {
             self.versions[pair][*side] = register.as_ref().map_or(0, |(version, _)| *version)
         });
         self.load.history.lock().reads.push(Read { pair, sent, answered: self.load.now(), seen });
+        self.load.note_served(host, "reads");
         Some(())
     }
 
@@ -126,8 +139,8 @@ impl Client {
         let condition = is_conditional.then_some((side, version));
         let mut write = Write { id, pair, sent: self.load.now(), answered: 0, condition, edits, attempts: Vec::new() };
         loop {
-            let request =
-                request(self.load.any_host(&mut self.rng), method, &target).header("content-type", content_type);
+            let host = self.load.any_host(&mut self.rng);
+            let request = request(host, method, &target).header("content-type", content_type);
             let answer = self
                 .attempt(if is_keyed { request.header("idempotency-key", id) } else { request }, body.clone())
                 .await;
@@ -135,6 +148,12 @@ impl Client {
                 write.answered = self.load.now();
             }
             write.attempts.push(answer);
+            let what = match answer {
+                Answer::NotApplied => "attempts that were refused",
+                Answer::Unknown => "attempts with an unknown outcome",
+                _ => "writes",
+            };
+            self.load.note_served(host, what);
             // One in five is repeated although it has its answer.
             if !is_keyed || Instant::now() > deadline || (answer.is_final() && self.rng.u8(..5) > 0) {
                 break;

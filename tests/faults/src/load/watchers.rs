@@ -13,6 +13,7 @@ use super::{Load, rest, url};
 use crate::{
     history::{Commit, Event, Sections, Watcher},
     lab,
+    relays::{FIRST, LEAF, TWIN, holds, is_relay},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +39,7 @@ fn commit(commit: &api::Commit) -> Commit {
     Commit { number: commit.cursor.commit(), note: commit.note.clone(), changes }
 }
 
-/// One attempt on one member, with no memory of any other.
+/// One attempt on one host, with no memory of any other.
 fn client(host: usize) -> Result<Client, Error> {
     Client::builder([url(host)]).discover(false).rounds(1).timeout(Duration::from_secs(2)).build()
 }
@@ -48,20 +49,25 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
         tasks.spawn(record_commits(load.clone(), host));
         tasks.spawn(record_digests(load.clone(), host));
     }
-    let mut new = |kind: String, prefix: &'static str| {
+    for host in lab::RELAYS.filter(|host| holds(*host, "")) {
+        tasks.spawn(record_digests(load.clone(), host));
+    }
+    let new = |kind: String, prefix: &'static str, rng: fastrand::Rng| {
         let watchers = &mut load.history.lock().watchers;
-        watchers.push(Watcher { kind, prefix: prefix.into(), events: Vec::new() });
-        Follower { load: load.clone(), rng: rng.fork(), index: watchers.len() - 1, prefix, cursor: None }
+        watchers.push(Watcher { kind, prefix: prefix.into(), events: Vec::new(), relay_snapshots: [].into() });
+        Follower { load: load.clone(), rng, index: watchers.len() - 1, prefix, cursor: None }
     };
     for kind in [Kind::Stream, Kind::LongPoll, Kind::Poll] {
         for prefix in ["", "registers/0/1", "elections"] {
-            tasks.spawn(new(format!("{kind:?}"), prefix).run(kind));
+            tasks.spawn(new(format!("{kind:?}"), prefix, rng.fork()).run(kind));
         }
     }
     for (follow, prefix) in
         [(Follow::Stream, ""), (Follow::LongPoll, "large"), (Follow::Poll(Duration::from_millis(300)), "")]
     {
-        tasks.spawn(new(format!("mirror by {follow:?}"), prefix).mirror(follow));
+        let (kind, rng) = (format!("mirror by {follow:?}"), rng.fork());
+        tasks.spawn(new(format!("relayed {kind}"), prefix, rng.clone()).mirror(follow, true));
+        tasks.spawn(new(kind, prefix, rng).mirror(follow, false));
     }
 }
 
@@ -116,7 +122,28 @@ impl Follower {
         self.load.history.lock().watchers[self.index].events.push(event);
     }
 
-    /// It moves to another member often, with or without need, and now and then stays away for long.
+    fn note_commit(&mut self, host: usize, kind: Kind, new: &api::Commit) {
+        self.note(new.cursor, Event::Commit(commit(new)));
+        self.load.note_served(host, &format!("commits delivered by {kind:?}"));
+    }
+
+    /// Marks the next event as a relay's snapshot.
+    fn blame_a_relay(&self, oldest_in_memory: Option<u64>) {
+        let watcher = &mut self.load.history.lock().watchers[self.index];
+        watcher.relay_snapshots.insert(watcher.events.len(), oldest_in_memory);
+    }
+
+    async fn note_snapshot(&mut self, host: usize, cursor: Cursor, all: &[Section]) {
+        if is_relay(host) {
+            let status = self.load.ask::<api::Status>(host, "/v1/status").await;
+            // One that has just been started empty says nothing of the one that answered.
+            let status = status.filter(|status| status.cursor >= cursor);
+            self.blame_a_relay(status.map(|status| status.oldest_cursor.commit()));
+        }
+        self.note(cursor, Event::Snapshot(cursor.commit(), sections(all)));
+    }
+
+    /// It moves to another member or relay often, with or without need, and now and then stays away for long.
     async fn run(mut self, kind: Kind) {
         loop {
             let away_ms = if self.rng.u8(..40) == 0 && self.load.goes_on() { 8000 } else { 100 };
@@ -130,7 +157,7 @@ impl Follower {
     async fn follow(&mut self, host: usize, kind: Kind, is_local: bool) -> Result<(), Error> {
         let client = client(host)?;
         if kind == Kind::Stream {
-            return self.stream(&client, is_local).await;
+            return self.stream(host, &client, is_local).await;
         }
         loop {
             if let Some(cursor) = self.cursor {
@@ -138,7 +165,7 @@ impl Follower {
                     client.changes([self.prefix], cursor).wait(Duration::from_secs((kind == Kind::LongPoll).into()));
                 match if is_local { poll.local() } else { poll }.await {
                     Ok(changes) => {
-                        changes.commits.iter().for_each(|new| self.note(new.cursor, Event::Commit(commit(new))));
+                        changes.commits.iter().for_each(|new| self.note_commit(host, kind, new));
                         self.note(changes.cursor, Event::Progress(changes.cursor.commit()));
                         rest(&mut self.rng, if kind == Kind::Poll { 300 } else { 20 }).await;
                         continue;
@@ -148,11 +175,11 @@ impl Follower {
                 }
             }
             let snapshot = client.snapshot([self.prefix]).await?;
-            self.note(snapshot.cursor, Event::Snapshot(snapshot.cursor.commit(), sections(&snapshot.sections)));
+            self.note_snapshot(host, snapshot.cursor, &snapshot.sections).await;
         }
     }
 
-    async fn stream(&mut self, client: &Client, is_local: bool) -> Result<(), Error> {
+    async fn stream(&mut self, host: usize, client: &Client, is_local: bool) -> Result<(), Error> {
         let watch = self.cursor.iter().fold(client.watch([self.prefix]), |watch, cursor| watch.cursor(*cursor));
         let (mut watch, mut pages) = (if is_local { watch.local() } else { watch }.await?, Vec::new());
         loop {
@@ -160,13 +187,10 @@ impl Follower {
                 waypost_client::Event::Snapshot(mut page) => {
                     pages.append(&mut page.sections);
                     if !page.more {
-                        self.note(
-                            page.cursor,
-                            Event::Snapshot(page.cursor.commit(), sections(&std::mem::take(&mut pages))),
-                        );
+                        self.note_snapshot(host, page.cursor, &std::mem::take(&mut pages)).await;
                     }
                 }
-                waypost_client::Event::Commit(new) => self.note(new.cursor, Event::Commit(commit(&new))),
+                waypost_client::Event::Commit(new) => self.note_commit(host, Kind::Stream, &new),
                 waypost_client::Event::Progress(progress) => {
                     self.note(progress.cursor, Event::Progress(progress.cursor.commit()))
                 }
@@ -176,9 +200,14 @@ impl Follower {
     }
 
     /// The client crate's own following, with deltas.
-    async fn mirror(mut self, follow: Follow) {
-        let start =
-            async { Client::builder((0..lab::HOSTS).map(url)).build()?.mirror(self.prefix).follow(follow).await };
+    async fn mirror(mut self, follow: Follow, is_relayed: bool) {
+        // The leaf lacks the prefix, and must be passed over. With only one member, the mirror is mostly on relays.
+        let builder = if is_relayed {
+            Client::builder([LEAF, TWIN, FIRST, 0].map(url)).discover(false)
+        } else {
+            Client::builder((0..lab::HOSTS).map(url))
+        };
+        let start = async { builder.build()?.mirror(self.prefix).follow(follow).await };
         let mirror = match start.await {
             Ok(mirror) => mirror,
             Err(error) => return self.load.note_incident(format!("a mirror did not start: {error}")),
@@ -187,6 +216,10 @@ impl Follower {
         loop {
             match updates.recv().await {
                 Update::Reset(view) => {
+                    // A mirror does not say whom it follows.
+                    if is_relayed {
+                        self.blame_a_relay(None);
+                    }
                     self.note(view.cursor(), Event::Snapshot(view.cursor().commit(), sections(view.iter())))
                 }
                 Update::Commit(new) => self.note(new.cursor, Event::Commit(commit(&new))),
