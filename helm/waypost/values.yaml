@@ -44,7 +44,7 @@ spread: preferred
 # How long a pod serves on after it is told to stop, so that Services drop it first.
 stopDelaySeconds: 3
 
-# These two are for the members' pods.
+# These two are for the pods of members and relays.
 podAnnotations: {}
 podLabels: {}
 
@@ -60,6 +60,27 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile:
     type: RuntimeDefault
+
+# Relays serve reads and watches from a copy, to keep them off the members, and forward the rest.
+relay:
+  enabled: false
+  replicas: 2
+  # What they hold. Empty means everything.
+  prefixes: []
+  # A Secret whose key "token" can read all that they hold. Empty means the root token.
+  existingSecret: ""
+  # Flags of `waypost relay`, as variables with string values: {WAYPOST_MAX_REQUESTS: "100000"}.
+  env: {}
+  service:
+    type: ClusterIP
+    annotations: {}
+  # A relay has all that it holds in memory.
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+  # Whether relays must run on different nodes: preferred or required.
+  spread: preferred
 
 backup:
   enabled: false

@@ -24,7 +24,7 @@
 {{- end -}}
 {{- end }}
 
-{{/* Selects every pod of the release: members and jobs. */}}
+{{/* Selects every pod of the release: members, relays and jobs. */}}
 {{- define "waypost.releaseSelector" -}}
 app.kubernetes.io/name: waypost
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -33,6 +33,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "waypost.memberSelector" -}}
 {{ include "waypost.releaseSelector" . }}
 app.kubernetes.io/component: member
+{{- end }}
+
+{{- define "waypost.relaySelector" -}}
+{{ include "waypost.releaseSelector" . }}
+app.kubernetes.io/component: relay
 {{- end }}
 
 {{- define "waypost.labels" -}}

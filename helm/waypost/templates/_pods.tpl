@@ -36,6 +36,54 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
+{{/* Keeps pods on different nodes and in different zones. Takes "preferred" or "required", and their selector. */}}
+{{- define "waypost.spread" -}}
+affinity:
+  podAntiAffinity:
+    {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (last . | fromYaml)) }}
+    {{- if eq (first .) "required" }}
+    requiredDuringSchedulingIgnoredDuringExecution:
+      - {{- toYaml $apart | nindent 8 }}
+    {{- else }}
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          {{- toYaml $apart | nindent 10 }}
+    {{- end }}
+topologySpreadConstraints:
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- last . | nindent 8 }}
+{{- end }}
+
+{{/* What the container of a member or a relay has. */}}
+{{- define "waypost.probesAndStop" -}}
+{{- $scheme := include "waypost.scheme" . -}}
+# A server loads all its sections before it answers.
+startupProbe:
+  httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
+  periodSeconds: 1
+  failureThreshold: 600
+# This asks for no quorum: a survivor must stay up for local reads.
+livenessProbe:
+  httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 3
+readinessProbe:
+  httpGet: {path: /readyz, port: client, scheme: {{ upper $scheme }}}
+  periodSeconds: 2
+  timeoutSeconds: 2
+  failureThreshold: 2
+lifecycle:
+  preStop:
+    exec:
+      command: [sleep, {{ int .Values.stopDelaySeconds | quote }}]
+{{- end }}
+
 {{/*
 The spec of a pod that runs a script as a client of the group. It gets the root token and the CA,
 but neither the cluster secret nor the TLS key. Takes a dict:

@@ -10,3 +10,15 @@ spec:
     matchLabels:
       {{- include "waypost.memberSelector" . | nindent 6 }}
 {{- end }}
+{{- if and (.Values.relay).enabled (gt (int (.Values.relay).replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "waypost.metadata" (list . "-relay") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "waypost.relaySelector" . | nindent 6 }}
+{{- end }}

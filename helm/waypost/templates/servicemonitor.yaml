@@ -10,14 +10,16 @@ spec:
   selector:
     matchLabels:
       {{- include "waypost.releaseSelector" . | nindent 6 }}
-      app.kubernetes.io/component: peers
+    # The alerts name the members' Service, and so do not count relays.
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [peers, relay]}
   endpoints:
     - port: client
       interval: {{ quote .Values.serviceMonitor.interval }}
       scheme: {{ include "waypost.scheme" . }}
       {{- with .Values.tls.existingSecret }}
       tlsConfig:
-        # Prometheus connects by address. The members share one certificate, so any name in it will do.
+        # Prometheus connects by address. Members and relays share one certificate, so any name in it will do.
         serverName: {{ include "waypost.name" $ }}-0.{{ include "waypost.domain" $ }}
         ca:
           secret: {name: {{ quote . }}, key: ca.crt}

@@ -44,25 +44,7 @@ spec:
     spec:
       {{- include "waypost.podDefaults" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add .Values.stopDelaySeconds 30 }}
-      affinity:
-        podAntiAffinity:
-          {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "waypost.memberSelector" . | fromYaml)) }}
-          {{- if eq .Values.spread "required" }}
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - {{- toYaml $apart | nindent 14 }}
-          {{- else }}
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                {{- toYaml $apart | nindent 16 }}
-          {{- end }}
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "waypost.memberSelector" . | nindent 14 }}
+      {{- include "waypost.spread" (list .Values.spread (include "waypost.memberSelector" .)) | nindent 6 }}
       containers:
         - name: waypost
           {{- include "waypost.containerDefaults" . | nindent 10 }}
@@ -81,26 +63,7 @@ spec:
           ports:
             - {name: client, containerPort: 7400}
             - {name: peer, containerPort: 7401}
-          # A member loads all its sections before it answers.
-          startupProbe:
-            httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
-            periodSeconds: 1
-            failureThreshold: 600
-          # This asks for no quorum: a survivor must stay up for local reads.
-          livenessProbe:
-            httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 3
-          readinessProbe:
-            httpGet: {path: /readyz, port: client, scheme: {{ upper $scheme }}}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 2
-          lifecycle:
-            preStop:
-              exec:
-                command: [sleep, {{ int .Values.stopDelaySeconds | quote }}]
+          {{- include "waypost.probesAndStop" . | nindent 10 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           # Secrets are mounted whole, since a subPath never sees a change.

@@ -6,7 +6,7 @@ render() { helm template waypost "$CHART" "$@"; }
 
 claim "every optional object renders"
 render --values fixtures/everything.yaml >"$WORK/all.yaml"
-for kind in CronJob Ingress NetworkPolicy PodDisruptionBudget PrometheusRule ServiceMonitor; do
+for kind in CronJob Deployment Ingress NetworkPolicy PodDisruptionBudget PrometheusRule ServiceMonitor; do
   mentions "^kind: $kind$" cat "$WORK/all.yaml"
 done
 prints "" sed -n '/^kind: Secret$/p' "$WORK/all.yaml"
@@ -16,7 +16,7 @@ render --values fixtures/everything.yaml --set serviceMonitor.enabled=false,aler
   kubectl create --dry-run=server --validate=strict -f -
 
 claim "the longest release name makes valid names"
-helm template "$(printf 'a%.0s' {1..53})" "$CHART" --set backup.enabled=true,backup.existingClaim=backups |
+helm template "$(printf 'a%.0s' {1..53})" "$CHART" --set backup.enabled=true,backup.existingClaim=backups,relay.enabled=true |
   kubectl create --dry-run=server -f -
 
 claim "wrong values are refused, with the reason"
@@ -25,5 +25,6 @@ refused "replicas=4 is even" render --set replicas=4
 refused "replicas=9 is too many" render --set replicas=9
 refused "replicas" render --set replicas=-1
 refused "replicaCount" render --set replicaCount=5
+refused "prefixes" render --set relay.prefixes=shop
 refused "needs backup.existingClaim" render --set backup.enabled=true
 refused "needs ingress.host" render --set ingress.enabled=true
