@@ -18,6 +18,10 @@ mod storage;
 
 pub use cli::main;
 
+/// A write is allocated on one thread and freed on another, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Stops the member over something that it cannot safely go on from.
 fn fatal(cause: impl std::fmt::Display) -> ! {
     tracing::error!("stopping: {cause}");

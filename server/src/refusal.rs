@@ -68,7 +68,7 @@ impl Refusal {
     }
 
     pub(crate) fn no_quorum() -> Self {
-        Self::unavailable("this member is not in touch with a quorum")
+        Self::unavailable("this server is not in touch with a quorum")
     }
 }
 

@@ -71,3 +71,32 @@ impl Walk {
         all
     }
 }
+
+/// A second tree of the same sections, which takes turns with the first at being written.
+///
+/// A write to a tree that readers can see must copy a path of nodes, and touch every name in them.
+/// A write to one that they have let go of copies nothing, so making each change twice is cheaper.
+#[derive(Default)]
+pub(crate) struct Spare(Sections);
+
+impl Spare {
+    pub(crate) fn new(sections: &Sections) -> Self {
+        Self(sections.clone())
+    }
+
+    /// Takes `sections`, which readers have just been given, and leaves an equal tree in their place.
+    /// `changes` are all that was done to them since the last time.
+    pub(crate) fn swap(
+        &mut self,
+        sections: &mut Sections,
+        changes: impl IntoIterator<Item = (Name, Option<Arc<Stored>>)>,
+    ) {
+        std::mem::swap(&mut self.0, sections);
+        for (name, stored) in changes {
+            match stored {
+                Some(stored) => sections.insert(name, stored),
+                None => sections.remove(&name),
+            };
+        }
+    }
+}

@@ -97,6 +97,14 @@ fn max_connections() -> usize {
     files.saturating_sub(RESERVED_FILES).max(files / 4) as usize
 }
 
+/// Lowers this thread's priority, so that no write waits for a core while its watchers are told.
+fn give_way() {
+    // Elsewhere a priority belongs to the whole process.
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::nice(5);
+    }
+}
+
 /// The threads of the HTTP side.
 pub(super) struct Runtimes {
     pub(super) requests: Runtime,
@@ -106,8 +114,14 @@ pub(super) struct Runtimes {
 impl Runtimes {
     pub(super) fn new() -> io::Result<Self> {
         raise_file_limit();
-        let runtime = |name: &str| Builder::new_multi_thread().thread_name(name).enable_all().build();
-        Ok(Self { requests: runtime("requests")?, fan_out: runtime("fan-out")? })
+        Ok(Self {
+            requests: Builder::new_multi_thread().thread_name("requests").enable_all().build()?,
+            fan_out: Builder::new_multi_thread()
+                .thread_name("fan-out")
+                .on_thread_start(give_way)
+                .enable_all()
+                .build()?,
+        })
     }
 }
 

@@ -28,6 +28,7 @@ use crate::{
     blocking, fatal,
     feed::{self, CommitLog, Feed, View},
     limits::{ENTRY_BYTES, REMOVED_MEMBERS},
+    sections::Spare,
     state::{Batch, Command, Data, Effect, Outcome, Output, State},
     storage::{Export, OrStop, Retention, Staging, StateWriter, Store},
 };
@@ -65,6 +66,7 @@ pub(super) struct Machine {
 
 struct Applier {
     state: State,
+    spare: Spare,
     writer: StateWriter,
     feed: Arc<Feed>,
     published: Arc<Published>,
@@ -75,7 +77,8 @@ impl Machine {
     pub(super) fn load(store: Arc<Store>, feed: Arc<Feed>, retention: Retention, first_epoch: Epoch) -> Self {
         let (writer, state) = StateWriter::load(store.clone(), retention, first_epoch).or_stop();
         let published = Arc::new(Published::default());
-        let applier = Applier { state, writer, feed, published: published.clone() };
+        let applier =
+            Applier { spare: Spare::new(&state.data.sections), state, writer, feed, published: published.clone() };
         applier.publish(Feed::reset);
         Self { store, applier: Arc::new(Mutex::new(applier)), published }
     }
@@ -118,6 +121,11 @@ impl Applier {
             if let Some(responder) = responder {
                 responder.send(outcomes);
             }
+        }
+        if output.epoch_starts_at.is_some() {
+            self.spare = Spare::new(&self.state.data.sections);
+        } else {
+            self.spare.swap(&mut self.state.data.sections, output.changed);
         }
     }
 
@@ -210,6 +218,7 @@ impl RaftStateMachine<Types> for Machine {
                 }
             };
             applier.state = applier.writer.install(staging).or_stop();
+            applier.spare = Spare::new(&applier.state.data.sections);
             assert!(applier.writer.applied().last == last, "a snapshot holds the state that it is labelled with");
             applier.publish(Feed::reset);
             tracing::info!(cursor = %applier.state.data.cursor, "installed a snapshot from the leader");

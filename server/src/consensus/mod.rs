@@ -187,7 +187,10 @@ impl Group {
     }
 
     async fn replica(&self) -> &Replica {
-        self.replica.wait().await
+        match self.replica.get() {
+            Some(replica) => replica,
+            None => Box::pin(self.replica.wait()).await,
+        }
     }
 
     fn profile(&self) -> Profile {

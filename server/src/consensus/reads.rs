@@ -47,7 +47,11 @@ impl Replica {
         self.read_requests.send(request).await.ok()?;
         let index = index.await.ok()?;
         let confirmed = Instant::now();
-        self.published.applied.subscribe().wait_for(|applied| *applied >= index).await.ok().map(|_| confirmed)
+        if *self.published.applied.borrow() >= index {
+            return Some(confirmed);
+        }
+        let mut applied = self.published.applied.subscribe();
+        Box::pin(applied.wait_for(|applied| *applied >= index)).await.ok().map(|_| confirmed)
     }
 
     pub(super) async fn answer_reads(self: Arc<Self>, mut queue: mpsc::Receiver<ReadRequest>) {
@@ -80,8 +84,24 @@ impl Replica {
         retry.unless_leader_changes(round).await
     }
 
+    /// `None` unless this member leads.
     pub(super) async fn read_index_as_leader(&self) -> Option<u64> {
-        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
-        Some(linearizer.read_log_id().index() + 1)
+        let (request, index) = oneshot::channel();
+        self.round_requests.send(request).await.ok()?;
+        index.await.ok()
+    }
+
+    /// Lets the reads of all members share the leader's rounds.
+    pub(super) async fn run_rounds(self: Arc<Self>, mut queue: mpsc::Receiver<ReadRequest>) {
+        let mut waiting = Vec::new();
+        while queue.recv_many(&mut waiting, queue.max_capacity()).await > 0 {
+            let round = async { self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok() };
+            match Retry::new(&self).unless_leader_changes(round).await {
+                Some(round) => {
+                    waiting.drain(..).for_each(|request| request.send(round.read_log_id().index() + 1).unwrap_or(()))
+                }
+                None => waiting.clear(),
+            }
+        }
     }
 }

@@ -49,11 +49,12 @@ pub(super) struct Replica {
     pub(super) raft: Raft,
     pub(super) published: Arc<Published>,
     /// The leader, as far as this member knows.
-    pub(super) route: watch::Sender<Option<Peer>>,
+    pub(super) route: watch::Sender<Option<Arc<Peer>>>,
     pub(super) proposer: Proposer,
     pub(super) gates: Gates,
     pub(super) leases: Keeper,
     pub(super) read_requests: mpsc::Sender<ReadRequest>,
+    pub(super) round_requests: mpsc::Sender<ReadRequest>,
     pub(super) changing_members: tokio::sync::Mutex<()>,
     upstream: Mutex<Option<(Peer, Upstream)>>,
     runtime: Handle,
@@ -97,6 +98,7 @@ impl Replica {
         raft.with_raft_state(|_| ()).await?;
 
         let (read_requests, read_queue) = mpsc::channel(1024);
+        let (round_requests, round_queue) = mpsc::channel(1024);
         let replica = Arc::new(Self {
             id: group.id,
             group: group_id,
@@ -108,12 +110,14 @@ impl Replica {
             gates: Gates::new(),
             leases: Keeper::default(),
             read_requests,
+            round_requests,
             changing_members: tokio::sync::Mutex::new(()),
             upstream: Mutex::new(None),
             runtime: Handle::current(),
         });
         tokio::spawn(replica.clone().track_leader());
         tokio::spawn(replica.clone().answer_reads(read_queue));
+        tokio::spawn(replica.clone().run_rounds(round_queue));
         tokio::spawn(replica.clone().keep_leases());
         tokio::spawn(replica.clone().purge_log(log));
         tokio::spawn(replica.clone().finish_joint_changes());
@@ -122,7 +126,7 @@ impl Replica {
     }
 
     pub(super) fn leader(&self) -> Option<Peer> {
-        self.route.borrow().clone()
+        self.route.borrow().as_deref().cloned()
     }
 
     pub(super) fn leads(&self) -> bool {
@@ -184,7 +188,7 @@ impl Replica {
                     ),
                     None => tracing::info!("this member knows no leader"),
                 }
-                self.route.send_replace(leader);
+                self.route.send_replace(leader.map(Arc::new));
             }
             if metrics.changed().await.is_err() {
                 let cause = self.raft.metrics().borrow_watched().running_state.clone().err();
@@ -227,7 +231,7 @@ impl Replica {
 
 /// Paces the attempts of one request to reach a leader.
 pub(super) struct Retry {
-    route: watch::Receiver<Option<Peer>>,
+    route: watch::Receiver<Option<Arc<Peer>>>,
     pause: Duration,
 }
 
@@ -237,7 +241,7 @@ impl Retry {
     }
 
     /// Whom to try now.
-    pub(super) fn leader(&mut self) -> Option<Peer> {
+    pub(super) fn leader(&mut self) -> Option<Arc<Peer>> {
         self.route.borrow_and_update().clone()
     }
 

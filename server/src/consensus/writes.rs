@@ -37,7 +37,7 @@ impl Group {
         let deadline = self.leader_deadline();
         // A write sent into a partition could only be answered with "unknown".
         if !self.contact.is_fresh() {
-            self.catch_up_by(deadline).await?;
+            Box::pin(self.catch_up_by(deadline)).await?;
         }
         let replica = self.replica.get().ok_or_else(Refusal::no_quorum)?;
         let mut retry = Retry::new(replica);
@@ -66,7 +66,7 @@ impl Group {
                     Refusal::unavailable("no leader took the write in time")
                 });
             }
-            retry.pause().await;
+            Box::pin(retry.pause()).await;
         }
     }
 }
@@ -79,17 +79,19 @@ impl Replica {
         let link = self.upstream(leader).writes;
         let deposed = async {
             retry.leader_changed().await;
-            sleep(DEPOSED_LEADER_WAIT).await;
+            Box::pin(sleep(DEPOSED_LEADER_WAIT)).await;
         };
-        tokio::select! {
-                   answer = link.ask(Ask::Write(command.clone())) => match answer {
-                       Ok(Answer::Outcome(outcome)) => Attempt::Done(outcome),
-                       Ok(Answer::Pending(())) => Attempt::Busy,
-        Err(LinkError::NotDone(_)) => Attempt::NotAppended,
-                       _ => Attempt::Unknown,
-                   },
-                   () = deposed => Attempt::Unknown,
-               }
+        let answer = tokio::select! {
+            biased;
+            answer = link.ask(Ask::Write(command.clone())) => answer,
+            () = deposed => return Attempt::Unknown,
+        };
+        match answer {
+            Ok(Answer::Outcome(outcome)) => Attempt::Done(outcome),
+            Ok(Answer::Pending(())) => Attempt::Busy,
+            Err(LinkError::NotDone(_)) => Attempt::NotAppended,
+            _ => Attempt::Unknown,
+        }
     }
 
     pub(super) async fn write_as_leader(&self, command: &Command) -> Attempt {

@@ -47,6 +47,11 @@ impl Chunks {
         }
     }
 
+    /// All of it, if that is cheap to copy.
+    pub(crate) fn as_small(&self) -> Option<&[u8]> {
+        (self.len < SHARE_FROM_BYTES).then_some(&self.tail)
+    }
+
     pub(crate) fn into_parts(mut self) -> Vec<Bytes> {
         self.seal();
         self.parts

@@ -135,7 +135,7 @@ impl Feed {
         let mut evicted = Vec::new();
         let mut recent = self.recent.write();
         assert!(recent.view.cursor <= view.cursor, "the copy never goes back");
-        let has_moved = recent.view.cursor < view.cursor;
+        let (has_moved, head) = (recent.view.cursor < view.cursor, view.cursor.commit());
         let old_view = std::mem::replace(&mut recent.view, Arc::new(view));
         for entry in entries {
             recent.ring_bytes += entry.footprint();
@@ -150,8 +150,11 @@ impl Feed {
         // Freeing can take long, so it waits until readers may go on.
         drop(recent);
         drop((old_view, evicted));
-        if has_moved {
-            self.published.notify_one();
+        match self.index.try_lock().filter(|index| index.watchers == 0) {
+            // With nobody to tell, no thread need wake.
+            Some(_index) => self.dispatched.store(head, Ordering::Release),
+            None if has_moved => self.published.notify_one(),
+            None => {}
         }
     }
 

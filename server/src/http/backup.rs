@@ -26,7 +26,7 @@ use crate::{
     limits::{BODY_WAIT, ENTRY_BYTES, HISTORY_BYTES, LINGER},
     refusal::Refusal,
     state::{Action, IdempotencyKey, Item, Outcome, RestoreEnd, RestorePiece, over_quota},
-    storage::{Export, OrStop},
+    storage::{Export, Items, OrStop},
 };
 
 /// Take a backup
@@ -42,23 +42,23 @@ pub(super) async fn backup(State(app): OnMember, caller: Caller, uri: Uri) -> An
     let export = crate::blocking(|| Export::without_commits(store)).await;
     let export = export.ok_or_else(|| Refusal::unavailable("this member has no data yet"))?;
     let cursor = export.cursor;
-    let pieces = stream::unfold(Some((export, Writer::new(cursor))), |rest| async {
-        let (export, writer) = rest?;
-        Some(crate::blocking(|| next_piece(export, writer)).await)
+    let pieces = stream::unfold(Some((export, Items::default(), Writer::new(cursor))), |rest| async {
+        let rest = rest?;
+        Some(crate::blocking(|| next_piece(rest)).await)
     });
     let mut response = respond::ok(cursor, "application/octet-stream", respond::streamed(&Handle::current(), pieces));
     response.headers_mut().insert(axum::http::header::CACHE_CONTROL, respond::ascii("no-store".into()));
     Ok(response)
 }
 
-fn next_piece(mut export: Export, mut writer: Writer) -> (Chunks, Option<(Export, Writer)>) {
-    let (bytes, rest) = match export.next() {
-        Some(rows) => {
-            rows.into_iter().filter_map(|row| row.into_item().or_stop()).for_each(|item| writer.add(&item));
-            (writer.take(), Some((export, writer)))
-        }
-        None => (writer.finish(), None),
-    };
+type Download = (Export, Items, Writer);
+
+fn next_piece((mut export, mut items, mut writer): Download) -> (Chunks, Option<Download>) {
+    let rows = export.next();
+    let is_last = rows.is_none();
+    let rows = rows.into_iter().flatten().map(Some).chain(is_last.then_some(None));
+    rows.filter_map(|row| items.push(row).or_stop()).for_each(|item| writer.add(&item));
+    let (bytes, rest) = if is_last { (writer.finish(), None) } else { (writer.take(), Some((export, items, writer))) };
     let (mut out, bytes) = (Chunks::default(), bytes::Bytes::from(bytes));
     out.share(&bytes, &bytes);
     (out, rest)

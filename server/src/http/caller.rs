@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     extract::FromRequestParts,
-    http::{HeaderMap, header, request::Parts},
+    http::{HeaderMap, HeaderName, header, request::Parts},
 };
 use waypost_api::{Code, LeaseId, Name, Prefix, Prefixes, RELAY_HEADER};
 
@@ -102,7 +102,7 @@ impl Caller {
                     .ok_or_else(if secret.is_some() { Refusal::unknown_token } else { no_secret })?,
             ),
         };
-        Ok(Self { proof, is_relay: headers.contains_key(RELAY_HEADER) })
+        Ok(Self { proof, is_relay: headers.contains_key(const { HeaderName::from_static(RELAY_HEADER) }) })
     }
 
     /// Whether the secret still works, as far as this member has applied.
@@ -210,7 +210,7 @@ impl Caller {
         self.need(covers(&token.write, &op.name), || format!("write {}", shown(&op.name)))?;
         self.need(!op.clear_fence, || "clear a fence, which needs an admin".into())?;
         match &op.lease {
-            Some(id) => self.need_lease(app, &id.as_str().into()).await,
+            Some(id) => Box::pin(self.need_lease(app, &id.as_str().into())).await,
             None => Ok(()),
         }
     }

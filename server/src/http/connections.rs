@@ -5,7 +5,7 @@
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    body::Body,
     http::{Method, Request, StatusCode, Version},
     response::{IntoResponse, Response},
 };
@@ -24,12 +24,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
-use tower_service::Service;
 use waypost_api::Code;
 
 use super::{
-    App,
+    App, Routes,
     events::{self, Events},
+    gate,
     http2::Activity,
     socket::{self, Connection, Socket},
 };
@@ -60,7 +60,7 @@ pub(crate) struct Capacity {
 pub(crate) struct Server {
     http2_places: Arc<Semaphore>,
     app: Arc<App>,
-    router: Router,
+    routes: Routes,
     fan_out: Handle,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -73,7 +73,7 @@ impl Server {
         tokio::spawn(super::caller::review_watchers(app.clone()));
         let server = Arc::new(Self {
             http2_places: Arc::new(Semaphore::new(app.capacity.http2_requests)),
-            router: super::router(app.clone()),
+            routes: Routes::new(app.clone()),
             app,
             fan_out,
             stopping: CancellationToken::new(),
@@ -233,7 +233,7 @@ impl Server {
         takeovers: Option<mpsc::Sender<Takeover>>,
     ) -> Result<Response, Infallible> {
         let (is_get, is_chunkable) = (request.method() == Method::GET, request.version() == Version::HTTP_11);
-        let mut response = self.router.clone().call(request).await?;
+        let mut response = gate::admit(&self.app, request.map(Body::new), &self.routes).await;
         self.app.metrics.responded(response.status());
         let Some(events) = events::detach(&mut response).filter(|_| is_get) else { return Ok(response) };
         if let Some(takeovers) = takeovers.filter(|_| is_chunkable) {

@@ -96,7 +96,7 @@ pub(super) fn bye_reason(app: &App, caller: &Caller, read: ReadOptions) -> Optio
 impl From<ByeReason> for Refusal {
     fn from(reason: ByeReason) -> Self {
         match reason {
-            ByeReason::ShuttingDown => Self::unavailable("this member is stopping"),
+            ByeReason::ShuttingDown => Self::unavailable("this server is stopping"),
             ByeReason::Unauthenticated => Self::unknown_token(),
             _ => Self::no_quorum(),
         }

@@ -1,16 +1,15 @@
 //! What every request passes first: the guards against browsers, and the check of its token.
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
 use axum::{
-    extract::{Request, State},
+    extract::Request,
     http::{HeaderValue, Method, StatusCode, header, uri::Authority},
-    middleware::Next,
     response::{IntoResponse, Response},
 };
 use waypost_api::Code;
 
-use super::{Answer, App, Source, caller::Caller, events, query::shown};
+use super::{Answer, App, Routes, Source, caller::Caller, events, query::shown};
 use crate::refusal::Refusal;
 
 /// Which web pages and host names a member answers to, beyond its own. `*` is any.
@@ -40,17 +39,21 @@ fn authority(request: &Request) -> Option<String> {
     request.uri().authority().map(Authority::to_string).or_else(header)
 }
 
-pub(super) async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let Some(origin) = request.headers().get(header::ORIGIN).cloned() else {
-        return pass(&app, request, next).await.into_response();
-    };
+pub(super) async fn admit(app: &App, request: Request, routes: &Routes) -> Response {
+    match request.headers().get(header::ORIGIN).cloned() {
+        Some(origin) => Box::pin(admit_page(app, request, routes, origin)).await,
+        None => pass(app, request, routes).await.into_response(),
+    }
+}
+
+async fn admit_page(app: &App, request: Request, routes: &Routes, origin: HeaderValue) -> Response {
     let text = String::from_utf8_lossy(origin.as_bytes());
     if text
         .split_once("://")
         .zip(authority(&request))
         .is_some_and(|((_, theirs), own)| theirs.eq_ignore_ascii_case(&own))
     {
-        return pass(&app, request, next).await.into_response();
+        return pass(app, request, routes).await.into_response();
     }
     if !lists(&app.allowed.origins, &text) {
         let detail = format!("pages from {} may not use this member; allow them with --cors-origin", shown(&text));
@@ -67,7 +70,7 @@ pub(super) async fn admit(State(app): State<Arc<App>>, request: Request, next: N
         ];
         (StatusCode::NO_CONTENT, preflight).into_response()
     } else {
-        pass(&app, request, next).await.into_response()
+        pass(app, request, routes).await.into_response()
     };
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
@@ -92,10 +95,10 @@ fn check_host(app: &App, request: &Request) -> Result<(), Refusal> {
     }
 }
 
-async fn pass(app: &App, mut request: Request, next: Next) -> Answer {
+async fn pass(app: &App, mut request: Request, routes: &Routes) -> Answer {
     if !request.uri().path().starts_with("/v1") {
         check_host(app, &request)?;
-        return Ok(next.run(request).await);
+        return Ok(routes.call(request).await);
     }
     let caller = match Caller::identify(app, request.headers()).await {
         Ok(caller) => caller,
@@ -108,7 +111,7 @@ async fn pass(app: &App, mut request: Request, next: Next) -> Answer {
     check_host(app, &request)?;
     let is_read = request.method().is_safe();
     request.extensions_mut().insert(caller.clone());
-    let response = next.run(request).await;
+    let response = routes.call(request).await;
     // The read has brought this member up to date, perhaps with a revocation. A write is checked as it applies.
     if is_read && !caller.is_current(app) { Err(Refusal::unknown_token()) } else { Ok(response) }
 }

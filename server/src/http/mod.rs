@@ -33,11 +33,13 @@ use std::{ops::Deref, sync::Arc};
 
 use axum::{
     Router,
+    extract::{Request, State},
     http::{Method, Uri},
-    middleware,
+    response::{IntoResponse, Response},
     routing::{delete, get, post, put},
 };
 use tokio::sync::Semaphore;
+use tower_service::Service;
 use waypost_api::Code;
 
 use self::metrics::Metrics;
@@ -83,9 +85,9 @@ impl Deref for MemberApp {
     }
 }
 
-type Shared = axum::extract::State<Arc<App>>;
-type OnMember = axum::extract::State<Arc<MemberApp>>;
-type Answer = Result<axum::response::Response, Refusal>;
+type Shared = State<Arc<App>>;
+type OnMember = State<Arc<MemberApp>>;
+type Answer = Result<Response, Refusal>;
 
 impl App {
     pub(crate) fn new(
@@ -108,7 +110,32 @@ impl App {
     }
 }
 
-fn router(app: Arc<App>) -> Router {
+struct Routes {
+    app: Arc<App>,
+    member: Option<Arc<MemberApp>>,
+    router: Router,
+}
+
+impl Routes {
+    fn new(app: Arc<App>) -> Self {
+        let member = match app.source.clone() {
+            Source::Member { group, store } => Some(Arc::new(MemberApp { app: app.clone(), group, store })),
+            Source::Relay(_) => None,
+        };
+        Self { router: router(app.clone(), member.clone()), app, member }
+    }
+
+    async fn call(&self, request: Request) -> Response {
+        // Nearly all requests are these two, and the router's boxes would add a tenth to their cost.
+        match (request.uri().path().starts_with("/v1/sections/"), request.method(), &self.member) {
+            (true, &Method::GET, _) => sections::get(State(self.app.clone()), request).await.into_response(),
+            (true, &Method::PUT, Some(member)) => sections::put(State(member.clone()), request).await.into_response(),
+            _ => self.router.clone().call(request).await.into_response(),
+        }
+    }
+}
+
+fn router(app: Arc<App>, member: Option<Arc<MemberApp>>) -> Router {
     let reading = Router::new()
         // A wildcard needs one character, and an empty name deserves its own error.
         .route("/v1/sections/", get(sections::get))
@@ -128,14 +155,14 @@ fn router(app: Arc<App>) -> Router {
         .route("/readyz", get(operations::readyz))
         .route("/metrics", get(metrics::metrics))
         .merge(openapi::routes());
-    let routes = match app.source.clone() {
-        Source::Member { group, store } => reading
-            .merge(member_routes().with_state(Arc::new(MemberApp { app: app.clone(), group, store })))
+    let routes = match member {
+        Some(member) => reading
+            .merge(member_routes().with_state(member))
             .method_not_allowed_fallback(wrong_method)
             .fallback(no_route),
-        Source::Relay(_) => reading.method_not_allowed_fallback(forward::rest).fallback(forward::rest),
+        None => reading.method_not_allowed_fallback(forward::rest).fallback(forward::rest),
     };
-    routes.layer(middleware::from_fn_with_state(app.clone(), gate::admit)).with_state(app)
+    routes.with_state(app)
 }
 
 fn member_routes() -> Router<Arc<MemberApp>> {

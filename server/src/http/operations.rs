@@ -18,7 +18,7 @@ pub(super) async fn healthz() -> &'static str {
     responses((status = 200, description = "It has joined, has caught up, and is in touch with a quorum.", body = String)))]
 pub(super) async fn readyz(State(app): Shared) -> Result<&'static str, Refusal> {
     match app.feed.condition() {
-        Condition::Stopping => Err(Refusal::unavailable("this member is stopping")),
+        Condition::Stopping => Err(Refusal::unavailable("this server is stopping")),
         _ if !app.source.has_copy() => {
             Err(Refusal::unavailable("this server has not joined a group, or reached one, yet"))
         }

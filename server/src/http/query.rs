@@ -65,6 +65,9 @@ impl Query {
     }
 
     pub(super) fn all(&mut self, key: &'static str) -> Vec<String> {
+        if self.pairs.is_empty() {
+            return Vec::new();
+        }
         self.known.push(key);
         self.pairs.extract_if(.., |(given, _)| given == key).map(|(_, value)| value).collect()
     }

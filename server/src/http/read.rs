@@ -59,7 +59,9 @@ impl ReadOptions {
         if let Some(cursor) = self.min_cursor {
             let is_behind = || app.feed.view().cursor < cursor;
             let reached = timeout(LEADER_WAIT, app.source.wait_for_copy(|| !is_behind()));
-            reached.await.map_err(|_| Refusal::unavailable(&format!("this member has not reached {cursor}")))?;
+            Box::pin(reached)
+                .await
+                .map_err(|_| Refusal::unavailable(&format!("this server has not reached {cursor}")))?;
         }
         Ok(app.feed.view())
     }

@@ -2,7 +2,7 @@
 
 use axum::{
     body::Body,
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use futures_util::{Stream, StreamExt, stream};
@@ -24,12 +24,13 @@ pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 pub(super) fn ok(cursor: Cursor, content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
     let headers = response.headers_mut();
+    headers.reserve(6);
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     // A cache in between would make a linearizable read a stale one.
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     // Users' text must not be taken for a page.
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    headers.insert(CURSOR_HEADER, ascii(cursor.to_string()));
+    headers.insert(const { HeaderName::from_static(CURSOR_HEADER) }, ascii(cursor.to_string()));
     response
 }
 
@@ -39,7 +40,8 @@ pub(super) fn json(cursor: Cursor, value: &impl Serialize) -> Response {
 
 /// The line break keeps a shell's prompt off the end of curl's output.
 fn json_line(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec(value).expect("wire types serialize");
+    let mut bytes = Vec::with_capacity(512);
+    serde_json::to_writer(&mut bytes, value).expect("wire types serialize");
     bytes.push(b'\n');
     bytes
 }

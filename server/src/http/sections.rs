@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     body::Body,
-    extract::State,
+    extract::{Request, State},
     http::{HeaderMap, StatusCode, header, request::Parts},
 };
 use utoipa::IntoParams;
@@ -53,7 +53,8 @@ fn entity_tags(headers: &HeaderMap, name: header::HeaderName) -> Option<IfMatch>
         (status = 200, description = "The section, with an `ETag`.", content((Section = "application/json"), (String = "text/plain"))),
         (status = 304, description = "The section still has the tag in `If-None-Match`."),
     ))]
-pub(super) async fn get(State(app): Shared, request: Parts) -> Answer {
+pub(super) async fn get(State(app): Shared, request: Request) -> Answer {
+    let (request, _) = request.into_parts();
     let name: Name = query::name(&path_tail(&request.uri)?)?;
     let mut query = Query::parse(&request.uri)?;
     let (raw, text) = (query.flag("raw")?.unwrap_or(false), query.flag("text")?.unwrap_or(false));
@@ -69,7 +70,9 @@ pub(super) async fn get(State(app): Shared, request: Parts) -> Answer {
     let section =
         match (version.filter(|version| current.as_ref().is_none_or(|now| now.version != *version)), &app.source) {
             (None, _) => current.ok_or_else(|| Refusal::no_section(&name))?,
-            (Some(version), Source::Member { store, .. }) => past(store.clone(), &view, &name, version).await?,
+            (Some(version), Source::Member { store, .. }) => {
+                Box::pin(past(store.clone(), &view, &name, version)).await?
+            }
             (Some(_), Source::Relay(relay)) => return Box::pin(forward::send(relay, &request, Vec::new())).await,
         };
     let written = view.cursor.at(section.version);
@@ -184,7 +187,8 @@ impl WriteOptions {
     ),
     request_body(content = Json, description = "The value. It is JSON whatever the `Content-Type` says."),
     responses((status = 200, description = "The write is durable.", body = Written)))]
-pub(super) async fn put(State(app): OnMember, request: Parts, body: Body) -> Answer {
+pub(super) async fn put(State(app): OnMember, request: Request) -> Answer {
+    let (request, body) = request.into_parts();
     let name: Name = query::name(&path_tail(&request.uri)?)?;
     let mut query = Query::parse(&request.uri)?;
     let text = query.flag("text")?.unwrap_or(false);

@@ -18,7 +18,10 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::events::Events;
-use crate::limits::{LINGER, READER_STALL};
+use crate::{
+    feed::Chunks,
+    limits::{LINGER, READER_STALL},
+};
 
 pub(super) struct Socket {
     stream: TcpStream,
@@ -70,16 +73,24 @@ pub(super) async fn send_events(connection: &mut Connection, head: Vec<u8>, mut 
             connection.write_all(b"0\r\n\r\n").await?;
             return connection.shutdown().await;
         };
-        let size = format!("{:x}\r\n", chunks.len());
-        let parts = chunks.into_parts();
-        let pieces = [size.as_bytes()].into_iter().chain(parts.iter().map(|part| &part[..])).chain([&b"\r\n"[..]]);
-        let mut slices: Vec<IoSlice<'_>> = pieces.map(IoSlice::new).collect();
-        let mut unsent = &mut slices[..];
-        while !unsent.is_empty() {
-            let sent = connection.write_vectored(unsent).await?;
-            IoSlice::advance_slices(&mut unsent, sent);
-        }
+        send_chunk(connection, chunks).await?;
     }
+}
+
+async fn send_chunk(connection: &mut Connection, chunks: Chunks) -> io::Result<()> {
+    let size = format!("{:x}\r\n", chunks.len());
+    // The kernel has a shorter path for one buffer.
+    if let Some(small) = chunks.as_small() {
+        return connection.write_all(&[size.as_bytes(), small, b"\r\n"].concat()).await;
+    }
+    let parts = [vec![size.into()], chunks.into_parts(), vec!["\r\n".into()]].concat();
+    let mut slices: Vec<IoSlice<'_>> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    let mut unsent = &mut slices[..];
+    while !unsent.is_empty() {
+        let sent = connection.write_vectored(unsent).await?;
+        IoSlice::advance_slices(&mut unsent, sent);
+    }
+    Ok(())
 }
 
 /// The head of a response after which the connection closes. `framing` is its length's header.
@@ -102,9 +113,27 @@ impl AsyncRead for Socket {
     }
 }
 
+impl Socket {
+    fn unless_stalled(
+        &mut self,
+        context: &mut Context<'_>,
+        written: Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        if written.is_ready() {
+            self.stall = None;
+            return written;
+        }
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(READER_STALL))).as_mut().poll(context));
+        // A reset frees the kernel's buffer too, which a close would leave waiting for the reader.
+        let _ = self.stream.set_zero_linger();
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.unless_stalled(context, written)
     }
 
     fn poll_write_vectored(
@@ -112,14 +141,8 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let Poll::Ready(result) = Pin::new(&mut self.stream).poll_write_vectored(context, slices) {
-            self.stall = None;
-            return Poll::Ready(result);
-        }
-        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(READER_STALL))).as_mut().poll(context));
-        // A reset frees the kernel's buffer too, which a close would leave waiting for the reader.
-        let _ = self.stream.set_zero_linger();
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.unless_stalled(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -140,7 +163,6 @@ mod tests {
     use tokio::{net::TcpListener, time::Instant};
 
     use super::*;
-    use crate::feed::Chunks;
 
     #[tokio::test]
     async fn a_reader_that_takes_nothing_is_cut_off_after_30_s() {

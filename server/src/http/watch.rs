@@ -1,10 +1,10 @@
 //! `/v1/watch`
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use axum::{extract::State, http::request::Parts};
 use futures_util::stream;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 use waypost_api::{Cursor, SnapshotReason};
 
 use super::{
@@ -53,7 +53,16 @@ pub(super) async fn watch(State(app): Shared, caller: Caller, request: Parts) ->
     };
     let resume_at = options.cursor.filter(|cursor| view.can_continue(*cursor));
     let watcher = Watcher::new(app.feed.clone(), prefixes, resume_at.unwrap_or(view.cursor));
-    let mut watch = Watch { app, caller, watcher, read, deltas, heartbeat: options.heartbeat, phase: Phase::Commits };
+    let mut watch = Watch {
+        app,
+        caller,
+        watcher,
+        read,
+        deltas,
+        heartbeat: options.heartbeat,
+        silence: None,
+        phase: Phase::Commits,
+    };
     if resume_at.is_none() {
         watch.start_snapshot(if options.cursor.is_some() {
             SnapshotReason::CursorExpired
@@ -72,12 +81,16 @@ struct Watch {
     read: ReadOptions,
     deltas: bool,
     heartbeat: Duration,
+    /// It is kept, since moving a timer on costs far less than setting one.
+    silence: Option<Pin<Box<Sleep>>>,
     phase: Phase,
 }
 
 enum Phase {
     Snapshot(Box<Pages>),
     Commits,
+    /// It has looked for commits, and is woken when it should look again.
+    Waiting,
     Ended,
 }
 
@@ -104,7 +117,17 @@ impl Watch {
                     return Some(out);
                 }
                 Phase::Commits => {}
+                Phase::Waiting => {
+                    let silence = self.silence.get_or_insert_with(|| Box::pin(sleep_until(heartbeat_at)));
+                    silence.as_mut().reset(heartbeat_at);
+                    tokio::select! {
+                        biased;
+                        () = self.watcher.woken() => {}
+                        () = silence => {}
+                    }
+                }
             }
+            self.phase = Phase::Waiting;
             // In this order, so that no commit from after a revocation goes out.
             let advanced = self.watcher.advance().await;
             if let Some(reason) = bye_reason(&self.app, &self.caller, self.read) {
@@ -120,7 +143,7 @@ impl Watch {
                     return Some(out);
                 }
                 Ok(_) if Instant::now() >= heartbeat_at => return Some(events::progress(&self.watcher)),
-                Ok(_) => drop(timeout_at(heartbeat_at, self.watcher.woken()).await),
+                Ok(_) => {}
             }
         }
     }

@@ -106,7 +106,7 @@ pub(super) async fn submit(
         caller.need_op(app, op).await.map_err(|refusal| refusal.at_op(index))?;
     }
     if dry_run {
-        return try_out(app, caller, txn).await;
+        return Box::pin(try_out(app, caller, txn)).await;
     }
     let outcome = run(app, request, body, Action::Txn(txn)).await?;
     let mut written = Written::new(outcome.cursor(), outcome.changed);

@@ -48,6 +48,13 @@ impl Past {
     }
 }
 
+/// A version's place in history, and that of the version of its name before it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Serials {
+    pub(crate) own: u64,
+    pub(crate) previous: Option<u64>,
+}
+
 struct Slot {
     name: Name,
     version: u64,
@@ -67,21 +74,27 @@ pub(crate) struct History {
 
 impl History {
     /// Indexes a version that is already on disk. Those of one name must come oldest first.
-    pub(crate) fn index(&mut self, serial: u64, past: &Past) {
+    pub(crate) fn index(&mut self, serial: u64, past: &Past) -> Serials {
         let texts = [Some(past.name.as_str()), past.value.as_ref().map(Json::as_str), past.origin.note.as_deref()];
         let bytes = texts.into_iter().flatten().map(str::len).sum::<usize>() as u64 + HISTORY_OVERHEAD_BYTES;
         self.bytes += bytes;
         self.slots.insert(serial, Slot { name: past.name.clone(), version: past.version, bytes });
-        self.by_name.entry(past.name.clone()).or_default().push_back(serial);
+        let of_name = self.by_name.entry(past.name.clone()).or_default();
+        let serials = Serials { own: serial, previous: of_name.back().copied() };
+        of_name.push_back(serial);
         if past.value.is_none() {
             self.deletions.insert(serial, past.origin.time_ms);
         }
+        serials
     }
 
+    pub(super) fn enter(&mut self, past: &Past) -> Serials {
+        self.index(self.slots.last_key_value().map_or(0, |(last, _)| last + 1), past)
+    }
+
+    /// Enters a version that has to be written.
     pub(super) fn keep(&mut self, past: Past, effects: &mut Vec<Effect>) {
-        let serial = self.slots.last_key_value().map_or(0, |(last, _)| last + 1);
-        self.index(serial, &past);
-        effects.push(Effect::KeepVersion(serial, past));
+        effects.push(Effect::KeepVersion(self.enter(&past), past));
     }
 
     /// Drops the oldest versions of `name` until `most` are left.

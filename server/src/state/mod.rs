@@ -26,7 +26,7 @@ pub(crate) use self::{
     },
     data::Data,
     decide::{Rejection, decide, over_quota},
-    history::{History, Past},
+    history::{History, Past, Serials},
     idempotency::{Outcomes, Remembered},
     leases::Lease,
     resolve::resolve,
@@ -52,6 +52,8 @@ pub(crate) struct State {
 pub(crate) struct Output {
     pub(crate) effects: Vec<Effect>,
     pub(crate) commits: Vec<Committed>,
+    /// What the commits did to the sections, in order.
+    pub(crate) changed: Vec<(Name, Option<Arc<Stored>>)>,
     /// If a new epoch began: its first number, which `commits` follow. No earlier cursor continues.
     pub(crate) epoch_starts_at: Option<u64>,
 }
@@ -59,9 +61,10 @@ pub(crate) struct Output {
 /// One change to what the disk holds.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
-    PutSection(Arc<Stored>),
-    DeleteSection(Name),
-    KeepVersion(u64, Past),
+    /// With the serial of the version that it puts into history, which then needs no write of its own.
+    PutSection(Arc<Stored>, Option<u64>),
+    KeepVersion(Serials, Past),
+    /// A current version too.
     DropVersion(Name, u64),
     KeepOutcome(u64, Remembered),
     DropOutcome(u64),
@@ -161,8 +164,7 @@ impl State {
         }
         let origin = Arc::new(origin);
         self.data.cursor = self.data.cursor.at(self.data.cursor.commit() + 1);
-        let replaced =
-            changes.iter().map(|change| self.change(context, change, &origin, &mut output.effects)).collect();
+        let replaced = changes.iter().map(|change| self.change(context, change, &origin, output)).collect();
         let mut commit = Commit::new(self.data.cursor, origin.time(), origin.author.clone(), changes);
         commit.note = origin.note.clone();
         output.commits.push(Committed { commit, origin, replaced });
@@ -175,33 +177,37 @@ impl State {
         context: &Context,
         change: &Change,
         origin: &Arc<Origin>,
-        effects: &mut Vec<Effect>,
+        Output { effects, changed, .. }: &mut Output,
     ) -> Option<Arc<Stored>> {
-        let name = &change.name;
-        let old = if let Some(section) = change.section() {
-            let stored = Arc::new(Stored { section, origin: origin.clone() });
-            effects.push(Effect::PutSection(stored.clone()));
-            self.data.insert(stored)
-        } else {
-            effects.push(Effect::DeleteSection(name.clone()));
-            self.data.remove(name)
+        let (name, is_put) = (&change.name, change.value.is_some());
+        let new = change.section().map(|section| Arc::new(Stored { section, origin: origin.clone() }));
+        let old = match &new {
+            Some(new) => self.data.insert(new.clone()),
+            None => self.data.remove(name),
         };
-        let is_put = change.value.is_some();
-        if let Some(old) = old.as_deref().filter(|old| old.section.lease.is_none()) {
-            self.history.keep(old.into(), effects);
-            if !is_put {
-                self.history.keep(
-                    Past {
-                        name: name.clone(),
-                        version: change.version,
-                        origin: origin.clone(),
-                        value: None,
-                        term: None,
-                    },
-                    effects,
-                );
+        changed.push((name.clone(), new.clone()));
+        let mut previous = None;
+        match old.as_deref() {
+            Some(old) if old.section.lease.is_some() => {
+                effects.push(Effect::DropVersion(name.clone(), old.section.version))
             }
+            // The row of a leased section goes when it does, so it cannot speak for the one before.
+            Some(old) if change.lease.is_some() => self.history.keep(old.into(), effects),
+            Some(old) if is_put => previous = Some(self.history.enter(&old.into()).own),
+            Some(old) => {
+                self.history.enter(&old.into());
+                let deletion = Past {
+                    name: name.clone(),
+                    version: change.version,
+                    origin: origin.clone(),
+                    value: None,
+                    term: None,
+                };
+                self.history.keep(deletion, effects);
+            }
+            None => {}
         }
+        effects.extend(new.map(|new| Effect::PutSection(new, previous)));
         self.history.limit(name, (context.history_versions as usize).saturating_sub(is_put.into()), effects);
         old
     }

@@ -216,9 +216,9 @@ impl State {
         };
 
         new.cursor = old.jump(context, end.epoch, end.saved_commit);
-        for name in old.sections.keys().filter(|name| !stays(name)) {
+        for (name, stored) in old.sections.iter().filter(|(name, _)| !stays(name)) {
             new.remove(name);
-            effects.push(Effect::DeleteSection(name.clone()));
+            effects.push(Effect::DropVersion(name.clone(), stored.section.version));
         }
         let origin = Arc::new(Origin { note: Some(end.note), ..origin });
         for (name, (value, term)) in backup.sections.into_iter().filter(|(name, _)| !stays(name)) {
@@ -226,7 +226,7 @@ impl State {
             section.term = term;
             let stored = Arc::new(Stored { section, origin: origin.clone() });
             new.insert(stored.clone());
-            effects.push(Effect::PutSection(stored));
+            effects.push(Effect::PutSection(stored, None));
         }
         for (name, term) in backup.fences.iter().filter(|(name, term)| old.fences.get(*name) < Some(*term)) {
             new.set_fence(name.clone(), Some(*term));

@@ -11,7 +11,7 @@ const TERM: u64 = 3;
 struct Machine {
     state: State,
     context: Context,
-    /// The names and versions that the effects have left in history.
+    /// The names and versions that the effects have left on disk.
     kept: BTreeSet<(String, u64)>,
 }
 
@@ -32,7 +32,10 @@ impl Machine {
         let outcome = self.state.apply(&self.context, TERM, command, &mut output);
         for effect in output.effects {
             match effect {
-                Effect::KeepVersion(_, past) => assert!(self.kept.insert((past.name.to_string(), past.version))),
+                Effect::PutSection(stored, _) => {
+                    assert!(self.kept.insert((stored.section.name.to_string(), stored.section.version)))
+                }
+                Effect::KeepVersion(_, past) => drop(self.kept.insert((past.name.to_string(), past.version))),
                 Effect::DropVersion(name, version) => assert!(self.kept.remove(&(name.to_string(), version))),
                 _ => {}
             }
@@ -49,7 +52,12 @@ impl Machine {
     }
 
     fn versions(&self, name: &str) -> Vec<u64> {
-        self.kept.iter().filter(|(kept, _)| kept == name).map(|(_, version)| *version).collect()
+        let current = self.state.data.section(name).map(|section| section.version);
+        self.kept
+            .iter()
+            .filter(|(kept, version)| kept == name && Some(*version) != current)
+            .map(|(_, version)| *version)
+            .collect()
     }
 }
 

@@ -8,7 +8,8 @@ use waypost_api::{Commit, Name};
 use super::{
     Family, GO_ON, Order, Result, Store, go_on_if,
     keys::{Table, number_of},
-    records::{CommitRecord, VersionRecord},
+    records::CommitRecord,
+    versions::VersionRecord,
 };
 use crate::state::Past;
 
@@ -41,7 +42,8 @@ impl Store {
         })
     }
 
-    /// Visits those of the numbered versions of `name` that are in history, newest first.
+    /// Visits those of the numbered versions of `name` that are kept, newest first. The caller
+    /// leaves the current one out.
     pub(crate) fn past_versions(
         &self,
         name: &Name,

@@ -14,10 +14,8 @@ pub(super) const GENERATION_BYTES: usize = 8;
 pub(super) enum Table {
     /// One record.
     Head = b'H',
-    /// By name.
-    Sections = b's',
-    /// By name, a zero byte, and version.
-    History = b'h',
+    /// The sections and their history: by name, a zero byte, and version.
+    Versions = b'v',
     /// By name.
     Fences = b'f',
     /// By id.
@@ -61,7 +59,8 @@ impl Generation {
     }
 
     pub(super) fn version(self, name: &Name, version: u64) -> Vec<u8> {
-        self.key(Table::History, &[name.as_str().as_bytes(), &[0], &version.to_be_bytes()].concat())
+        [&self.0.to_be_bytes()[..], &[Table::Versions as u8], name.as_str().as_bytes(), &[0], &version.to_be_bytes()]
+            .concat()
     }
 }
 
@@ -70,7 +69,7 @@ pub(super) fn number_of(key: &[u8]) -> Result<u64> {
     key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(StorageError::Damaged("a key is too short".into()))
 }
 
-/// The name in a key of the sections, the fences, the tokens or history, or the id in one of the leases.
+/// The name in a key of the versions, the fences or the tokens, or the id in one of the leases.
 pub(super) fn name_of(key: &[u8]) -> Result<Name> {
     name_after(GENERATION_BYTES + 1, key)
 }

@@ -12,6 +12,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod versions;
 mod watermark;
 
 use std::{
@@ -33,7 +34,7 @@ pub(crate) use self::{
     directory::{FORMAT, REMOVED},
     raft_log::LogWrite,
     state::{Retention, StateWriter},
-    transfer::{Export, Staging},
+    transfer::{Export, Items, Staging},
 };
 use self::{
     keys::{Generation, KeyRange},
@@ -263,7 +264,8 @@ fn options() -> Options {
     // The default stops at the first damage and opens anyway, which drops acknowledged entries.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_block_based_table_factory(&tables);
-    options.set_compression_type(DBCompressionType::Lz4);
+    // Most of what is flushed is deleted before it is ever compacted.
+    options.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::Lz4]);
     options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_write_buffer_number(3);
     options.set_target_file_size_base(MEMTABLE_BYTES as u64);

@@ -10,7 +10,7 @@ use waypost_api::{Change, Commit, Cursor, DeleteReason, Epoch, Json, LeaseId, Na
 
 use crate::{
     sections::{Origin, Stored},
-    state::{Committed, Hash128, Past, SavedVersion},
+    state::{Committed, Hash128},
 };
 
 /// Who this data directory is. Written when it is made, when it enters a group, and when it recovers one.
@@ -135,56 +135,6 @@ pub(super) struct Head {
     /// The size of the commit log's records.
     #[prost(uint64, tag = 6)]
     pub(super) commit_bytes: u64,
-}
-
-/// One version of a section, whose name is in the key: the current one, or one in history.
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct VersionRecord {
-    #[prost(uint64, tag = 1)]
-    version: u64,
-    #[prost(message, required, tag = 2)]
-    origin: Origin,
-    /// `None` for a deletion in history.
-    #[prost(string, optional, tag = 3)]
-    value: Option<String>,
-    #[prost(string, optional, tag = 4)]
-    lease: Option<String>,
-    #[prost(uint64, optional, tag = 5)]
-    term: Option<u64>,
-    /// The order in which it entered history.
-    #[prost(uint64, tag = 6)]
-    pub(super) serial: u64,
-}
-
-impl VersionRecord {
-    pub(super) fn from_stored(stored: &Stored) -> Self {
-        Self { lease: stored.section.lease.as_ref().map(LeaseId::to_string), ..Self::from_past(0, &stored.into()) }
-    }
-
-    pub(super) fn from_past(serial: u64, past: &Past) -> Self {
-        let value = past.value.as_ref().map(|value| value.as_str().to_owned());
-        Self { version: past.version, origin: Origin::clone(&past.origin), value, lease: None, term: past.term, serial }
-    }
-
-    pub(super) fn into_stored(self, name: Name) -> Option<Stored> {
-        let lease = self.lease.as_deref().map(LeaseId::from);
-        let past = self.into_past(name);
-        let origin = past.origin.clone();
-        let mut section = past.into_section()?;
-        section.lease = lease;
-        Some(Stored { section, origin })
-    }
-
-    /// `None` for a leased section.
-    pub(super) fn into_saved(self) -> Option<SavedVersion> {
-        let Self { version, origin, value, lease, term, .. } = self;
-        lease.is_none().then_some(SavedVersion { version, origin, value, term })
-    }
-
-    pub(super) fn into_past(self, name: Name) -> Past {
-        let value = self.value.as_deref().map(Json::trusted);
-        Past { name, version: self.version, origin: Arc::new(self.origin), value, term: self.term }
-    }
 }
 
 /// A commit, whose number is in the key.

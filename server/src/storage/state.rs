@@ -9,7 +9,8 @@ use waypost_api::{Cursor, Epoch};
 use super::{
     Family, GENERATION, GO_ON, Order, Result, Staging, StorageError, Store, go_on_if,
     keys::{Generation, Table, name_of, number_of},
-    records::{Applied, CommitRecord, Head, VersionRecord},
+    records::{Applied, CommitRecord, Head},
+    versions::{Lookahead, VersionRecord},
 };
 use crate::{
     limits::TRIM_BYTES,
@@ -57,18 +58,17 @@ impl StateWriter {
     pub(crate) fn save(&mut self, data: &Data, output: &Output) -> Result<()> {
         let generation = self.generation;
         let (state, commits) = (self.store.family(Family::State), self.store.family(Family::Commits));
-        let mut batch = WriteBatch::default();
+        let mut batch = WriteBatch::with_capacity_bytes(512 * (output.effects.len() + output.commits.len()).min(2048));
         for effect in &output.effects {
             let named = |table: Table, name: &str| generation.key(table, name.as_bytes());
-            let section = |name: &waypost_api::Name| named(Table::Sections, name.as_str());
             let (key, record) = match effect {
-                Effect::PutSection(stored) => {
-                    (section(&stored.section.name), Some(VersionRecord::from_stored(stored).encode_to_vec()))
-                }
-                Effect::DeleteSection(name) => (section(name), None),
-                Effect::KeepVersion(serial, past) => (
+                Effect::PutSection(stored, previous) => (
+                    generation.version(&stored.section.name, stored.section.version),
+                    Some(VersionRecord::from_stored(stored, *previous).encode_to_vec()),
+                ),
+                Effect::KeepVersion(serials, past) => (
                     generation.version(&past.name, past.version),
-                    Some(VersionRecord::from_past(*serial, past).encode_to_vec()),
+                    Some(VersionRecord::from_past(serials, past).encode_to_vec()),
                 ),
                 Effect::DropVersion(name, version) => (generation.version(name, *version), None),
                 Effect::KeepOutcome(serial, outcome) => {
@@ -172,16 +172,21 @@ fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(He
     };
     let mut state = State::default();
     state.data.cursor = Cursor::new(Epoch::from_bits(head.epoch), head.commit);
-    store.scan(Family::State, generation.table(Table::Sections), Order::Ascending, |key, record| {
-        let stored = VersionRecord::decode(record)?.into_stored(name_of(key)?);
-        state.data.insert(Arc::new(stored.ok_or(StorageError::Damaged("a section has no value".into()))?));
+    let mut versions = Lookahead::default();
+    let mut take = |row| {
+        let Some((name, record)) = versions.push(row) else { return GO_ON };
+        if let Some(serial) = record.serial {
+            state.history.index(serial, &record.into_past(name));
+        } else {
+            let stored = record.into_stored(name).ok_or(StorageError::Damaged("a section has no value".into()))?;
+            state.data.insert(Arc::new(stored));
+        }
         GO_ON
+    };
+    store.scan(Family::State, generation.table(Table::Versions), Order::Ascending, |key, record| {
+        take(Some((name_of(key)?, VersionRecord::decode(record)?)))
     })?;
-    store.scan(Family::State, generation.table(Table::History), Order::Ascending, |key, record| {
-        let record = VersionRecord::decode(record)?;
-        state.history.index(record.serial, &record.into_past(name_of(key)?));
-        GO_ON
-    })?;
+    let _ = take(None)?;
     store.scan(Family::State, generation.table(Table::Outcomes), Order::Ascending, |key, record| {
         state.outcomes.index(number_of(key)?, Remembered::decode(record)?);
         GO_ON

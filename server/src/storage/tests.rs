@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 use waypost_api::{Epoch, Name};
 
-use super::{keys::Table, *};
+use super::*;
 use crate::state::{Action, Command, Context, IdempotencyKey, Outcome, Output, State, Txn, TxnOp, Verb};
 
 const KEEP_ALL: Retention = Retention { commits: u64::MAX, bytes: u64::MAX };
@@ -48,7 +48,8 @@ impl Member {
 
     fn versions(&self, name: &str) -> Vec<u64> {
         let mut versions = Vec::new();
-        self.store.past_versions(&Name::trusted(name), 0..=u64::MAX, |past| versions.push(past.version)).unwrap();
+        let last = self.state.data.section(name).map_or(u64::MAX, |section| section.version - 1);
+        self.store.past_versions(&Name::trusted(name), 0..=last, |past| versions.push(past.version)).unwrap();
         versions
     }
 }
@@ -69,6 +70,33 @@ fn a_reopened_state_goes_on_as_if_it_had_never_stopped() {
     assert_eq!(member.put("a/b", "1.10", 0), first);
     member.put("a", "33", 33);
     assert_eq!(member.versions("a"), (3..=33).rev().collect::<Vec<_>>());
+}
+
+#[test]
+fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
+    let (dir, mut rng) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(1));
+    let (mut member, mut model) = (Member::open(&dir, KEEP_ALL), State::default());
+    model.data.cursor = member.state.data.cursor;
+    let context = Context { history_versions: 4, history_bytes: 2500, ..Context::new(5, u64::MAX) };
+    for step in 0..1500 {
+        let name = ["a", "a/b", "a-", "b", "c"][rng.usize(..5)];
+        let put = TxnOp::new(Verb::Put, name, &step.to_string());
+        let op = [TxnOp::new(Verb::Delete, name, ""), TxnOp { lease: Some("l".into()), ..put.clone() }, put];
+        let action = match step {
+            0 => Action::Grant(crate::state::Grant { id: "l".into(), ttl_ms: 1000 }),
+            _ => Action::Txn(Txn { ops: vec![op[rng.usize(..5).min(2)].clone()], note: None }),
+        };
+        let (command, mut ours, mut theirs) =
+            (Command { action: Some(action), ..Command::default() }, Output::default(), Output::default());
+        member.state.apply(&context, 1, command.clone(), &mut ours);
+        model.apply(&context, 1, command, &mut theirs);
+        assert_eq!((&ours.effects, &member.state.data.sections), (&theirs.effects, &model.data.sections), "{step}");
+        member.writer.save(&member.state.data, &ours).unwrap();
+        if rng.usize(..10) == 0 {
+            (member.writer, member.state) =
+                StateWriter::load(member.store.clone(), KEEP_ALL, Epoch::default()).unwrap();
+        }
+    }
 }
 
 #[test]
@@ -122,6 +150,10 @@ fn sections_that_do_not_match_their_digest_are_not_loaded() {
     let dir = TempDir::new().unwrap();
     let mut member = Member::open(&dir, KEEP_ALL);
     member.put("a", "1", 1);
-    member.store.db.delete_cf(member.store.family(Family::State), Generation(0).key(Table::Sections, b"a")).unwrap();
+    member
+        .store
+        .db
+        .delete_cf(member.store.family(Family::State), Generation(0).version(&Name::trusted("a"), 1))
+        .unwrap();
     assert!(matches!(StateWriter::load(member.store, KEEP_ALL, Epoch::default()), Err(StorageError::Damaged(_))));
 }

@@ -11,12 +11,13 @@ use std::sync::{
 
 use prost::Message;
 use rocksdb::WriteBatch;
-use waypost_api::{Cursor, Epoch};
+use waypost_api::{Cursor, Epoch, Name};
 
 use super::{
     Family, GO_ON, OrStop, Order, Result, Store, bounded, go_on_if,
     keys::{GENERATION_BYTES, Generation, Table, name_after},
-    records::{Applied, Head, Row, VersionRecord},
+    records::{Applied, Head, Row},
+    versions::{Lookahead, VersionRecord},
     walk,
 };
 use crate::{
@@ -37,7 +38,7 @@ impl Export {
         Self::of(store, &[Family::State, Family::Commits])
     }
 
-    /// Enough for a backup, whose items [`Row::into_item`] picks out.
+    /// Enough for a backup, whose items [`Items`] picks out.
     pub(crate) fn without_commits(store: Arc<Store>) -> Option<Self> {
         Self::of(store, &[Family::State])
     }
@@ -89,18 +90,29 @@ fn export(store: &Store, families: &[Family], heads: &SyncSender<Head>, pieces: 
     Ok(())
 }
 
-impl Row {
-    /// What a backup keeps of it, if anything.
-    pub(crate) fn into_item(self) -> Result<Option<Item>> {
-        let (is_in, record) = (|table: Table| self.key.first() == Some(&(table as u8)), &self.value[..]);
-        let saved = match () {
-            () if is_in(Table::Sections) => VersionRecord::decode(record)?.into_saved().map(Saved::Section),
-            () if is_in(Table::History) => VersionRecord::decode(record)?.into_saved().map(Saved::Past),
-            () if is_in(Table::Fences) => Some(Saved::Fence(u64::decode(record)?)),
-            () if is_in(Table::Tokens) => Some(Saved::Token(Token::decode(record)?)),
-            () => None,
+/// Picks what a backup keeps from the rows of an export.
+#[derive(Default)]
+pub(crate) struct Items(Lookahead);
+
+impl Items {
+    /// `None` is the end of the rows.
+    pub(crate) fn push(&mut self, row: Option<Row>) -> Result<Option<Item>> {
+        let Some(Row { key, value }) = row else { return Ok(self.version(None)) };
+        let saved = match key.first().copied().unwrap_or_default() {
+            table if table == Table::Versions as u8 => {
+                return Ok(self.version(Some((name_after(1, &key)?, VersionRecord::decode(&*value)?))));
+            }
+            table if table == Table::Fences as u8 => Saved::Fence(u64::decode(&*value)?),
+            table if table == Table::Tokens as u8 => Saved::Token(Token::decode(&*value)?),
+            _ => return Ok(None),
         };
-        saved.map(|saved| Ok(Item { name: name_after(1, &self.key)?.to_string(), saved: Some(saved) })).transpose()
+        Ok(Some(Item { name: name_after(1, &key)?.to_string(), saved: Some(saved) }))
+    }
+
+    fn version(&mut self, next: Option<(Name, VersionRecord)>) -> Option<Item> {
+        let (name, record) = self.0.push(next)?;
+        let kind = if record.serial.is_some() { Saved::Past } else { Saved::Section };
+        Some(Item { name: name.to_string(), saved: Some(kind(record.into_saved()?)) })
     }
 }
 

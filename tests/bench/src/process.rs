@@ -96,10 +96,19 @@ impl Servers {
         self.sum("io", |io| io.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok()))
     }
 
-    pub(crate) fn resident_kib(&self) -> anyhow::Result<f64> {
+    fn kib(&self, label: &str) -> anyhow::Result<f64> {
         self.sum("status", |status| {
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
+            status.lines().find_map(|line| line.strip_prefix(label)?.trim().strip_suffix(" kB")?.parse().ok())
         })
+    }
+
+    pub(crate) fn resident_kib(&self) -> anyhow::Result<f64> {
+        self.kib("VmRSS:")
+    }
+
+    /// Without the pages of programs and other files, which processes share and the kernel can drop.
+    pub(crate) fn mean_anonymous_mib(&self) -> anyhow::Result<f64> {
+        Ok(self.kib("RssAnon:")? / 1024.0 / self.0.len() as f64)
     }
 
     pub(crate) fn mean_resident_mib(&self) -> anyhow::Result<f64> {

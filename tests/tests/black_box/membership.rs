@@ -183,7 +183,7 @@ async fn a_member_whose_sections_differ_is_loud_in_the_log_and_the_metrics() {
         let (state, key) = (db.cf_handle("state").unwrap(), |rest: &str| [&[0; 8], rest.as_bytes()].concat());
         let zero_digest = [&[0x22, 18, 0x09][..], &[0; 8], &[0x11], &[0; 8]].concat();
         db.put_cf(state, key("H"), [db.get_cf(state, key("H")).unwrap().unwrap(), zero_digest].concat()).unwrap();
-        db.delete_cf(state, key("sa")).unwrap();
+        db.delete_cf(state, key("va\0\0\0\0\0\0\0\0\x01")).unwrap();
     }
     group[odd].start();
     group[odd].ready().await;

@@ -69,7 +69,14 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
     }
     assert_eq!(
         open_to_any_token,
-        ["GET /v1/clusters", "POST /v1/leases", "GET /v1/members", "GET /v1/services", "GET /v1/status"]
+        [
+            "GET /v1/clusters",
+            "POST /v1/leases",
+            "GET /v1/members",
+            "GET /v1/services",
+            "GET /v1/status",
+            "GET /v1/whoami"
+        ]
     );
     assert_eq!(member.bearer(&nobody).get("/v1/snapshot").await.ok()["sections"], json!([]));
 }

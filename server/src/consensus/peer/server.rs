@@ -5,9 +5,9 @@ use std::{io, sync::Arc, time::Duration};
 use anyhow::{Context, bail, ensure};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::{
     net::{TcpListener, TcpStream},
-    runtime::Handle,
     sync::mpsc,
     time::{sleep, timeout},
 };
@@ -21,12 +21,16 @@ use crate::{
     consensus::{
         Group,
         machine::{Snapshot, SnapshotData},
+        replica::Replica,
         types::{Entry, Raft, Types},
         writes::Attempt,
     },
     limits::{PEER_CONNECT, PEER_REQUESTS, RELOAD_INTERVAL},
     storage::{FORMAT, OrStop, Staging},
 };
+
+/// It takes microseconds to handle.
+const SMALL_REQUEST_BYTES: usize = 4096;
 
 /// The snapshot that is arriving on a connection, and how many pieces it has.
 type Arriving = Arc<Mutex<Option<(Staging, u64)>>>;
@@ -47,7 +51,7 @@ pub(crate) async fn serve(group: Arc<Group>, listener: TcpListener) {
 }
 
 async fn converse(group: Arc<Group>, socket: TcpStream) -> io::Result<()> {
-    let security = &group.settings.security;
+    let (security, requests) = (&group.settings.security, &group.settings.requests);
     let (stream, secret) = timeout(PEER_CONNECT, handshake::accept(socket, security)).await??;
     let (reader, mut writer) = tokio::io::split(stream);
     let (replies, mut queue) = mpsc::channel::<Reply>(PEER_REQUESTS);
@@ -57,16 +61,22 @@ async fn converse(group: Arc<Group>, socket: TcpStream) -> io::Result<()> {
         let mut reader = Reader::new(reader);
         while let Ok(slot) = replies.clone().reserve_owned().await {
             let request: Request = reader.next().await?;
-            let (group, arriving, serial) = (group.clone(), arriving.clone(), request.serial);
+            let (group, serial) = (group.clone(), request.serial);
+            let reply = move |answer: anyhow::Result<Answer>| {
+                let answer = answer.unwrap_or_else(|why| Answer::Refused(why.to_string()));
+                slot.send(Reply { serial, answer: Some(answer) });
+            };
             // This runtime has one thread and starts tasks in order, so appends keep theirs. Clients'
             // requests come in thousands, and Raft must not queue behind them.
-            let is_for_a_client = matches!(request.ask, Some(Ask::Write(_) | Ask::Lease(_)));
-            let runtime = if is_for_a_client { group.settings.requests.clone() } else { Handle::current() };
-            runtime.spawn(async move {
-                let answer =
-                    answer(&group, request, arriving).await.unwrap_or_else(|why| Answer::Refused(why.to_string()));
-                slot.send(Reply { serial, answer: Some(answer) });
-            });
+            if matches!(request.ask, Some(Ask::Write(_) | Ask::Lease(_))) {
+                // A lone one is no load, and is spared two changes of thread.
+                let is_alone = replies.capacity() + 1 == PEER_REQUESTS && request.encoded_len() < SMALL_REQUEST_BYTES;
+                let answering = async move { reply(answer_client(&group, request).await) };
+                drop(if is_alone { tokio::spawn(answering) } else { requests.spawn(answering) });
+            } else {
+                let arriving = arriving.clone();
+                tokio::spawn(async move { reply(answer(&group, request, arriving).await) });
+            }
         }
         Ok(())
     };
@@ -93,14 +103,35 @@ async fn converse(group: Arc<Group>, socket: TcpStream) -> io::Result<()> {
     }
 }
 
+fn addressed(group: &Group, group_id: u64, recipient: u64) -> anyhow::Result<&Arc<Replica>> {
+    let replica = group.replica.get().context("that member is not in a group yet")?;
+    ensure!(group_id == replica.group.get(), "that member belongs to another group");
+    ensure!(recipient == replica.id, "another member has taken that address");
+    Ok(replica)
+}
+
+/// For what a follower asks on behalf of a client.
+async fn answer_client(group: &Group, request: Request) -> anyhow::Result<Answer> {
+    let replica = addressed(group, request.group, request.recipient)?;
+    let answer = match request.ask {
+        Some(Ask::Write(command)) => {
+            ensure!(command.is_understood(), "the leader's release does not know this kind of write");
+            match replica.write_as_leader(&command).await {
+                Attempt::Done(outcome) => Some(Answer::Outcome(outcome)),
+                Attempt::Unknown => Some(Answer::OutcomeUnknown(())),
+                Attempt::Busy => Some(Answer::Pending(())),
+                Attempt::NotAppended => None,
+            }
+        }
+        Some(Ask::Lease(question)) => Box::pin(replica.answer_lease(&question)).await.map(Answer::Lease),
+        _ => None,
+    };
+    answer.context("that member does not lead")
+}
+
 async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::Result<Answer> {
     let ask = request.ask.context("this release does not know the request")?;
-    let replica = || {
-        let replica = group.replica.get().context("that member is not in a group yet")?;
-        ensure!(request.group == replica.group.get(), "that member belongs to another group");
-        ensure!(request.recipient == replica.id, "another member has taken that address");
-        Ok(replica)
-    };
+    let replica = || addressed(group, request.group, request.recipient);
     Ok(match ask {
         Ask::Probe(()) => Answer::Profile(group.profile().into()),
         Ask::Append(append) => {
@@ -137,18 +168,7 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
         Ask::ReadIndex(()) => {
             Answer::ReadIndex(replica()?.read_index_as_leader().await.context("that member does not lead")?)
         }
-        Ask::Write(command) => {
-            ensure!(command.is_understood(), "the leader's release does not know this kind of write");
-            match replica()?.write_as_leader(&command).await {
-                Attempt::Done(outcome) => Answer::Outcome(outcome),
-                Attempt::Unknown => Answer::OutcomeUnknown(()),
-                Attempt::Busy => Answer::Pending(()),
-                Attempt::NotAppended => bail!("that member does not lead"),
-            }
-        }
-        Ask::Lease(question) => {
-            Answer::Lease(replica()?.answer_lease(&question).await.context("that member does not lead")?)
-        }
+        Ask::Write(_) | Ask::Lease(_) => bail!("a client's request is not for this thread"),
         Ask::Member(order) => replica()?.obey(&order).await?,
         Ask::Digest(theirs) => replica()?.compare_digest(&theirs).map_or(Answer::Pending(()), Answer::Digest),
         Ask::Join(joiner) => replica()?.admit(joiner).await?,

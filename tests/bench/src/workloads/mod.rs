@@ -137,7 +137,8 @@ async fn figures<S: System>(
         Workload::Idle => {
             sleep(IDLE).await;
             let figure = Figure::new("an idle member's memory", "MiB", group.servers.mean_resident_mib()?);
-            Ok(vec![figure.target(Target::RatioAtMost(1.0))])
+            let anonymous = Figure::new("of that, not mapped from files", "MiB", group.servers.mean_anonymous_mib()?);
+            Ok(vec![figure.target(Target::RatioAtMost(1.0)), anonymous])
         }
         Workload::Latency => latency::run::<S>(group, options).await,
         Workload::Reads => reads::run::<S>(group, options).await,
