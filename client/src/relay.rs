@@ -18,6 +18,11 @@ pub fn client(mut builder: ClientBuilder, id: HeaderValue) -> Result<Client, Err
     builder.build()
 }
 
+/// The `Authorization` that the client sends.
+pub fn authorization(client: &Client) -> Option<HeaderValue> {
+    client.transport().authorization()
+}
+
 /// A mirror of all that is under `prefixes`, even where a token would narrow that. It takes no
 /// deltas, which would lose the order of keys. It starts at once, with or without a copy.
 pub fn mirror(client: &Client, prefixes: impl IntoIterator<Item = impl AsRef<str>>, sink: Sink) -> MirrorBuilder {

@@ -209,6 +209,10 @@ impl Transport {
         Ok(Self { http, secret, relay })
     }
 
+    pub(crate) fn authorization(&self) -> Option<HeaderValue> {
+        self.secret.as_ref().map(Secret::header)
+    }
+
     /// `patience` is how long the member may take to begin its answer, beyond any time that the
     /// call itself accounts for.
     pub(crate) async fn open(&self, endpoint: &Endpoint, call: &Call, patience: Duration) -> Result<Reply, Failure> {
@@ -257,7 +261,7 @@ impl Transport {
 
     async fn send(&self, endpoint: &Endpoint, call: &Call, body: Body) -> Result<Reply, Failure> {
         let mut request = call.request(endpoint, body).map_err(unsendable)?;
-        request.headers_mut().extend(self.secret.iter().map(|secret| (header::AUTHORIZATION, secret.header())));
+        request.headers_mut().extend(self.authorization().map(|value| (header::AUTHORIZATION, value)));
         let (head, body) = self.exchange(endpoint, request).await?.into_parts();
         let cursor = head.headers.get(CURSOR_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let reply = Reply { endpoint: endpoint.clone(), cursor, body };

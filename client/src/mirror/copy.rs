@@ -18,6 +18,8 @@ use crate::{Error, relay::Sink};
 
 /// How far a reader of updates may fall behind before it gets a reset in their place.
 const UPDATES_KEPT: usize = 1024;
+/// A restore or a recovery numbers its commits from the Unix time in milliseconds, which no founding reaches.
+const RESTORED_COMMITS: u64 = 1 << 40;
 
 /// Is shown every view in turn, before anybody who waits for that view wakes.
 pub(crate) trait Observer: Send + Sync {
@@ -113,7 +115,10 @@ impl LocalCopy {
     /// Swaps a whole snapshot in.
     pub(super) fn replace(&self, new: View) -> Result<(), EmptyStranger> {
         let old = self.view();
+        // A relay must answer as the members do, unless they have lost everything.
+        let is_meant = self.sink.is_some() && new.cursor().commit() >= RESTORED_COMMITS;
         if self.distrusts_empty_groups
+            && !is_meant
             && new.is_empty()
             && !old.is_empty()
             && new.cursor().epoch() != old.cursor().epoch()

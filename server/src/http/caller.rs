@@ -121,6 +121,15 @@ impl Caller {
         }
     }
 
+    /// Returns once the feed holds every write that was acknowledged before the call.
+    pub(super) async fn catch_up(&self, app: &App) -> Result<(), Refusal> {
+        app.source.catch_up(self.is_relay).await?;
+        match (&self.proof, &app.source) {
+            (Proof::Pass(pass), Source::Relay(relay)) => Box::pin(relay.confirm(pass)).await,
+            _ => Ok(()),
+        }
+    }
+
     /// Brings this member up to date, and fails if the secret no longer works then.
     pub(super) async fn confirm(&self, app: &MemberApp) -> Result<(), Refusal> {
         app.group.catch_up().await?;

@@ -54,7 +54,7 @@ impl ReadOptions {
     pub(super) async fn view(self, app: &App, caller: &Caller) -> Result<Arc<View>, Refusal> {
         let of_another_epoch = self.min_cursor.is_some_and(|cursor| cursor.epoch() != app.feed.view().cursor.epoch());
         if !self.is_local() || of_another_epoch || !app.source.has_copy() {
-            app.source.catch_up(caller.is_relay).await?;
+            caller.catch_up(app).await?;
         }
         if let Some(cursor) = self.min_cursor {
             let is_behind = || app.feed.view().cursor < cursor;
@@ -78,7 +78,7 @@ impl ReadOptions {
         let is_reached = || cursor.is_none_or(|cursor| cursor <= app.feed.view().cursor);
         if self.is_local() && !is_reached() {
             tokio::select! {
-                confirmed = app.source.catch_up(caller.is_relay) => confirmed?,
+                confirmed = caller.catch_up(app) => confirmed?,
                 () = app.source.wait_for_copy(is_reached) => {}
             }
         }

@@ -114,6 +114,7 @@ impl Relay {
                 && let Ok(status) = self.upstream.status().await
             {
                 *self.upstream_status.lock() = status;
+                self.learn_own_token().await;
             }
             sleep(if is_known { TOKEN_RECHECK } else { QUORUM_CHECK }).await;
         }

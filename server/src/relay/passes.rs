@@ -34,6 +34,7 @@ const QUESTIONS: usize = 32;
 pub(crate) struct Pass {
     pub(crate) name: String,
     pub(crate) grants: state::Token,
+    hash: SecretHash,
     /// For asking again. It is never saved, so a pass from disk gets it with its first use.
     authorization: OnceLock<Option<HeaderValue>>,
     is_void: AtomicBool,
@@ -43,13 +44,22 @@ pub(crate) struct Pass {
 #[derive(Default)]
 struct Times {
     confirmed: Option<Instant>,
+    /// Whether that was by a local read.
+    is_hearsay: bool,
     used: Option<Instant>,
 }
 
 impl Pass {
-    fn new(token: Token) -> Arc<Self> {
+    fn new(hash: SecretHash, token: Token) -> Arc<Self> {
         let (grants, name) = ((&token).into(), token.name);
-        Arc::new(Self { name, grants, authorization: OnceLock::new(), is_void: false.into(), times: Mutex::default() })
+        Arc::new(Self {
+            name,
+            grants,
+            hash,
+            authorization: OnceLock::new(),
+            is_void: false.into(),
+            times: Mutex::default(),
+        })
     }
 
     fn token(&self) -> Token {
@@ -67,6 +77,11 @@ impl Pass {
 
     fn is_fresh(&self) -> bool {
         self.times.lock().confirmed.is_some_and(|at| at.elapsed() < 2 * TOKEN_RECHECK)
+    }
+
+    /// What to ask about it with, once it has been used.
+    fn headers(&self) -> Option<HeaderMap> {
+        Some(self.authorization.get()?.iter().map(|value| (header::AUTHORIZATION, value.clone())).collect())
     }
 
     /// Whether a stream holds it, beside the one list, or a request has lately.
@@ -90,7 +105,7 @@ impl Passes {
         let path = data_dir.map(saved::path_in).transpose()?;
         let answers = path.iter().flat_map(|path| saved::load(path));
         Ok(Self {
-            by_hash: Mutex::new(answers.map(|(hash, token)| (hash, Pass::new(token))).collect()),
+            by_hash: Mutex::new(answers.map(|(hash, token)| (hash, Pass::new(hash, token))).collect()),
             anybody: hash_secret(b""),
             turns: Default::default(),
             path,
@@ -107,13 +122,17 @@ impl Passes {
         }
     }
 
+    async fn turn(&self, hash: &SecretHash) -> tokio::sync::MutexGuard<'_, ()> {
+        self.turns[usize::from(hash[0]) % QUESTIONS].lock().await
+    }
+
     fn find(&self, hash: &SecretHash) -> Option<Arc<Pass>> {
         let by_hash = self.by_hash.lock();
         by_hash.get(&self.anybody).or_else(|| by_hash.get(hash)).cloned()
     }
 
     /// Takes upstream's answer about `hash`. Also returns whether that has voided a pass.
-    fn note(&self, hash: &SecretHash, answer: Option<Token>) -> (Option<Arc<Pass>>, bool) {
+    fn note(&self, hash: &SecretHash, answer: Option<Token>, is_hearsay: bool) -> (Option<Arc<Pass>>, bool) {
         let is_open = answer.as_ref().is_some_and(|token| token.name == ANONYMOUS);
         let (key, mut by_hash) = (if is_open { self.anybody } else { *hash }, self.by_hash.lock());
         let mut has_voided = false;
@@ -129,8 +148,11 @@ impl Passes {
             by_hash.retain(|_, pass| pass.is_in_use());
         }
         self.is_unsaved.fetch_or(has_voided || is_new, Relaxed);
-        let pass = answer.map(|token| by_hash.entry(key).or_insert_with(|| Pass::new(token)).clone());
-        (pass.inspect(|pass| pass.times.lock().confirmed = Some(Instant::now())), has_voided)
+        let pass = answer.map(|token| by_hash.entry(key).or_insert_with(|| Pass::new(key, token)).clone());
+        if let Some(mut times) = pass.as_ref().map(|pass| pass.times.lock()) {
+            (times.confirmed, times.is_hearsay) = (Some(Instant::now()), is_hearsay);
+        }
+        (pass, has_voided)
     }
 }
 
@@ -143,10 +165,14 @@ impl Relay {
     /// `None` if upstream does not take `secret`, which `headers` carry.
     pub(crate) async fn pass_for(&self, secret: &str, headers: &HeaderMap) -> Result<Option<Arc<Pass>>, Refusal> {
         let hash = hash_secret(secret.as_bytes());
-        let known = || self.passes.find(&hash).filter(|pass| pass.is_fresh() || !self.is_following());
+        let known = || self.passes.find(&hash).filter(|pass| pass.is_fresh() || !self.has_hope());
         let ask = async {
-            let _turn = self.passes.turns[usize::from(hash[0]) % QUESTIONS].lock().await;
-            if let Some(pass) = known() { Ok(Some(pass)) } else { self.ask_about(&hash, headers).await }
+            let _turn = self.passes.turn(&hash).await;
+            if let Some(pass) = known() {
+                Ok(Some(pass))
+            } else {
+                self.ask_about(&hash, headers, !self.is_following()).await
+            }
         };
         let pass = match known() {
             Some(pass) => Some(pass),
@@ -169,9 +195,34 @@ impl Relay {
         Ok(Some(pass))
     }
 
-    async fn ask_about(&self, hash: &SecretHash, headers: &HeaderMap) -> Result<Option<Arc<Pass>>, Refusal> {
+    /// For a read that has caught up with the group: an answer that served through an outage, or a
+    /// move to another member, must not open what was written since.
+    pub(crate) async fn confirm(&self, pass: &Pass) -> Result<(), Refusal> {
+        let is_sure = || pass.is_fresh() && !pass.times.lock().is_hearsay;
+        if !is_sure() {
+            let _turn = self.passes.turn(&pass.hash).await;
+            if pass.is_valid() && !is_sure() {
+                self.ask_about(&pass.hash, &pass.headers().unwrap_or_default(), false).await?;
+            }
+        }
+        if pass.is_valid() { Ok(()) } else { Err(Refusal::unknown_token()) }
+    }
+
+    /// Other relays with the same token come for its copy only once the group is down, when it could no longer ask.
+    pub(super) async fn learn_own_token(&self) {
+        let Some(value) = waypost_client::relay::authorization(&self.upstream) else { return };
+        let secret = value.to_str().unwrap_or_default().trim_start_matches("Bearer ").to_owned();
+        let _ = self.pass_for(&secret, &HeaderMap::from_iter([(header::AUTHORIZATION, value)])).await;
+    }
+
+    async fn ask_about(
+        &self,
+        hash: &SecretHash,
+        headers: &HeaderMap,
+        is_local: bool,
+    ) -> Result<Option<Arc<Pass>>, Refusal> {
         // With no quorum, a member or another relay may still know the secret.
-        let target = if self.is_following() { "/v1/whoami" } else { "/v1/whoami?consistency=local" };
+        let target = if is_local { "/v1/whoami?consistency=local" } else { "/v1/whoami" };
         let mut request = Request::get(target).body(Bytes::new()).expect("the target is a URL");
         request
             .headers_mut()
@@ -183,7 +234,7 @@ impl Relay {
             (StatusCode::UNAUTHORIZED, _) => None,
             (status, _) => return Err(Refusal::unavailable(&format!("upstream answers {status} about the token"))),
         };
-        let (pass, has_voided) = self.passes.note(hash, answer);
+        let (pass, has_voided) = self.passes.note(hash, answer, is_local);
         if has_voided {
             self.feed().wake_all();
         }
@@ -200,14 +251,17 @@ impl Relay {
                     && pass.is_in_use()
                     && pass.times.lock().confirmed.is_none_or(|at| at.elapsed() >= TOKEN_RECHECK * 7 / 8)
             };
-            let due: Vec<(SecretHash, Option<HeaderValue>)> = {
+            let due: Vec<(SecretHash, HeaderMap)> = {
                 let by_hash = self.passes.by_hash.lock();
-                let due = by_hash.iter().filter(|(_, pass)| is_due(pass));
-                due.filter_map(|(hash, pass)| Some((*hash, pass.authorization.get()?.clone()))).collect()
+                by_hash
+                    .values()
+                    .filter(|pass| is_due(pass))
+                    .filter_map(|pass| Some((pass.hash, pass.headers()?)))
+                    .collect()
             };
-            let recheck = |(hash, authorization): (SecretHash, Option<HeaderValue>)| {
-                let (relay, headers) = (self.clone(), authorization.map(|value| (header::AUTHORIZATION, value)));
-                async move { drop(relay.ask_about(&hash, &headers.into_iter().collect()).await) }
+            let recheck = |(hash, headers): (SecretHash, HeaderMap)| {
+                let relay = self.clone();
+                async move { drop(relay.ask_about(&hash, &headers, false).await) }
             };
             stream::iter(due).map(recheck).buffer_unordered(QUESTIONS).count().await;
         }

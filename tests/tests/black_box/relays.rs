@@ -254,3 +254,53 @@ async fn a_relay_is_not_open_beyond_loopback_unless_told_to_be() {
         Process::run(waypost().args(["relay", "--upstream", &free_address().to_string(), "--listen", &listen])).await;
     assert!(refused.code == Some(2) && refused.stderr.contains("--insecure"), "{refused:?}");
 }
+
+#[tokio::test]
+async fn relays_that_share_a_token_converge_although_they_never_met_before_the_outage() {
+    let secrets = Secrets::new(&[("root", "the-root")]);
+    let token = ["--token-file", &secrets.path("root")];
+    let mut member = Member::alone(&["--root-token-file", token[1]]).await;
+    member.bearer("the-root").put("config", 1).await.ok();
+    let ahead = relay(&member.url(), &token).await;
+    until("it has asked about its own token", async || ahead.data_dir().join("passes").exists()).await;
+    member.kill();
+    let late = Member::relay(&format!("{},{}", member.url(), ahead.url()), &token);
+    late.answers("/healthz", 200).await;
+    let read = async || late.bearer("the-root").read("config?consistency=local&raw=true").await.text;
+    until("it has the other's copy", async || read().await == "1").await;
+}
+
+#[tokio::test]
+async fn a_token_that_was_revoked_while_a_relay_was_away_reads_nothing_current() {
+    let secrets = Secrets::new(&[("root", "the-root")]);
+    let member = Member::alone(&["--root-token-file", &secrets.path("root")]).await;
+    let (root, link) = (member.bearer("the-root"), Proxy::to(member.address).await);
+    let made = root.post("/v1/tokens", json!({"name": "old", "read": ["app"]})).await.ok();
+    let secret = made["secret"].as_str().unwrap();
+    let mut relay = relay(&link.url(), &["--token-file", &secrets.path("root"), "--no-discovery"]).await;
+    relay.bearer(secret).read("app").await.problem(404, "not_found");
+    relay.stop().await;
+    root.send("DELETE", "/v1/tokens/old", "").await.ok();
+    root.put("app", 1).await.ok();
+
+    link.set(Mode::Silent);
+    relay.start();
+    relay.answers("/healthz", 200).await;
+    let caller = relay.bearer(secret);
+    let reconnect = async {
+        assert_ne!(caller.read("app?consistency=local").await.status, 401, "it still has the old answer");
+        link.set(Mode::Pass);
+    };
+    let (read, ()) = tokio::join!(caller.read("app"), reconnect);
+    assert!(matches!(read.status, 401 | 503), "{read:?}");
+}
+
+#[tokio::test]
+async fn a_relay_follows_a_restore_that_empties_its_prefixes() {
+    let member = Member::alone(&[]).await;
+    let backup = member.get("/v1/backup").await.bytes;
+    member.put("shop/a", 1).await.ok();
+    let relay = relay(&member.url(), &["--prefix", "shop"]).await;
+    reaches(&relay, &member.send("POST", "/v1/restore?force=true", backup).await.cursor()).await;
+    relay.answers("/v1/sections/shop/a", 404).await;
+}

@@ -34,6 +34,7 @@ pub(super) async fn run(group: &Group, options: &Options) -> anyhow::Result<Vec<
 
     let audience = Remote::gather(&addresses, options.relay_watchers, options.rounds).await?;
     let seen: usize = Waypost::statuses(group).await?.iter().map(|status| status.watchers).sum();
+    anyhow::ensure!(seen <= options.relays, "the members see {seen} watchers, which is more than one a relay");
     let outcome = rounds.play::<Waypost>(group, &relays, audience).await?;
     let setting = format!("{} watchers through {} relays", grouped(options.relay_watchers), options.relays);
     Ok(vec![
