@@ -4,6 +4,8 @@
 mod address;
 mod commit;
 mod cursor;
+#[doc(hidden)]
+pub mod dns;
 mod json;
 mod lease;
 pub mod limits;
@@ -18,7 +20,7 @@ mod views;
 pub use address::{Address, AddressError};
 pub use commit::{Bye, ByeReason, Change, Changes, Commit, DeleteReason, Log, Op, Progress, Written};
 pub use cursor::{Cursor, CursorError, Epoch};
-pub use json::{Json, JsonError, Patch, PatchError, from_slice};
+pub use json::{Json, JsonError, Part, Patch, PatchError, from_slice};
 pub use lease::{Lease, LeaseInfo};
 pub use name::{Name, NameError, Prefix, Prefixes};
 pub use operations::{Member, Members, Role, Status};

@@ -82,6 +82,12 @@ relay:
   # Whether relays must run on different nodes: preferred or required.
   spread: preferred
 
+# DNS for services and clusters, on port 53 of the Service NAME-dns. It asks for no token.
+dns:
+  enabled: false
+  # A fixed address, for a resolver that forwards to it. Empty means any.
+  clusterIP: ""
+
 backup:
   enabled: false
   # The PersistentVolumeClaim to write to. It is yours, so that backups outlive the release.
@@ -99,9 +105,15 @@ alerts:
   enabled: false
   labels: {}
 
+# A Grafana dashboard, in a ConfigMap with the label that Grafana's sidecar looks for.
+grafana:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
 networkPolicy:
   enabled: false
-  # Who may reach the client port, as NetworkPolicy peers, besides the release's own pods.
+  # Who may reach the client and DNS ports, as NetworkPolicy peers, besides the release's own pods.
   # Include Prometheus and the ingress controller. The default is every pod of this namespace.
   clients:
     - podSelector: {}

@@ -5,6 +5,7 @@
 mod backup;
 mod cli;
 mod consensus;
+mod dns;
 mod duration;
 mod feed;
 mod http;

@@ -64,6 +64,14 @@ pub(crate) const IDEMPOTENCY_KEYS: u32 = 500_000;
 pub(crate) const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(600);
 /// How many aged-out records one command clears away, so that none pays for a long lull.
 pub(crate) const SWEEP_RECORDS: usize = 256;
+/// The objects in one schema, which bound the stack that it can take: far more than people write.
+pub(crate) const SCHEMA_OBJECTS: usize = 10_000;
+/// The most keywords that are applied to find where a value is at fault: a fraction of a second.
+pub(crate) const SCHEMA_STEPS: usize = 1_000_000;
+/// The failing sections that the refusal of a schema names, each of which may take that long.
+pub(crate) const SCHEMA_FAILING_SECTIONS: usize = 10;
+/// The faults that a schema reports in one answer.
+pub(crate) const SCHEMA_ERRORS: usize = 1000;
 
 // Leases
 
@@ -163,6 +171,17 @@ pub(crate) const TOKEN_ANSWERS: usize = 2 * TOKENS as usize + 64;
 pub(crate) const FORWARD_WAIT: Duration = Duration::from_secs(11);
 /// The longest chain of relays that a request may pass.
 pub(crate) const RELAY_HOPS: usize = 8;
+
+// DNS
+
+/// How long an answer may be cached, in seconds.
+pub(crate) const DNS_TTL: u32 = 1;
+/// The largest answer over UDP, which no network needs to fragment.
+pub(crate) const DNS_DATAGRAM_BYTES: u16 = 1232;
+/// Connections at once. They come out of the reserved files, and each lasts for a query or two.
+pub(crate) const DNS_CONNECTIONS: usize = 64;
+/// How long a connection may take over a query and its answer.
+pub(crate) const DNS_IDLE: Duration = Duration::from_secs(5);
 
 // Backups
 

@@ -1,13 +1,13 @@
 //! The immutable map of sections that the state writes and the feed reads.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use waypost_api::{Name, Prefixes, Section};
+use waypost_api::{Name, Prefixes, Section, ViewQuery};
 
 /// Cloning copies a pointer, so a reader holds a whole state for free and blocks no write.
 pub(crate) type Sections = imbl::OrdMap<Name, Arc<Stored>>;
@@ -35,6 +35,26 @@ impl Origin {
     pub(crate) fn time(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.time_ms)
     }
+}
+
+/// The segments that follow `root`, such as `services`, in names that go on after them. It jumps over
+/// each one's sections.
+pub(crate) fn names_under(sections: &Sections, root: &str) -> BTreeSet<String> {
+    let root = format!("{root}/");
+    let (mut names, mut from) = (BTreeSet::new(), root.clone());
+    let first_from = |from: &str| {
+        sections.range::<_, str>((Bound::Excluded(from), Bound::Unbounded)).next().map(|(name, _)| name.as_str())
+    };
+    while let Some(rest) = first_from(&from).and_then(|name| name.strip_prefix(&root)) {
+        // '0' is the byte after '/'.
+        from = rest.split_once('/').map_or_else(|| format!("{root}{rest}"), |(name, _)| format!("{root}{name}0"));
+        names.extend(rest.split_once('/').map(|(name, _)| name.to_owned()));
+    }
+    names
+}
+
+pub(crate) fn compute<Q: ViewQuery>(sections: &Sections, query: &Q) -> Q::View {
+    query.compute(Walk::new(sections, &query.prefixes()).all().iter().map(|stored| &stored.section))
 }
 
 /// Visits the sections under some prefixes in name order, and can pause between any two.

@@ -137,7 +137,11 @@ impl Member {
 
     /// Runs a client command against this member.
     pub async fn cli(&self, arguments: &[&str]) -> Finished {
-        Process::run(waypost().env("WAYPOST_ENDPOINTS", self.url()).args(arguments)).await
+        self.start_cli(arguments).with_input("").finish().await
+    }
+
+    pub fn start_cli(&self, arguments: &[&str]) -> Process {
+        Process::start(waypost().env("WAYPOST_ENDPOINTS", self.url()).args(arguments))
     }
 }
 

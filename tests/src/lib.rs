@@ -1,6 +1,7 @@
 //! What the black-box tests share: real members on loopback, and plain HTTP to them.
 #![allow(missing_docs)]
 
+mod folder;
 mod group;
 mod http;
 mod process;
@@ -18,6 +19,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 pub use self::{
+    folder::{Folder, in_project},
     group::{Group, Member},
     http::{Event, Http, Reply, Stream},
     process::{Finished, Process, example, waypost},

@@ -36,6 +36,22 @@ pub struct Finished {
     pub stderr: String,
 }
 
+impl Finished {
+    /// The output of a success.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self.stdout
+    }
+
+    /// It has exited with 1, and said each of `causes`.
+    #[track_caller]
+    pub fn failed(self, causes: &[&str]) -> String {
+        assert!(self.code == Some(1) && causes.iter().all(|cause| self.stderr.contains(cause)), "{causes:?}: {self:?}");
+        self.stderr
+    }
+}
+
 /// A program in a process group of its own, which is killed when this is dropped.
 pub struct Process {
     child: Child,

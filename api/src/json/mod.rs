@@ -3,6 +3,7 @@
 //! `serde_json::Value` keeps neither, so values stay text here, and patches work on that text.
 
 mod diff;
+mod fold;
 mod patch;
 mod scan;
 mod serde_text;
@@ -16,6 +17,7 @@ use serde::{Serialize, de::DeserializeOwned, ser};
 
 use self::tree::Node;
 pub use self::{
+    fold::Part,
     patch::{Patch, PatchError},
     scan::JsonError,
     serde_text::from_slice,

@@ -32,6 +32,9 @@ pub enum Standard<'a> {
     Buckets { cluster: &'a str, replicaset: &'a str },
     /// `acks/{section}/{subscriber}` holds an [`Ack`]. The section's name may have slashes.
     Ack { section: &'a str, subscriber: &'a str },
+    /// `schemas/{prefix}` holds a JSON Schema for the free-form sections under the prefix. Only a
+    /// member can check one.
+    Schema { prefix: &'a str },
     /// Any other name under those prefixes, which holds nothing. `expected` lists the right forms.
     Misnamed { expected: &'static str },
 }
@@ -93,6 +96,9 @@ impl<'a> Standard<'a> {
                 Some((section, subscriber)) => Self::Ack { section, subscriber },
                 None => misnamed("acks/{section}/{subscriber}"),
             },
+            [Some("schemas"), ..] => {
+                name.strip_prefix("schemas/").map_or(misnamed("schemas/{prefix}"), |prefix| Self::Schema { prefix })
+            }
             _ => return None,
         })
     }
@@ -115,6 +121,7 @@ impl<'a> Standard<'a> {
             Self::Claim { .. } => CLAIM,
             Self::Buckets { .. } => BUCKETS,
             Self::Ack { .. } => ACK,
+            Self::Schema { .. } => return Vec::new(),
             Self::Misnamed { expected } => {
                 return vec![FieldError::new("", format!("a name under this prefix must be {expected}"))];
             }

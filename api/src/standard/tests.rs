@@ -21,6 +21,7 @@ fn a_name_is_standard_misnamed_or_free() {
         "clusters/c/instances/a/b",
         "acks",
         "acks/a",
+        "schemas",
     ] {
         assert!(matches!(Standard::of(name), Some(Standard::Misnamed { .. })), "{name}");
     }

@@ -75,7 +75,8 @@ mod dns {
             Self { name: name.into(), name_server: None }
         }
 
-        /// Asks this name server. The records' targets still go to the pool's own resolver.
+        /// Asks this name server. The records' targets still go to the pool's own resolver, except
+        /// those by which Waypost's DNS names an IP address.
         #[must_use]
         pub fn name_server(self, address: SocketAddr) -> Self {
             Self { name_server: Some(address), ..self }
@@ -95,9 +96,16 @@ mod dns {
         async fn look_up(&self, name: Name) -> Result<(Vec<Server>, Duration), ResolveError> {
             let records = self.resolver()?.srv_lookup(name).await?;
             let servers = records.iter().filter_map(|record| {
-                let address =
-                    format!("{}:{}", record.target().to_ascii().trim_end_matches('.'), record.port()).parse().ok()?;
-                Some(Server { priority: record.priority(), weight: record.weight(), ..Server::new(address) })
+                let (host, port) = (record.target().to_ascii(), record.port());
+                let address = match waypost_api::dns::ip_of(&host) {
+                    Some(ip) => SocketAddr::new(ip, port).to_string(),
+                    None => format!("{}:{port}", host.trim_end_matches('.')),
+                };
+                Some(Server {
+                    priority: record.priority(),
+                    weight: record.weight(),
+                    ..Server::new(address.parse().ok()?)
+                })
             });
             Ok((
                 servers.collect(),

@@ -16,7 +16,7 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "waypost.memberSelector" . | nindent 14 }}
-    - ports: [{port: client}]
+    - ports: [{port: client}{{ if .Values.dns.enabled }}, {port: dns, protocol: UDP}, {port: dns-tcp}{{ end }}]
       from:
         {{- toYaml $clients | nindent 8 }}
 {{- if (.Values.relay).enabled }}

@@ -19,6 +19,11 @@
     "WAYPOST_ENDPOINTS" (printf "https://$(WAYPOST_NAME).%s:7400" (include "waypost.domain" .))
   ) -}}
 {{- end -}}
+{{- if .Values.dns.enabled -}}
+  {{- /* On the address that the member listens on for clients, which may be IPv6. */ -}}
+  {{- $listen := .Values.env.WAYPOST_LISTEN | default $env.WAYPOST_LISTEN -}}
+  {{- $_ := set $env "WAYPOST_DNS_LISTEN" (regexReplaceAll ":[0-9]+$" $listen ":7453") -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -63,6 +68,10 @@ spec:
           ports:
             - {name: client, containerPort: 7400}
             - {name: peer, containerPort: 7401}
+            {{- if .Values.dns.enabled }}
+            - {name: dns, containerPort: 7453, protocol: UDP}
+            - {name: dns-tcp, containerPort: 7453}
+            {{- end }}
           {{- include "waypost.probesAndStop" . | nindent 10 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}

@@ -152,7 +152,7 @@ impl WriteFlags {
 }
 
 /// Lists each fault of an invalid section, of which the error's own line has only the first.
-fn explain(connect: &Connect, error: &waypost_client::Error) {
+pub(super) fn explain(connect: &Connect, error: &waypost_client::Error) {
     match error {
         waypost_client::Error::Refused(problem) if connect.json => drop(super::output::json(problem)),
         waypost_client::Error::Refused(problem) if problem.errors.len() > 1 => {

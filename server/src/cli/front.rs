@@ -1,4 +1,4 @@
-//! What a member and a relay share: the flags, the threads and the stop of their HTTP side.
+//! What a member and a relay share: the flags, the threads and the stop of the side that faces clients.
 
 use std::{convert::Infallible, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use axum::http::uri::Authority;
 use clap::{builder::BoolishValueParser, value_parser};
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 use tokio::{
-    net::{TcpListener, TcpSocket},
+    net::{TcpListener, TcpSocket, UdpSocket},
     runtime::{Builder, Runtime},
 };
 
@@ -24,6 +24,9 @@ pub(super) struct Front {
     /// Where to listen for clients
     #[arg(long, env = "WAYPOST_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7400", value_parser = flags::listen_address)]
     pub(super) listen: SocketAddr,
+    /// Where to answer DNS queries, over UDP and TCP. They need no token
+    #[arg(long, env = "WAYPOST_DNS_LISTEN", value_name = "ADDRESS", value_parser = flags::listen_address)]
+    dns_listen: Option<SocketAddr>,
     /// Turns TLS on: the certificate and its chain, in PEM
     #[arg(long, env = "WAYPOST_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -78,12 +81,16 @@ pub(super) fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListe
         // Thousands of watchers may come back at once. The kernel lowers this to its own limit.
         socket.listen(65_535)
     };
-    bind().map_err(|error| match error.kind() {
+    bind().map_err(|error| cannot_listen(address, flag, &error))
+}
+
+fn cannot_listen(address: SocketAddr, flag: &str, error: &io::Error) -> anyhow::Error {
+    match error.kind() {
         io::ErrorKind::AddrInUse => {
             anyhow!("{address} is already in use; stop what is listening there, or pass another {flag}")
         }
         _ => anyhow!("cannot listen on {address}: {error}; pass another {flag}"),
-    })
+    }
 }
 
 fn raise_file_limit() {
@@ -125,17 +132,33 @@ impl Runtimes {
     }
 }
 
+pub(super) struct Sockets {
+    pub(super) http: TcpListener,
+    dns: Option<(UdpSocket, TcpListener)>,
+}
+
 /// All that is served, and where.
 pub(super) struct Served {
     pub(super) source: Source,
     pub(super) feed: Arc<Feed>,
     pub(super) security: Arc<Security>,
-    pub(super) listener: TcpListener,
+    pub(super) sockets: Sockets,
     /// The addresses that it was given for itself, whose hosts it answers to.
     pub(super) own_addresses: Vec<String>,
 }
 
 impl Front {
+    pub(super) fn bind(&self) -> anyhow::Result<Sockets> {
+        let dns = |address| -> anyhow::Result<_> {
+            let (flag, tcp) = ("--dns-listen", listen(address, "--dns-listen")?);
+            let udp =
+                std::net::UdpSocket::bind(tcp.local_addr()?).map_err(|error| cannot_listen(address, flag, &error))?;
+            udp.set_nonblocking(true)?;
+            Ok((UdpSocket::from_std(udp)?, tcp))
+        };
+        Ok(Sockets { http: listen(self.listen, "--listen")?, dns: self.dns_listen.map(dns).transpose()? })
+    }
+
     pub(super) fn tls(&self, authorities: Option<PathBuf>, peer_address: Option<String>) -> Option<TlsFiles> {
         let (certificate, key) = self.tls_cert.clone().zip(self.tls_key.clone())?;
         Some(TlsFiles { certificate, key, authorities, peer_address })
@@ -163,10 +186,13 @@ impl Front {
         first: impl Future<Output = ()>,
         last: impl Future<Output = ()>,
     ) -> anyhow::Result<Infallible> {
-        let Served { source, feed, security, listener, own_addresses } = served;
+        let Served { source, feed, security, sockets, own_addresses } = served;
         let reloading = security.clone();
         std::thread::Builder::new().name("reload".into()).spawn(move || reloading.reload_for_ever())?;
         runtimes.fan_out.spawn(feed.clone().dispatch_for_ever());
+        if let Some((udp, tcp)) = sockets.dns {
+            runtimes.fan_out.spawn(crate::dns::serve(udp, tcp, source.clone(), feed.clone()));
+        }
 
         let own = own_addresses.iter().filter_map(|address| host(address).ok());
         let allowed =
@@ -177,7 +203,7 @@ impl Front {
             idle_timeout: self.idle_timeout,
         };
         let app = App::new(source, feed.clone(), security, allowed, capacity);
-        let server = Server::start(app, listener, runtimes.fan_out.handle().clone());
+        let server = Server::start(app, sockets.http, runtimes.fan_out.handle().clone());
         runtimes.requests.block_on(async {
             stop.asked().await;
             tracing::info!("stopping");

@@ -1,18 +1,24 @@
 //! The command line. One file a command.
 
+mod apply;
 mod backup;
 mod completions;
 mod connect;
 mod delete;
 mod demo;
+mod diff;
 mod drain;
+mod edits;
 mod elect;
+mod export;
 mod files;
 mod flags;
 mod front;
 mod get;
 mod history;
+mod import;
 mod list;
+mod log;
 mod logging;
 mod members;
 mod output;
@@ -21,9 +27,13 @@ mod put;
 mod recover;
 mod register;
 mod relay;
+mod render;
+mod revert;
+mod rollback;
 mod rollout;
 mod route;
 mod serve;
+mod shell;
 mod signals;
 mod status;
 mod token;
@@ -68,6 +78,22 @@ enum Command {
     Watch(watch::Watch),
     /// List a section's versions
     History(history::History),
+    /// List recent commits
+    Log(log::Log),
+    /// Compare two versions of a section, or files with their sections
+    Diff(diff::Diff),
+    /// Give a section the value of an earlier version
+    Rollback(rollback::Rollback),
+    /// Undo a whole commit
+    Revert(revert::Revert),
+    /// Write a tree of files as one commit
+    Apply(apply::Apply),
+    /// Save sections as a tree of files
+    Export(export::Export),
+    /// Take in an export of etcd or Consul, or a Tarantool cluster file
+    Import(import::Import),
+    /// Keep files current from templates, and reload the program that reads them
+    Render(render::Render),
     /// Keep a program registered, with its health or its role
     Register(Box<register::Register>),
     /// Run a command only while elected
@@ -153,6 +179,14 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::List(command) => command.run(&connect).await,
             Command::Watch(command) => command.run(&connect).await,
             Command::History(command) => command.run(&connect).await,
+            Command::Log(command) => command.run(&connect).await,
+            Command::Rollback(command) => command.run(&connect).await,
+            Command::Revert(command) => command.run(&connect).await,
+            Command::Apply(command) => command.run(&connect).await,
+            Command::Export(command) => command.run(&connect).await,
+            Command::Import(command) => command.run(&connect).await,
+            Command::Render(command) => command.run(&connect).await,
+            Command::Diff(command) => return command.run(&connect).await,
             Command::Register(command) => command.run(&connect).await,
             Command::Elect(command) => return command.run(&connect).await,
             Command::ElectGuard => elect::guard::run().await,

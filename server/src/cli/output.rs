@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::Serialize;
-use waypost_api::Change;
+use waypost_api::{Change, Commit};
 
 /// Nobody reads the output any more.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +46,23 @@ pub(super) fn complain(text: &str) {
     let _ = writeln!(io::stderr(), "waypost: {}", printable(text));
 }
 
+/// Fails if there are any, with a line for each.
+pub(super) fn faults(faults: &[String], outcome: &str) -> anyhow::Result<()> {
+    match faults {
+        [] => Ok(()),
+        [only] => anyhow::bail!("{only}; {outcome}"),
+        _ => {
+            faults.iter().for_each(|fault| complain(fault));
+            anyhow::bail!("{} faults; {outcome}", faults.len())
+        }
+    }
+}
+
+/// Such as "1 key" or "2 keys".
+pub(super) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 pub(super) fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -67,7 +84,7 @@ pub(super) fn time(time: SystemTime) -> String {
 pub(super) fn change(change: &Change) -> String {
     match &change.value {
         Some(value) => format!("put {} {value}", change.name),
-        None => format!("delete {}", change.name),
+        None => format!("{} {}", word(change.op), change.name),
     }
 }
 
@@ -78,4 +95,10 @@ pub(super) fn word(value: impl Serialize) -> String {
 
 pub(super) fn yes_or_no(answer: bool) -> String {
     if answer { "yes" } else { "no" }.into()
+}
+
+pub(super) fn commit(commit: &Commit) -> anyhow::Result<()> {
+    let note = commit.note.as_ref().map_or_else(String::new, |note| format!(": {note}"));
+    line(format_args!("commit {} at {} by {}{note}", commit.cursor.commit(), time(commit.time), commit.author))?;
+    commit.changes.iter().try_for_each(|change| line(format_args!("  {}", self::change(change))))
 }

@@ -8,7 +8,7 @@ use waypost_api::Prefix;
 use super::{
     Connect,
     flags::{self, Usage},
-    front::{Front, Runtimes, Served, listen},
+    front::{Front, Runtimes, Served},
     signals::Stop,
 };
 use crate::{
@@ -57,13 +57,13 @@ impl Relay {
         let runtimes = Runtimes::new()?;
         let _entered = runtimes.requests.enter();
 
-        let (stop, listener) = (Stop::listen()?, listen(front.listen, "--listen")?);
+        let (stop, sockets) = (Stop::listen()?, front.bind()?);
         front.start_logging();
         let relay = relay::Relay::new(Settings { name: name.clone(), upstream, prefixes, data_dir, may_be_open })?;
-        tracing::info!(name, address = %listener.local_addr()?, release = env!("CARGO_PKG_VERSION"), "listening");
+        tracing::info!(name, address = %sockets.http.local_addr()?, release = env!("CARGO_PKG_VERSION"), "listening");
         tokio::spawn(relay.clone().run().unwrap_or_else(|error| crate::fatal(error)));
         let (source, feed) = (Source::Relay(relay.clone()), relay.feed().clone());
-        let served = Served { source, feed, security, listener, own_addresses: Vec::new() };
+        let served = Served { source, feed, security, sockets, own_addresses: Vec::new() };
         front.serve(&runtimes, stop, served, async {}, relay.save())
     }
 }

@@ -128,9 +128,8 @@ impl Serve {
         let _entered = runtimes.requests.enter();
 
         let stop = Stop::listen()?;
-        let (listener, peer_listener) =
-            (listen(self.front.listen, "--listen")?, listen(self.peer_listen, "--peer-listen")?);
-        let settings = self.settings(listener.local_addr()?, peer_listener.local_addr()?, security.clone());
+        let (sockets, peer_listener) = (self.front.bind()?, listen(self.peer_listen, "--peer-listen")?);
+        let settings = self.settings(sockets.http.local_addr()?, peer_listener.local_addr()?, security.clone());
         let advertised = settings.url.parse::<Uri>().ok().and_then(|url| url.host().map(String::from));
         let own_addresses = advertised.into_iter().chain(settings.peers.values().cloned()).collect();
         let (store, identity) = Store::open(&self.data_dir, &self.name, random_id()?, self.rejoin)?;
@@ -141,7 +140,7 @@ impl Serve {
         let feed = Arc::new(Feed::new(store.clone(), RING_BYTES));
         let group = Group::start(settings, identity, store.clone(), feed.clone(), peer_listener.into_std()?)?;
         let source = Source::Member { group: group.clone(), store: store.clone() };
-        let served = Served { source, feed, security, listener, own_addresses };
+        let served = Served { source, feed, security, sockets, own_addresses };
         self.front.serve(&runtimes, stop, served, group.hand_over(), async { store.sync().or_stop() })
     }
 }

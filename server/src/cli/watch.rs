@@ -1,7 +1,7 @@
 //! `waypost watch`
 
 use serde::Serialize;
-use waypost_api::{Commit, Cursor, Prefix, Section};
+use waypost_api::{Cursor, Prefix, Section};
 use waypost_client::Update;
 
 use super::{Connect, output, signals::Stop};
@@ -44,7 +44,7 @@ impl Watch {
                         .try_for_each(|section| output::line(format_args!("  {} {}", section.name, section.value)))?;
                 }
                 Update::Commit(commit) if connect.json => output::json(&commit)?,
-                Update::Commit(commit) => print(&commit)?,
+                Update::Commit(commit) => output::commit(&commit)?,
                 Update::State(state) if state.is_live() != was_live => {
                     was_live = state.is_live();
                     let why = mirror.last_error().map_or_else(String::new, |error| format!(": {error}"));
@@ -54,15 +54,4 @@ impl Watch {
             }
         }
     }
-}
-
-fn print(commit: &Commit) -> anyhow::Result<()> {
-    let note = commit.note.as_ref().map_or_else(String::new, |note| format!(": {note}"));
-    output::line(format_args!(
-        "commit {} at {} by {}{note}",
-        commit.cursor.commit(),
-        output::time(commit.time),
-        commit.author
-    ))?;
-    commit.changes.iter().try_for_each(|change| output::line(format_args!("  {}", output::change(change))))
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     limits::COMMIT_WAIT,
     refusal::Refusal,
-    state::{Action, Command, Outcome, Txn, resolve},
+    state::{Action, Command, Data, Outcome, Txn, resolve},
 };
 
 /// How long a leader that has been replaced may take to say what became of a write.
@@ -71,6 +71,13 @@ impl Group {
     }
 }
 
+fn resolved(data: &Data, mut command: Command) -> Command {
+    if let Some(Action::Txn(txn)) = &mut command.action {
+        resolve(data, txn);
+    }
+    command
+}
+
 impl Replica {
     async fn attempt(&self, leader: &Peer, command: &Command, retry: &mut Retry) -> Attempt {
         if leader.id == self.id {
@@ -104,20 +111,19 @@ impl Replica {
         let deadline = Instant::now() + COMMIT_WAIT / 2;
         let Ok(_turn) = timeout_at(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
         loop {
-            let proposed = if txn.ops.iter().any(|op| op.needs_resolving()) {
-                let (data, mut resolved) = (self.published.data.load_full(), command.clone());
-                let resolved = crate::blocking(move || {
-                    if let Some(Action::Txn(txn)) = &mut resolved.action {
-                        resolve(&data, txn);
-                    }
-                    resolved
-                });
-                let Ok(resolved) = timeout_at(deadline, resolved).await else { return Attempt::Busy };
-                self.proposer.propose(&resolved).await
+            let data = self.published.data.load_full();
+            let resolved = if txn.needs_resolving(&data) {
+                let command = command.clone();
+                match timeout_at(deadline, crate::blocking(move || resolved(&data, command))).await {
+                    Ok(resolved) => Some(resolved),
+                    Err(_) => return Attempt::Busy,
+                }
             } else {
-                self.proposer.propose(command).await
+                // It must not be held while the write is: see `Spare`.
+                let data = data;
+                (data.schemas.digest != 0).then(|| resolved(&data, command.clone()))
             };
-            match proposed {
+            match self.proposer.propose(resolved.as_ref().unwrap_or(command)).await {
                 Proposed::Applied(Some(outcome)) => return Attempt::Done(outcome),
                 Proposed::Applied(None) => {}
                 Proposed::NotAppended => return Attempt::NotAppended,

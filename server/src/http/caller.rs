@@ -217,6 +217,8 @@ impl Caller {
             return self.need_read(&op.name);
         }
         self.need(covers(&token.write, &op.name), || format!("write {}", shown(&op.name)))?;
+        // Whether a schema is refused tells what is in the sections.
+        op.schema_prefix().map_or(Ok(()), |prefix| self.need_read(prefix))?;
         self.need(!op.clear_fence, || "clear a fence, which needs an admin".into())?;
         match &op.lease {
             Some(id) => Box::pin(self.need_lease(app, &id.as_str().into())).await,

@@ -1,43 +1,73 @@
 //! `/v1/services` and `/v1/clusters`
 
-use std::{collections::BTreeSet, ops::Bound};
+use std::sync::Arc;
 
 use axum::{extract::State, http::Uri};
-use waypost_api::{ClusterList, Cursor, ServiceList};
+use serde::Serialize;
+use utoipa::ToSchema;
+use waypost_api::{ClusterList, ServiceList};
 
-use super::{Answer, App, Shared, caller::Caller, read::ReadOptions, respond};
-use crate::refusal::Refusal;
+use super::{
+    Answer, App, Shared,
+    caller::Caller,
+    prometheus::{self, TargetGroup},
+    query::Query,
+    read::ReadOptions,
+    respond,
+    views::is_external,
+};
+use crate::{feed::View, refusal::Refusal, sections::names_under};
 
-/// The segments that follow `root` and that the caller may read, sorted. It jumps over each one's sections.
-async fn names_under(app: &App, caller: &Caller, uri: &Uri, root: &str) -> Result<(Cursor, Vec<String>), Refusal> {
-    let read = ReadOptions::alone(uri)?;
-    app.source.need_held(root.trim_end_matches('/'))?;
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Services {
+    Names(ServiceList),
+    Prometheus(Vec<TargetGroup>),
+}
 
+/// The segments that follow `root` and that the caller may read, sorted.
+async fn readable(
+    app: &App,
+    caller: &Caller,
+    read: ReadOptions,
+    root: &str,
+) -> Result<(Arc<View>, Vec<String>), Refusal> {
+    app.source.need_held(root)?;
     let view = read.view(app, caller).await?;
-    let (mut names, mut from) = (BTreeSet::new(), root.to_owned());
-    let first_from = |from: &str| {
-        view.sections.range::<_, str>((Bound::Excluded(from), Bound::Unbounded)).next().map(|(name, _)| name.as_str())
-    };
-    while let Some(rest) = first_from(&from).and_then(|name| name.strip_prefix(root)) {
-        // '0' is the byte after '/'.
-        from = rest.split_once('/').map_or_else(|| format!("{root}{rest}"), |(name, _)| format!("{root}{name}0"));
-        names.extend(rest.split_once('/').map(|(name, _)| name.to_owned()));
-    }
-    Ok((view.cursor, names.into_iter().filter(|name| caller.may_read(&format!("{root}{name}"))).collect()))
+    let names = names_under(&view.sections, root).into_iter();
+    Ok((view, names.filter(|name| caller.may_read(&format!("{root}/{name}"))).collect()))
 }
 
 /// List the services
-#[utoipa::path(get, path = "/v1/services", tag = "views", params(ReadOptions),
-    responses((status = 200, description = "The services that have an endpoint, in use or not.", body = ServiceList)))]
+#[utoipa::path(get, path = "/v1/services", tag = "views",
+    params(
+        ("format" = Option<String>, Query, pattern = "^prometheus$", description = "`prometheus` lists every endpoint, for HTTP service discovery."),
+        ("network" = Option<String>, Query, description = "With that format, `external` puts each external address in the place of the address."),
+        ReadOptions,
+    ),
+    responses((status = 200, description = "The services that have an endpoint, in use or not.", body = Services)))]
 pub(super) async fn services(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
-    let (cursor, names) = names_under(&app, &caller, &uri, "services/").await?;
-    Ok(respond::json(cursor, &ServiceList::new(cursor, names)))
+    let mut query = Query::parse(&uri)?;
+    let format = query.parsed("format", |text| if text == "prometheus" { Ok(()) } else { Err("use prometheus") })?;
+    let external = format.map(|()| is_external(&mut query)).transpose()?;
+    let read = ReadOptions::parse(&mut query)?;
+    query.finish()?;
+
+    let (view, names) = readable(&app, &caller, read, "services").await?;
+    Ok(crate::blocking(move || {
+        let services = match external {
+            Some(external) => Services::Prometheus(prometheus::groups(&view.sections, &names, external)),
+            None => Services::Names(ServiceList::new(view.cursor, names)),
+        };
+        respond::json(view.cursor, &services)
+    })
+    .await)
 }
 
 /// List the clusters
 #[utoipa::path(get, path = "/v1/clusters", tag = "views", params(ReadOptions),
     responses((status = 200, description = "The clusters that have a section.", body = ClusterList)))]
 pub(super) async fn clusters(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
-    let (cursor, names) = names_under(&app, &caller, &uri, "clusters/").await?;
-    Ok(respond::json(cursor, &ClusterList::new(cursor, names)))
+    let (view, names) = readable(&app, &caller, ReadOptions::alone(&uri)?, "clusters").await?;
+    Ok(respond::json(view.cursor, &ClusterList::new(view.cursor, names)))
 }

@@ -16,6 +16,7 @@ mod members;
 mod metrics;
 mod openapi;
 mod operations;
+mod prometheus;
 mod query;
 mod read;
 mod respond;

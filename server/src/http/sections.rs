@@ -169,8 +169,13 @@ impl WriteOptions {
             ..op
         };
         check_options(&op)?;
-        let submitted =
-            submit(app, request, body, Txn { ops: vec![op], note: self.note }, self.dry_run.unwrap_or(false));
+        let submitted = submit(
+            app,
+            request,
+            body,
+            Txn { ops: vec![op], note: self.note, schemas: 0 },
+            self.dry_run.unwrap_or(false),
+        );
         let mut written = submitted.await.map_err(|refusal| refusal.with(|problem| problem.op = None))?;
         written.version = written.version.filter(|_| has_version);
         Ok(respond::json(written.cursor, &written))

@@ -30,7 +30,7 @@ impl Source {
     }
 
     /// Whether the copy is worth reading without a quorum.
-    pub(super) fn has_copy(&self) -> bool {
+    pub(crate) fn has_copy(&self) -> bool {
         match self {
             Self::Member { group, .. } => group.has_joined(),
             Self::Relay(relay) => relay.has_copy(),
@@ -38,7 +38,7 @@ impl Source {
     }
 
     /// Of a name or a whole prefix.
-    pub(super) fn need_held(&self, name: &str) -> Result<(), Refusal> {
+    pub(crate) fn need_held(&self, name: &str) -> Result<(), Refusal> {
         if let Self::Relay(relay) = self { relay.need_held(name) } else { Ok(()) }
     }
 

@@ -148,7 +148,7 @@ fn parse(bytes: &[u8]) -> Result<(Txn, bool), Refusal> {
             Refusal::invalid(format!("the txn writes {:?} twice; join the two ops", ops[index].name)).at_op(index)
         );
     }
-    Ok((Txn { ops, note: body.note }, body.dry_run))
+    Ok((Txn { ops, note: body.note, schemas: 0 }, body.dry_run))
 }
 
 /// Change several sections in one commit

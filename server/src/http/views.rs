@@ -52,7 +52,7 @@ struct FollowOptions {
     heartbeat: Option<String>,
 }
 
-fn is_external(query: &mut Query) -> Result<bool, Refusal> {
+pub(super) fn is_external(query: &mut Query) -> Result<bool, Refusal> {
     let external = query.parsed("network", |text| match text {
         "internal" | "external" => Ok(text == "external"),
         _ => Err("use internal or external"),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 use waypost_api::{Code, Cursor, Epoch};
 
-use super::{RestoreEnd, RestorePiece, TokenOrder};
+use super::{RestoreEnd, RestorePiece, TokenOrder, schemas::Extent};
 use crate::{limits, refusal::Refusal};
 
 /// The payload of one log entry.
@@ -164,6 +164,9 @@ pub(crate) struct Txn {
     pub(crate) ops: Vec<TxnOp>,
     #[prost(string, optional, tag = 2)]
     pub(crate) note: Option<String>,
+    /// The digest of the schemas that it was resolved against.
+    #[prost(fixed64, tag = 3)]
+    pub(crate) schemas: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -197,6 +200,9 @@ pub(crate) struct TxnOp {
     /// Set by resolving: like a leased section, it may use the quota's reserve.
     #[prost(bool, tag = 12)]
     pub(crate) has_reserve: bool,
+    /// For a schema: the sections under its prefix, as they were when it judged them.
+    #[prost(message, optional, tag = 13)]
+    pub(crate) judged: Option<Extent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -218,6 +224,10 @@ impl TxnOp {
     /// Marks the op as refused. `apply` gives the refusal in its turn, after the op's conditions.
     pub(crate) fn refused(self, refusal: &Refusal) -> Self {
         Self { value: String::new(), refusal: Some(encode_refusal(refusal)), ..self }
+    }
+
+    pub(crate) fn sets_value(&self) -> bool {
+        self.is_patch() || self.verb() == Verb::Put
     }
 
     pub(crate) fn is_patch(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use waypost_api::{Cursor, LeaseId, Name, Section, Status};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::{Lease, Token, fences};
+use super::{Lease, Token, fences, schemas::Schemas};
 use crate::{
     limits::SECTION_OVERHEAD_BYTES,
     sections::{Sections, Stored},
@@ -19,6 +19,7 @@ pub(crate) struct Data {
     pub(crate) fences: imbl::OrdMap<Name, u64>,
     pub(crate) leases: imbl::OrdMap<LeaseId, Lease>,
     pub(crate) tokens: imbl::OrdMap<String, Arc<Token>>,
+    pub(crate) schemas: Schemas,
     /// Each leased section, by its lease.
     attached: imbl::OrdSet<(LeaseId, Name)>,
     /// What the sections and the fences count as against the quota.
@@ -46,6 +47,7 @@ impl Data {
     pub(crate) fn insert(&mut self, stored: Arc<Stored>) -> Option<Arc<Stored>> {
         let section = &stored.section;
         let old = self.sections.insert(section.name.clone(), stored.clone()).inspect(|old| self.subtract(&old.section));
+        self.schemas.add(section);
         self.used_bytes += charge(section);
         self.digest = self.digest.wrapping_add(hash(section));
         self.attached.extend(section.lease.clone().map(|lease| (lease, section.name.clone())));
@@ -75,6 +77,7 @@ impl Data {
         if let Some(lease) = &section.lease {
             self.attached.remove(&(lease.clone(), section.name.clone()));
         }
+        self.schemas.remove(section);
         self.used_bytes -= charge(section);
         self.digest = self.digest.wrapping_sub(hash(section));
     }
@@ -86,7 +89,7 @@ pub(super) fn charge(section: &Section) -> u64 {
 }
 
 /// Part of the data format: the digest is stored, and checked at start.
-fn hash(section: &Section) -> u128 {
+pub(super) fn hash(section: &Section) -> u128 {
     let lease = section.lease.as_ref().map_or("", |lease| lease.as_str());
     let term = section.term.unwrap_or(0).to_be_bytes();
     let parts = [section.name.as_str().as_bytes(), lease.as_bytes(), &term, section.value.as_str().as_bytes()];

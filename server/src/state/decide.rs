@@ -7,6 +7,7 @@ use super::{
     command::decode_refusal,
     data::charge,
     fences::{self, FenceChange},
+    schemas::Extent,
 };
 use crate::{refusal::Refusal, sections::Walk};
 
@@ -35,6 +36,9 @@ pub(crate) struct Plan {
 
 /// Every op sees the state before the txn.
 pub(crate) fn decide(data: &Data, txn: &Txn, quota_bytes: u64) -> Result<Plan, Rejection> {
+    if txn.schemas != data.schemas.digest {
+        return Err(Rejection::Stale);
+    }
     let mut plan = Plan::default();
     for (index, op) in txn.ops.iter().enumerate() {
         decide_op(data, op, &mut plan).map_err(|rejection| match rejection {
@@ -78,7 +82,10 @@ fn decide_op(data: &Data, op: &TxnOp, plan: &mut Plan) -> Result<(), Rejection> 
         }
         _ => plan.fences.extend(fences::pass(data, &name, op)?),
     }
-    if op.guard.is_some_and(|read| read != previous) {
+    let are_judged_sections_changed = |(extent, prefix)| extent != Extent::of(data, prefix);
+    if op.guard.is_some_and(|read| read != previous)
+        || op.judged.and_then(|extent| Some((extent, op.schema_prefix()?))).is_some_and(are_judged_sections_changed)
+    {
         return Err(Rejection::Stale);
     }
     if let Some(refusal) = &op.refusal {

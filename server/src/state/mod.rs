@@ -8,9 +8,11 @@ mod decide;
 mod fences;
 mod history;
 mod idempotency;
+mod json_schema;
 mod leases;
 mod resolve;
 mod restore;
+mod schemas;
 #[cfg(test)]
 mod tests;
 mod tokens;

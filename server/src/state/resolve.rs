@@ -1,9 +1,9 @@
-//! Works out patches and checks standard sections before they are proposed, so that `apply` never
+//! Works out patches and checks standard sections and schemas before they are proposed, so that `apply` never
 //! depends on how a release does either. An op that read the state carries a guard for it.
 
 use waypost_api::{Claim, Code, FieldError, Json, Name, Patch, Section, Standard, Topology};
 
-use super::{Data, Txn, TxnOp, Verb, fences::stale_term};
+use super::{Data, Txn, TxnOp, Verb, fences::stale_term, schemas};
 use crate::{
     limits::{TXN_BYTES, VALUE_BYTES},
     refusal::Refusal,
@@ -15,16 +15,24 @@ impl TxnOp {
         self.is_patch() || matches!(self.standard(), Some(Standard::Topology { .. } | Standard::Claim { .. }))
     }
 
-    pub(crate) fn needs_resolving(&self) -> bool {
+    fn needs_resolving(&self) -> bool {
         self.is_patch() || self.standard().is_some()
     }
 
     fn standard(&self) -> Option<Standard<'_>> {
-        Standard::of(&self.name).filter(|_| self.is_patch() || self.verb() == Verb::Put)
+        Standard::of(&self.name).filter(|_| self.sets_value())
+    }
+}
+
+impl Txn {
+    /// If not, resolving it only sets its guard for the schemas.
+    pub(crate) fn needs_resolving(&self, data: &Data) -> bool {
+        self.ops.iter().any(|op| op.needs_resolving() || data.schemas.judge(op))
     }
 }
 
 pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
+    txn.schemas = data.schemas.digest;
     let mut room = TXN_BYTES;
     // `apply` stops at the first refusal, so what follows one is never looked at.
     for op in txn.ops.iter_mut().take_while(|op| op.refusal.is_none()) {
@@ -36,6 +44,7 @@ pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
         }
         room = room.saturating_sub(op.value.len());
     }
+    schemas::check(data, txn);
 }
 
 fn resolve_op(op: &mut TxnOp, present: Option<&Section>, room: usize) -> Result<(), Refusal> {
@@ -96,7 +105,7 @@ fn changed_bucket_count(old: &Json, new: &Json) -> Option<FieldError> {
 }
 
 /// `errors` is not empty.
-fn invalid_section(name: &Name, errors: Vec<FieldError>) -> Refusal {
+pub(super) fn invalid_section(name: &Name, errors: Vec<FieldError>) -> Refusal {
     let first = format!("{}: {}", errors[0].path, errors[0].message);
     let others = if errors.len() > 1 { format!(" (the first of {} errors)", errors.len()) } else { String::new() };
     let detail = format!("{name:?} is not valid: {}{others}", first.trim_start_matches(": "));

@@ -21,7 +21,7 @@ impl Machine {
     }
 
     fn resolved(&self, ops: Vec<TxnOp>, key: Option<(u128, u128)>) -> Command {
-        let mut txn = Txn { ops, note: None };
+        let mut txn = Txn { ops, note: None, schemas: 0 };
         resolve(&self.state.data, &mut txn);
         let key = key.map(|(id, request)| IdempotencyKey { id: id.into(), request: request.into() });
         Command { author: "test".into(), key, action: Some(Action::Txn(txn)), secret_hash: None }
@@ -86,6 +86,22 @@ fn a_patch_resolved_against_an_older_version_is_resolved_again() {
     assert_eq!(machine.apply(would_lose_x), None);
     machine.keyed(merge().remove(0), 1, 1).unwrap();
     assert_eq!(machine.state.data.section("a").unwrap().value.as_str(), r#"{"x":1,"y":2}"#);
+}
+
+#[test]
+fn a_write_resolved_before_a_schema_or_its_sections_changed_is_resolved_again() {
+    for (first, second) in [(("schemas/a", "false"), ("a/x", "1")), (("a/x", "1"), ("schemas/a", "false"))] {
+        let mut machine = Machine::new();
+        let would_pass = machine.resolved(vec![put(second.0, second.1)], None);
+        machine.run(vec![put(first.0, first.1)]).unwrap();
+        assert_eq!(machine.apply(would_pass), None);
+        assert_eq!(machine.run(vec![put(second.0, second.1)]).unwrap_err().0.code, Code::InvalidSection);
+
+        let would_fail = machine.resolved(vec![put(second.0, second.1)], None);
+        machine.run(vec![delete(first.0)]).unwrap();
+        assert_eq!(machine.apply(would_fail), None);
+        machine.run(vec![put(second.0, second.1)]).unwrap();
+    }
 }
 
 #[test]

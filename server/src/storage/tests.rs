@@ -22,7 +22,7 @@ impl Member {
     }
 
     fn put(&mut self, name: &str, value: &str, key: u128) -> Outcome {
-        let txn = Txn { ops: vec![TxnOp::new(Verb::Put, name, value)], note: Some("why".into()) };
+        let txn = Txn { ops: vec![TxnOp::new(Verb::Put, name, value)], note: Some("why".into()), schemas: 0 };
         let key = Some(IdempotencyKey { id: key.into(), request: 0.into() });
         let mut output = Output::default();
         let outcome = self.state.apply(
@@ -84,7 +84,7 @@ fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
         let op = [TxnOp::new(Verb::Delete, name, ""), TxnOp { lease: Some("l".into()), ..put.clone() }, put];
         let action = match step {
             0 => Action::Grant(crate::state::Grant { id: "l".into(), ttl_ms: 1000 }),
-            _ => Action::Txn(Txn { ops: vec![op[rng.usize(..5).min(2)].clone()], note: None }),
+            _ => Action::Txn(Txn { ops: vec![op[rng.usize(..5).min(2)].clone()], note: None, schemas: 0 }),
         };
         let (command, mut ours, mut theirs) =
             (Command { action: Some(action), ..Command::default() }, Output::default(), Output::default());

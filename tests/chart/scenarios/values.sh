@@ -9,6 +9,7 @@ render --values fixtures/everything.yaml >"$WORK/all.yaml"
 for kind in CronJob Deployment Ingress NetworkPolicy PodDisruptionBudget PrometheusRule ServiceMonitor; do
   mentions "^kind: $kind$" cat "$WORK/all.yaml"
 done
+mentions 'grafana_dashboard: "1"' cat "$WORK/all.yaml"
 prints "" sed -n '/^kind: Secret$/p' "$WORK/all.yaml"
 
 claim "the API server accepts those that need no operator"

@@ -1,30 +1,38 @@
 //! Tests of the product as its users meet it: real processes, over HTTP, the client crate and the
 //! command line. They are one program, so that they link once.
 
+mod apply;
 mod backups;
 mod cli;
 mod client;
 mod discovery;
 mod disks;
+mod dns;
 mod elections;
+mod examples;
 mod following;
 mod founding;
 mod guards;
+mod import;
 mod leases;
 mod membership;
 mod mirror;
 mod openapi;
 mod overload;
 mod peers;
+mod prometheus;
 mod refusals;
 mod relays;
+mod render;
 mod replication;
+mod schemas;
 mod sections;
 mod serving;
 mod sidecar;
 mod standby;
 mod tls;
 mod tokens;
+mod undo;
 mod values;
 mod views;
 mod watchers;

@@ -72,16 +72,18 @@ async fn a_pool_of_nats_learns_and_prunes_leaves_a_drained_server_and_moves_to_t
     assert!(!publisher.stdout().contains("failed"));
 }
 
+pub(crate) struct Tcp;
+
+impl Connector for Tcp {
+    type Connection = TcpStream;
+
+    async fn connect(&self, target: Target) -> Result<TcpStream, ConnectError> {
+        Ok(TcpStream::connect(target.socket).await?)
+    }
+}
+
 #[tokio::test]
 async fn a_pool_takes_its_servers_from_srv_records() {
-    struct Tcp;
-    impl Connector for Tcp {
-        type Connection = TcpStream;
-
-        async fn connect(&self, target: Target) -> Result<TcpStream, ConnectError> {
-            Ok(TcpStream::connect(target.socket).await?)
-        }
-    }
     let (name_server, target) = (free_address(), free_address());
     let _listener = std::net::TcpListener::bind(target).unwrap();
     let dnsmasq = |records: &[String]| {

@@ -79,8 +79,7 @@ async fn two_thousand_watchers_of_a_killed_member_return_by_cursor_with_jitter_a
 #[tokio::test]
 async fn a_watch_outlasts_nginxs_read_timeout_and_a_frozen_nginx_is_left() {
     let (member, dir, address) = (Member::alone(&[]).await, tempfile::tempdir().unwrap(), free_address());
-    let temporary: String =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let temporary = crate::render::nginx_temp_paths();
     let server =
         format!("server {{ listen {address}; location / {{ proxy_pass {}; proxy_read_timeout 3s; }} }}", member.url());
     let config =

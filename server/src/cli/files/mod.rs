@@ -1,8 +1,10 @@
 //! Reads users' files as JSON values, keeping their key order and digits.
 
+mod draft;
 #[cfg(test)]
 mod tests;
 mod toml;
+pub(super) mod tree;
 mod yaml;
 
 use std::{
@@ -15,10 +17,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::ValueEnum;
 use waypost_api::Json;
 
+pub(super) use self::draft::draft;
 use crate::limits::VALUE_BYTES;
 
 /// Room for the largest value in UTF-16, with comments and indentation.
-const FILE_BYTES: u64 = 16 * VALUE_BYTES as u64;
+pub(super) const FILE_BYTES: u64 = 16 * VALUE_BYTES as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(super) enum Format {
@@ -29,7 +32,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    fn of(path: &Path) -> Option<Self> {
+    pub(super) fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "json" => Some(Self::Json),
             "yaml" | "yml" => Some(Self::Yaml),
@@ -39,11 +42,11 @@ impl Format {
         }
     }
 
-    fn parse(self, bytes: &[u8]) -> anyhow::Result<Json> {
+    pub(super) fn parse(self, bytes: &[u8]) -> anyhow::Result<Json> {
         let text = decode(bytes)?;
         ensure!(
             self == Self::Text || !text.trim().is_empty(),
-            "it is empty; write null or {{}} if that is what you mean"
+            "it is empty, at line 1; write null or {{}} if that is what you mean"
         );
         match self {
             Self::Json => Ok(text.parse()?),
@@ -80,29 +83,42 @@ impl Input {
             Some(path) if path == "-" => {
                 read(io::stdin(), self.format.unwrap_or(Format::Json)).context("standard input")
             }
-            Some(path) => {
-                let format = self
-                    .format
-                    .or_else(|| Format::of(path))
-                    .context("its extension does not tell its format; pass --format json, yaml, toml or text");
-                File::open(path)
-                    .map_err(Into::into)
-                    .and_then(|file| read(file, format?))
-                    .with_context(|| path.display().to_string())
+            Some(path) => match self.format {
+                Some(format) => File::open(path).map_err(Into::into).and_then(|file| read(file, format)),
+                None => by_extension(path),
             }
+            .with_context(|| path.display().to_string()),
         }
     }
 }
 
+/// The value is the same on whichever system the file was saved or checked out, so a text file's
+/// lines end in LF.
+pub(super) fn by_extension(path: &Path) -> anyhow::Result<Json> {
+    let format =
+        Format::of(path).context("its extension does not tell its format; pass --format json, yaml, toml or text")?;
+    let bytes = bytes_of(File::open(path)?, FILE_BYTES)?;
+    if format != Format::Text {
+        return format.parse(&bytes);
+    }
+    let text = decode(&bytes)?.replace("\r\n", "\n");
+    ensure!(!text.is_empty(), "it is empty, at line 1; for an empty string, write \"\" in a .json file");
+    Ok(Json::string(&text))
+}
+
 fn read(source: impl Read, format: Format) -> anyhow::Result<Json> {
+    format.parse(&bytes_of(source, FILE_BYTES)?)
+}
+
+pub(super) fn bytes_of(source: impl Read, limit: u64) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= FILE_BYTES, "it is too large: a value is at most {VALUE_BYTES} bytes");
-    format.parse(&bytes)
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is too large: over {} MiB", limit >> 20);
+    Ok(bytes)
 }
 
 /// UTF-8, or the UTF-16 with a byte-order mark that PowerShell writes. The mark is dropped.
-fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<String> {
     let unit: fn([u8; 2]) -> u16 = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => bail!("it is UTF-32; save it as UTF-8"),
         [0xff, 0xfe, ..] => u16::from_le_bytes,

@@ -1,22 +1,14 @@
 //! The checks that a sidecar runs.
 
-use std::{process::Stdio, time::Duration};
+use std::time::Duration;
 
 use axum::http::{Request, Uri, header};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    net::TcpStream,
-    process::Command,
-    time::timeout,
-};
+use tokio::net::TcpStream;
 use waypost_api::{Address, InstanceRole};
 
-/// How much of a command's output is kept, and how much of that becomes a reason.
-const OUTPUT_BYTES: u64 = 4096;
-const REASON_BYTES: usize = 200;
+use crate::cli::shell::{first_line, output_of, sh, within};
 
 pub(super) enum Check {
     Http(Uri),
@@ -29,13 +21,6 @@ pub(super) fn http_url(text: &str) -> Result<Uri, String> {
         url.scheme_str() == Some("http") && url.host().is_some_and(|host| !host.is_empty()) && !text.contains('@')
     });
     url.ok_or_else(|| "use a URL such as http://127.0.0.1:8080/health; for https or a password, use --check-cmd".into())
-}
-
-async fn within<T>(limit: Duration, what: &str, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    let result = timeout(limit, work)
-        .await
-        .unwrap_or_else(|_| Err(format!("no answer in {}", humantime::format_duration(limit))));
-    result.map_err(|why| format!("{what}: {}", &why[..why.floor_char_boundary(REASON_BYTES)]))
 }
 
 impl Check {
@@ -51,7 +36,7 @@ impl Check {
                 })
                 .await
             }
-            Self::Command(command) => within(limit, "the check command", output_of(command)).await.map(drop),
+            Self::Command(command) => within(limit, "the check command", output_of(sh(command))).await.map(drop),
         }
     }
 }
@@ -70,56 +55,11 @@ async fn get(url: &Uri) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Kills a process group when it is dropped, so that a check leaves nothing behind.
-struct Reaper(Option<Pid>);
-
-impl Drop for Reaper {
-    fn drop(&mut self) {
-        if let Some(group) = self.0 {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-    }
-}
-
-async fn start_of(pipe: Option<impl AsyncRead + Unpin>) -> String {
-    let mut bytes = Vec::new();
-    if let Some(mut pipe) = pipe {
-        let _ = (&mut pipe).take(OUTPUT_BYTES).read_to_end(&mut bytes).await;
-        let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
-    }
-    String::from_utf8_lossy(&bytes).into()
-}
-
-fn first_line(text: &str) -> Option<&str> {
-    text.lines().map(str::trim).find(|line| !line.is_empty())
-}
-
-async fn output_of(command: &str) -> Result<String, String> {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", command]).process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = shell.spawn().map_err(|error| format!("cannot run sh: {error}"))?;
-    let reaper = Reaper(child.id().and_then(|id| Pid::from_raw(id as i32)));
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-    let ended = async {
-        let status = child.wait().await;
-        // Whatever it left running would hold the pipes open.
-        drop(reaper);
-        status
-    };
-    match tokio::join!(ended, start_of(stdout), start_of(stderr)) {
-        (Ok(status), stdout, _) if status.success() => Ok(stdout),
-        (Ok(status), stdout, stderr) => Err(first_line(&stderr)
-            .or(first_line(&stdout))
-            .map_or_else(|| status.to_string(), |line| format!("{status}: {line}"))),
-        (Err(error), ..) => Err(error.to_string()),
-    }
-}
-
 /// An instance's role, and its term if it has one.
 pub(super) type Standing = (InstanceRole, Option<u64>);
 
 pub(super) async fn role(command: &str, limit: Duration) -> Result<Standing, String> {
-    within(limit, "the role command", async { parse_role(&output_of(command).await?) }).await
+    within(limit, "the role command", async { parse_role(&output_of(sh(command)).await?) }).await
 }
 
 /// Only the first line counts, so `redis-cli role` serves as it is.

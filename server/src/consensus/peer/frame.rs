@@ -109,8 +109,8 @@ mod tests {
         let write = |action| Ask::Write(Command { action: Some(action), ..Command::default() });
         let founding = Founding { members: [(1, Default::default())].into(), ..Founding::default() };
         let asks = [
-            write(Action::Txn(Txn { ops: ops[..1].into(), note: None })),
-            write(Action::Txn(Txn { ops: ops[1..].into(), note: None })),
+            write(Action::Txn(Txn { ops: ops[..1].into(), note: None, schemas: 0 })),
+            write(Action::Txn(Txn { ops: ops[1..].into(), note: None, schemas: 0 })),
             write(Action::Grant(Grant { id: "l".into(), ttl_ms: 1000 })),
             Ask::Append(Append { entries: vec![first_entry(&founding)], ..Append::default() }),
         ];

@@ -1,0 +1,69 @@
+//! The exports of etcd and Consul.
+
+use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::cli::output;
+
+pub(super) struct Key {
+    pub(super) key: Vec<u8>,
+    pub(super) value: Vec<u8>,
+    /// Whether it goes when a lease or a session does.
+    pub(super) is_leased: bool,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    key: String,
+    /// Both leave out an empty one, or make it null.
+    value: Option<String>,
+    #[serde(default)]
+    lease: Value,
+    #[serde(default)]
+    flags: u64,
+}
+
+impl Row {
+    fn into_key(self, key: Vec<u8>) -> anyhow::Result<Key> {
+        let value = BASE64_STANDARD.decode(self.value.unwrap_or_default());
+        let value = value.with_context(|| format!("the value of {:?} is not base64", String::from_utf8_lossy(&key)))?;
+        Ok(Key { key, value, is_leased: !self.lease.is_null() && self.lease != 0 && self.lease != "0" })
+    }
+}
+
+pub(super) fn etcd(text: &str) -> anyhow::Result<Vec<Key>> {
+    #[derive(Deserialize)]
+    struct Export {
+        #[serde(rename = "header")]
+        _header: IgnoredAny,
+        #[serde(default)]
+        kvs: Vec<Row>,
+        #[serde(default)]
+        more: bool,
+    }
+    let wrong = "it is not the output of etcdctl get --prefix \"\" -w json";
+    ensure!(text.trim_start().starts_with('{'), wrong);
+    let export: Export = serde_json::from_str(text).context(wrong)?;
+    ensure!(!export.more, "etcd had more keys than it holds; export again without --limit");
+    let key = |row: Row| {
+        let key = BASE64_STANDARD.decode(&row.key).with_context(|| format!("the key {:?} is not base64", row.key))?;
+        row.into_key(key)
+    };
+    export.kvs.into_iter().map(key).collect()
+}
+
+pub(super) fn consul(text: &str) -> anyhow::Result<Vec<Key>> {
+    let rows: Vec<Row> = serde_json::from_str(text).context("it is not the output of consul kv export")?;
+    for row in rows.iter().filter(|row| row.flags != 0) {
+        output::complain(&format!("the flags of {:?}, {}, are not kept", row.key, row.flags));
+    }
+    // Its web page makes these, to show an empty folder.
+    let is_folder = |row: &Row| row.key.ends_with('/') && row.value.as_deref().is_none_or(str::is_empty);
+    let key = |row: Row| {
+        let key = row.key.clone().into_bytes();
+        row.into_key(key)
+    };
+    rows.into_iter().filter(|row| !is_folder(row)).map(key).collect()
+}

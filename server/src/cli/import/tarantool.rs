@@ -1,0 +1,173 @@
+//! A Tarantool 3 cluster file as a topology. Only the options named here are read, and no URI is
+//! ever repeated whole, so no password gets out.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde_json::{Map, Value};
+use waypost_api::{Address, DeclaredInstance, DeclaredReplicaset, Json, Topology};
+
+use crate::cli::output;
+
+/// Tarantool's default.
+const BUCKET_COUNT: u32 = 3000;
+
+/// An instance, with all that it inherits from.
+struct Instance<'a> {
+    /// Its own options, and then its replicaset's, its group's and the file's.
+    scopes: [&'a Value; 4],
+    name: &'a str,
+    replicaset: &'a str,
+    group: &'a str,
+}
+
+fn children<'a>(scope: &'a Value, field: &str) -> impl Iterator<Item = (&'a str, &'a Value)> + use<'a> {
+    scope.get(field).and_then(Value::as_object).into_iter().flat_map(Map::iter).map(|(name, child)| (&**name, child))
+}
+
+impl Instance<'_> {
+    /// From the nearest scope that sets it.
+    fn option(&self, pointer: &str) -> Option<&Value> {
+        self.scopes.iter().find_map(|scope| scope.pointer(pointer).filter(|value| !value.is_null()))
+    }
+
+    fn text(&self, pointer: &str) -> anyhow::Result<Option<String>> {
+        self.option(pointer).map(|value| self.expand(value).with_context(|| dotted(pointer))).transpose()
+    }
+
+    /// A string or a number, with its `{{ variables }}` filled in.
+    fn expand(&self, value: &Value) -> anyhow::Result<String> {
+        let text = match value {
+            Value::String(text) => text,
+            Value::Number(number) => return Ok(number.to_string()),
+            _ => bail!("it must be a string"),
+        };
+        let (mut done, mut rest) = (String::new(), &**text);
+        while let Some((before, after)) = rest.split_once("{{") {
+            let (variable, after) = after.split_once("}}").unwrap_or_default();
+            let value = match variable.trim() {
+                "instance_name" => self.name,
+                "replicaset_name" => self.replicaset,
+                "group_name" => self.group,
+                _ => bail!("it has a variable that only the instance itself knows; write its value"),
+            };
+            done.extend([before, value]);
+            rest = after;
+        }
+        Ok(done + rest)
+    }
+
+    fn is_storage(&self) -> bool {
+        self.option("/sharding/roles").and_then(Value::as_array).is_some_and(|roles| roles.contains(&"storage".into()))
+    }
+
+    /// `None` for a socket file, a bare port or a wildcard, none of which others can reach.
+    fn reachable(&self, uri: &Value) -> anyhow::Result<Option<Address>> {
+        // A password may hold anything, a variable too.
+        let uri = uri.as_str().map_or(uri.clone(), |uri| uri.rsplit('@').next().unwrap_or_default().into());
+        let address = self.expand(&uri)?.split('?').next().unwrap_or_default().parse::<Address>().ok();
+        let is_wildcard = |address: &Address| ["0.0.0.0", "::"].contains(&address.host());
+        Ok(address.filter(|address| !is_wildcard(address)))
+    }
+
+    fn advertised(&self, pointer: &str) -> anyhow::Result<Option<Address>> {
+        let Some(uri) = self.option(pointer) else { return Ok(None) };
+        let address = self
+            .reachable(uri)
+            .and_then(|address| address.context("it is not a host and a port that others can reach"));
+        address.map(Some).with_context(|| dotted(pointer))
+    }
+
+    /// Routers use the first of these that is set, as Tarantool's own do.
+    fn address(&self) -> anyhow::Result<Address> {
+        for pointer in ["/iproto/advertise/sharding/uri", "/iproto/advertise/peer/uri"] {
+            if let Some(address) = self.advertised(pointer)? {
+                return Ok(address);
+            }
+        }
+        for listen in self.option("/iproto/listen").and_then(Value::as_array).into_iter().flatten() {
+            if let Some(address) = self.reachable(&listen["uri"]).context("iproto.listen")? {
+                return Ok(address);
+            }
+        }
+        let client = self.advertised("/iproto/advertise/client")?;
+        client.context("it has no host and port that others can reach; set iproto.advertise.peer.uri")
+    }
+
+    fn declare(&self) -> anyhow::Result<DeclaredInstance> {
+        let mut declared = DeclaredInstance::new(self.address()?);
+        let client = self.advertised("/iproto/advertise/client").ok().flatten();
+        declared.external_address = client.filter(|client| *client != declared.address);
+        (declared.zone, declared.uuid) = (self.text("/sharding/zone")?, self.text("/database/instance_uuid")?);
+        Ok(declared)
+    }
+}
+
+fn dotted(pointer: &str) -> String {
+    pointer.trim_start_matches('/').replace('/', ".")
+}
+
+/// `None` where the instances settle it among themselves.
+fn master(instances: &[Instance<'_>]) -> anyhow::Result<Option<String>> {
+    let first = &instances[0];
+    if let Some(leader) = first.scopes[1].get("leader").filter(|leader| !leader.is_null()) {
+        return first.expand(leader).map(Some).context("leader");
+    }
+    if first.option("/replication/failover").is_some_and(|mode| mode != "off") {
+        return Ok(None);
+    }
+    let is_writable =
+        |instance: &&Instance<'_>| instance.option("/database/mode").map_or(instances.len() == 1, |mode| mode == "rw");
+    let mut writable = instances.iter().filter(is_writable);
+    Ok(writable.next().filter(|_| writable.next().is_none()).map(|only| only.name.into()))
+}
+
+fn replicaset(instances: &[Instance<'_>], faults: &mut Vec<String>) -> anyhow::Result<DeclaredReplicaset> {
+    let (first, mut declared) = (&instances[0], DeclaredReplicaset::default());
+    for instance in instances {
+        match instance.declare() {
+            Ok(one) => drop(declared.instances.insert(instance.name.into(), one)),
+            Err(error) => faults.push(format!("the instance {:?}: {error:#}", instance.name)),
+        }
+    }
+    if let Some(weight) = first.option("/sharding/weight") {
+        declared.weight = weight.as_number().context("sharding.weight must be a number")?.clone();
+    }
+    (declared.master, declared.uuid) = (master(instances)?, first.text("/database/replicaset_uuid")?);
+    Ok(declared)
+}
+
+pub(super) fn topology(file: &Json) -> anyhow::Result<Json> {
+    let file: Value = file.decode().map_err(|_| anyhow!("it has a number that is out of range"))?;
+    let mut replicasets: Vec<Vec<Instance<'_>>> = Vec::new();
+    for (group, in_group) in children(&file, "groups") {
+        for (replicaset, in_replicaset) in children(in_group, "replicasets") {
+            let instance =
+                |(name, own)| Instance { scopes: [own, in_replicaset, in_group, &file], name, replicaset, group };
+            replicasets.push(children(in_replicaset, "instances").map(instance).collect());
+        }
+    }
+    replicasets.retain(|instances| !instances.is_empty());
+    ensure!(
+        !replicasets.is_empty(),
+        "it has no groups of replicasets with instances, so it is not a Tarantool 3 cluster file"
+    );
+    if file.get("conditional").is_some() {
+        output::complain("the conditional options are not read");
+    }
+
+    let (mut topology, mut faults) = (Topology::default(), Vec::new());
+    if replicasets.iter().flatten().any(|instance| instance.option("/sharding/roles").is_some()) {
+        replicasets.retain(|instances| instances.iter().any(Instance::is_storage));
+        let first = replicasets.first().context("no replicaset has the sharding role storage")?;
+        let count = first[0]
+            .option("/sharding/bucket_count")
+            .map_or(Some(BUCKET_COUNT), |count| count.as_u64()?.try_into().ok());
+        topology.bucket_count = Some(count.context("sharding.bucket_count must be a whole number")?);
+    }
+    for instances in &replicasets {
+        let name = instances[0].replicaset;
+        let declared = replicaset(instances, &mut faults).with_context(|| format!("the replicaset {name:?}"))?;
+        ensure!(topology.replicasets.insert(name.into(), declared).is_none(), "two groups have a replicaset {name:?}");
+    }
+    output::faults(&faults, "nothing was written")?;
+    Ok(Json::encode(&topology)?)
+}

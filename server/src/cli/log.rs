@@ -1,0 +1,36 @@
+//! `waypost log`
+
+use std::time::Duration;
+
+use waypost_api::Prefix;
+
+use super::{Connect, flags, output};
+use crate::limits::LOG_COMMITS;
+
+#[derive(clap::Args)]
+pub(super) struct Log {
+    /// Only changes under these prefixes [default: everything]
+    #[arg(value_name = "PREFIX")]
+    prefixes: Vec<Prefix>,
+    /// Only commits younger than this, such as 1h
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    since: Option<Duration>,
+    /// The most commits to show
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=LOG_COMMITS as i64))]
+    limit: u32,
+}
+
+impl Log {
+    pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
+        let read = connect.client()?.log(&self.prefixes).limit(self.limit);
+        let log = self.since.into_iter().fold(read, |read, age| read.since(age)).await?;
+        if connect.json {
+            return output::json(&log);
+        }
+        log.commits.iter().try_for_each(output::commit)?;
+        if log.commits.len() == self.limit as usize {
+            output::complain(&format!("these are the newest {}; --limit shows more", self.limit));
+        }
+        Ok(())
+    }
+}

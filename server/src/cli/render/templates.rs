@@ -1,0 +1,225 @@
+//! The templates, and the functions through which they read. Only this file names minijinja.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs::File,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow};
+use minijinja::{
+    AutoEscape, Environment, Error, ErrorKind, Output, State, UndefinedBehavior, Value,
+    syntax::SyntaxConfig,
+    value::{Kwargs, ValueKind},
+};
+use parking_lot::Mutex;
+use serde::Serialize;
+use waypost_api::{
+    Address, ClusterQuery, Json, Name, NameError, Part, Prefix, Section, ServiceQuery, Standard, ViewQuery,
+};
+use waypost_client::View;
+
+use crate::cli::files;
+
+pub(super) struct Templates {
+    environment: Environment<'static>,
+    names: Vec<String>,
+    reader: Arc<Mutex<Reader>>,
+}
+
+/// What one render asked for, as far as it got.
+#[derive(Default)]
+pub(super) struct Reads {
+    pub(super) prefixes: BTreeSet<Prefix>,
+    /// The sections to acknowledge. An absent one is at version 0.
+    pub(super) versions: BTreeMap<Name, u64>,
+}
+
+pub(super) struct Rendered {
+    /// One for each template.
+    pub(super) texts: anyhow::Result<Vec<String>>,
+    pub(super) reads: Reads,
+}
+
+#[derive(Default)]
+struct Reader {
+    view: View,
+    reads: Reads,
+    /// How each decimal was written, by its bits, so that 1.10 counts as a number and prints as it was.
+    spellings: HashMap<u64, Option<String>>,
+}
+
+fn invalid(detail: String) -> Error {
+    Error::new(ErrorKind::InvalidOperation, detail)
+}
+
+fn named<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, NameError>) -> Result<T, Error> {
+    parse(text).map_err(|why| invalid(format!("{text:?} is not a name: {why}")))
+}
+
+fn flag(options: &Kwargs, name: &str) -> Result<bool, Error> {
+    Ok(options.get::<Option<bool>>(name)?.unwrap_or(false))
+}
+
+impl Reader {
+    fn value(&mut self, json: &Json) -> Value {
+        json.fold(|part| match part {
+            Part::Null => Value::from(()),
+            Part::Boolean(boolean) => boolean.into(),
+            Part::Number(text) => self.number(text),
+            Part::Text(text) => text.into(),
+            Part::Array(items) => items.into_iter().collect(),
+            Part::Object(members) => Value::from_pairs(members),
+        })
+    }
+
+    fn number(&mut self, text: &str) -> Value {
+        let whole = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<i128>().map(Value::from));
+        whole.unwrap_or_else(|_| {
+            let number = text.parse::<f64>().unwrap_or_default();
+            let spelling = self.spellings.entry(number.to_bits()).or_insert_with(|| Some(text.into()));
+            spelling.take_if(|other| other != text);
+            number.into()
+        })
+    }
+
+    fn note(&mut self, name: &Name) -> Option<Section> {
+        let section = self.view.get(name).cloned();
+        // An ack of an ack would be a change to acknowledge, for ever.
+        if !matches!(Standard::of(name.as_str()), Some(Standard::Ack { .. })) {
+            self.reads.versions.insert(name.clone(), section.as_ref().map_or(0, |section| section.version));
+        }
+        section
+    }
+
+    fn section(&mut self, name: &str, options: &Kwargs) -> Result<Value, Error> {
+        let (name, is_raw) = (named(name, str::parse::<Name>)?, flag(options, "raw")?);
+        let default = options.has("default").then(|| options.get::<Value>("default")).transpose()?;
+        self.reads.prefixes.insert(name.clone().into());
+        match self.note(&name) {
+            Some(section) if is_raw => Ok(section.value.as_str().into()),
+            Some(section) => Ok(self.value(&section.value)),
+            None => default.ok_or_else(|| invalid(format!("there is no section {name:?}; put it, or pass default="))),
+        }
+    }
+
+    fn sections(&mut self, prefix: &str) -> Result<Value, Error> {
+        let (prefix, view) = (named(prefix, str::parse::<Prefix>)?, self.view.clone());
+        self.reads.prefixes.insert(prefix.clone());
+        let pairs = view.iter().filter(|section| prefix.matches(section.name.as_str())).map(|section| {
+            self.note(&section.name);
+            (section.name.as_str(), self.value(&section.value))
+        });
+        Ok(Value::from_pairs(pairs))
+    }
+
+    fn compute<Q: ViewQuery>(&mut self, query: &Q) -> Q::View {
+        self.reads.prefixes.extend(query.prefixes().iter().cloned());
+        query.compute(self.view.iter())
+    }
+
+    fn encode(&mut self, view: &impl Serialize) -> Result<Value, Error> {
+        Ok(self.value(&Json::encode(view).map_err(|error| invalid(error.to_string()))?))
+    }
+
+    fn service(&mut self, name: &str, options: &Kwargs, allow_empty: bool) -> Result<Value, Error> {
+        let mut query = named(name, ServiceQuery::new)?;
+        query.tags.extend(options.get::<Option<String>>("tag")?);
+        (query.all, query.external) = (flag(options, "all")?, flag(options, "external")?);
+        let allow_empty = options.get::<Option<bool>>("allow_empty")?.unwrap_or(allow_empty);
+        let endpoints = self.compute(&query).endpoints;
+        if endpoints.is_empty() && !allow_empty {
+            return Err(invalid(format!("the service {name:?} has no endpoints; to render that, pass --allow-empty")));
+        }
+        self.encode(&endpoints)
+    }
+
+    fn services(&mut self) -> Value {
+        self.reads.prefixes.extend(["services", "drains"].map(|root| Name::trusted(root).into()));
+        let names = self.view.iter().filter_map(|section| match Standard::of(section.name.as_str())? {
+            Standard::Registration { service, .. } => Some(service),
+            _ => None,
+        });
+        names.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn cluster(&mut self, name: &str, options: &Kwargs) -> Result<Value, Error> {
+        let mut query = named(name, ClusterQuery::new)?;
+        (query.buckets, query.external) = (flag(options, "buckets")?, flag(options, "external")?);
+        let cluster = self.compute(&query);
+        self.note(&named(&format!("clusters/{name}/topology"), str::parse)?);
+        if cluster.replicasets.is_empty() {
+            return Err(invalid(format!("the cluster {name:?} has no replicasets")));
+        }
+        self.encode(&cluster)
+    }
+
+    /// Jinja's `True` and `None` are no use in most files.
+    fn print(&self, out: &mut Output<'_>, value: &Value) -> Result<(), Error> {
+        let spelling = || self.spellings.get(&f64::try_from(value.clone()).ok()?.to_bits())?.as_ref();
+        Ok(match value.kind() {
+            ValueKind::Bool => write!(out, "{}", value.is_true()),
+            ValueKind::None => out.write_str("null"),
+            ValueKind::Number
+                if !value.is_integer()
+                    && let Some(text) = spelling() =>
+            {
+                out.write_str(text)
+            }
+            _ => write!(out, "{value}"),
+        }?)
+    }
+}
+
+fn add_functions(environment: &mut Environment<'static>, reader: &Arc<Mutex<Reader>>, allow_empty: bool) {
+    let mut add = |function: &'static str, read: fn(&mut Reader, &str, &Kwargs, bool) -> Result<Value, Error>| {
+        let reader = reader.clone();
+        environment.add_function(function, move |name: &str, options: Kwargs| {
+            let value = read(&mut reader.lock(), name, &options, allow_empty)?;
+            options.assert_all_used().map(|()| value)
+        });
+    };
+    add("section", |reader, name, options, _| reader.section(name, options));
+    add("sections", |reader, prefix, _, _| reader.sections(prefix));
+    add("service", Reader::service);
+    add("cluster", |reader, name, options, _| reader.cluster(name, options));
+    let (listing, printing) = (reader.clone(), reader.clone());
+    environment.add_function("services", move || listing.lock().services());
+    environment.set_formatter(move |out, _: &mut State<'_, '_>, value| printing.lock().print(out, value));
+
+    let address = |text: &str| text.parse::<Address>().map_err(|why| invalid(format!("{text:?}: {why}")));
+    environment.add_filter("host", move |text: &str| address(text).map(|address| address.host().to_owned()));
+    environment.add_filter("port", move |text: &str| address(text).map(|address| address.port()));
+}
+
+impl Templates {
+    pub(super) fn load(paths: &[PathBuf], allow_empty: bool) -> anyhow::Result<Self> {
+        let (mut environment, reader) = (Environment::new(), Arc::default());
+        // A misspelt field must not become a gap in the file.
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
+        add_functions(&mut environment, &reader, allow_empty);
+        let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+        for (path, name) in paths.iter().zip(&names) {
+            let read = || files::decode(&files::bytes_of(File::open(path)?, files::FILE_BYTES)?);
+            environment.add_template_owned(name.clone(), read().with_context(|| name.clone())?).map_err(plain)?;
+        }
+        Ok(Self { environment, names, reader })
+    }
+
+    pub(super) fn render(&self, view: View) -> Rendered {
+        self.reader.lock().view = view;
+        // Every one, so that all their sections are followed although one fails.
+        let texts: Vec<_> = self.names.iter().map(|name| self.environment.get_template(name)?.render(())).collect();
+        let reads = std::mem::take(&mut *self.reader.lock()).reads;
+        Rendered { texts: texts.into_iter().collect::<Result<_, _>>().map_err(plain), reads }
+    }
+}
+
+/// With its place first, and without the library's dump of the variables, which may be secrets.
+fn plain(error: Error) -> anyhow::Error {
+    let what = error.detail().map_or_else(|| error.kind().to_string(), String::from);
+    anyhow!("{}, line {}: {what}", error.name().unwrap_or("the template"), error.line().unwrap_or(1))
+}

@@ -1,0 +1,35 @@
+//! `waypost rollback`
+
+use anyhow::ensure;
+use waypost_api::Name;
+
+use super::{
+    Connect,
+    diff::value_at,
+    edits::{Commit, Present},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Rollback {
+    /// The section
+    name: Name,
+    /// The version to go back to, as history lists it. The value gets a new version
+    #[arg(long, value_name = "VERSION")]
+    to: u64,
+    #[command(flatten)]
+    commit: Commit,
+}
+
+impl Rollback {
+    pub(super) async fn run(mut self, connect: &Connect) -> anyhow::Result<()> {
+        let (client, name) = (connect.client()?, &self.name);
+        let present = Present::read(&client, [name]).await?;
+        let is_leased = present.sections.get(name).is_some_and(|section| section.lease.is_some());
+        ensure!(!is_leased, "a running program holds {name:?} under a lease, so it cannot be rolled back");
+        let value = value_at(&client, name, &client.history(name).await?.history, self.to).await?;
+        self.commit.note.get_or_insert(format!("roll back to version {}", self.to));
+        let edit = present.edit(name, value.as_ref());
+        let source = |_: &Name| format!("version {}", self.to);
+        self.commit.run(connect, &client, (present.cursor, edit.as_slice()), source).await.map(drop)
+    }
+}

@@ -1,0 +1,154 @@
+//! From the bytes of a query to those of its answer.
+
+use std::{collections::HashSet, net::IpAddr};
+
+use hickory_proto::{
+    op::{Edns, Message, MessageType, OpCode, Query, ResponseCode},
+    rr::{
+        DNSClass, Name, RData, Record, RecordType,
+        rdata::{SOA, SRV},
+    },
+};
+use waypost_api::dns::host_of;
+
+use super::zone::{Found, Target, Zone};
+use crate::limits::{DNS_DATAGRAM_BYTES, DNS_TTL};
+
+const HEADER_BYTES: usize = 12;
+/// No more fit in a message.
+const RECORDS: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Transport {
+    Udp,
+    Tcp,
+}
+
+/// `None` for what is no query. Answering an answer could go on for ever.
+pub(super) fn answer(zone: Option<&Zone>, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
+    let header = bytes.first_chunk::<HEADER_BYTES>().filter(|header| header[2] & 0x80 == 0)?;
+    let Ok(request) = Message::from_vec(bytes) else {
+        let id = u16::from_be_bytes([header[0], header[1]]);
+        return Message::error_msg(id, OpCode::Query, ResponseCode::FormErr).to_vec().ok();
+    };
+    let mut response = Message::new();
+    response.set_id(request.id()).set_message_type(MessageType::Response).set_op_code(request.op_code());
+    response.set_recursion_desired(request.recursion_desired()).add_queries(request.query().cloned());
+    if request.extensions().is_some() {
+        let mut edns = Edns::new();
+        edns.set_max_payload(DNS_DATAGRAM_BYTES);
+        response.set_edns(edns);
+    }
+    let code = match request.queries() {
+        _ if request.op_code() != OpCode::Query => ResponseCode::NotImp,
+        _ if request.version() != 0 => ResponseCode::BADVERS,
+        [query] => fill(zone, query, &mut response),
+        _ => ResponseCode::FormErr,
+    };
+    response.set_response_code(code);
+    let room = if transport == Transport::Udp { request.max_payload().min(DNS_DATAGRAM_BYTES) } else { u16::MAX };
+    fit(response, room.into(), transport)
+}
+
+fn record(name: &Name, data: RData) -> Record {
+    Record::from_rdata(name.clone(), DNS_TTL, data)
+}
+
+/// It tells resolvers how long to remember that there was nothing.
+fn soa() -> Option<Record> {
+    let apex = Name::from_ascii("waypost.").ok()?;
+    Some(record(&apex, RData::SOA(SOA::new(apex.clone(), apex.clone(), 1, 3600, 600, 86_400, DNS_TTL))))
+}
+
+fn fill(zone: Option<&Zone>, query: &Query, response: &mut Message) -> ResponseCode {
+    let (name, kind) = (query.name(), query.query_type());
+    let mut labels: Vec<String> =
+        name.iter().map(|label| String::from_utf8_lossy(label).to_ascii_lowercase()).collect();
+    let is_transfer = matches!(kind, RecordType::AXFR | RecordType::IXFR);
+    if labels.pop().as_deref() != Some("waypost") || query.query_class() != DNSClass::IN || is_transfer {
+        return ResponseCode::Refused;
+    }
+    let mut code = ResponseCode::NoError;
+    match zone.map(|zone| zone.find(&labels.join("."))) {
+        None => return ResponseCode::ServFail,
+        Some(Found::NotHeld) => return ResponseCode::Refused,
+        Some(Found::NoSuchName) => code = ResponseCode::NXDomain,
+        Some(Found::Ip(ip)) => add_addresses(query, [ip], response),
+        Some(Found::Targets(_)) if labels.is_empty() && kind == RecordType::SOA => drop(response.add_answers(soa())),
+        Some(Found::Targets(mut targets)) => {
+            // Many programs take the first, and a cut answer keeps the first.
+            fastrand::shuffle(&mut targets);
+            targets.sort_by_key(|target| target.priority);
+            targets.truncate(RECORDS);
+            match kind {
+                RecordType::SRV => add_services(name, &targets, response),
+                _ => add_addresses(query, targets.iter().filter_map(ip), response),
+            }
+        }
+    }
+    if response.answers().is_empty() {
+        response.add_name_servers(soa());
+    }
+    response.set_authoritative(true);
+    code
+}
+
+fn ip(target: &Target) -> Option<IpAddr> {
+    target.address.host().parse().ok()
+}
+
+fn add_addresses(query: &Query, ips: impl IntoIterator<Item = IpAddr>, response: &mut Message) {
+    let mut seen = HashSet::new();
+    let records = ips.into_iter().filter(|ip| seen.insert(*ip)).map(|ip| record(query.name(), ip.into()));
+    response.add_answers(records.filter(|record| record.record_type() == query.query_type()));
+}
+
+fn add_services(name: &Name, targets: &[Target], response: &mut Message) {
+    let (mut addresses, mut ips) = (HashSet::new(), HashSet::new());
+    for target in targets.iter().filter(|target| addresses.insert(&target.address)) {
+        let host = ip(target).map_or_else(|| format!("{}.", target.address.host().trim_end_matches('.')), host_of);
+        let Ok(host) = Name::from_ascii(host) else { continue };
+        response.add_additionals(ip(target).filter(|ip| ips.insert(*ip)).map(|ip| record(&host, ip.into())));
+        let service = SRV::new(target.priority, target.weight, target.address.port(), host);
+        response.add_answer(record(name, RData::SRV(service)));
+    }
+}
+
+/// Drops the additional records, and then answers from the end, until it fits. Over TCP there is
+/// nothing better to retry with, so that is not marked as truncation.
+fn fit(mut response: Message, room: usize, transport: Transport) -> Option<Vec<u8>> {
+    loop {
+        let bytes = response.to_vec().ok()?;
+        // The encoder itself cuts a message at 64 KiB, and says so.
+        let was_cut = bytes[2] & 0x02 != 0 && !response.truncated();
+        if bytes.len() <= room && !was_cut {
+            return Some(bytes);
+        }
+        if response.take_additionals().is_empty() {
+            let answers = response.answers().len();
+            let kept = (answers * room / bytes.len()).min(answers.checked_sub(1 + answers / 32)?);
+            response.set_truncated(transport == Transport::Udp).answers_mut().truncate(kept);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_queries() {
+        let zone = Zone { sections: Default::default(), holds: Box::new(|_| true) };
+        let seeds = ["api.service.waypost.", "master.a.b.cluster.waypost.", "1-2-3-4.addr.waypost."].map(|name| {
+            let mut query = Message::new();
+            query.add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A)).set_edns(Edns::new());
+            query.to_vec().unwrap()
+        });
+        waypost_fuzz::fuzz(&seeds, |bytes| {
+            answer(Some(&zone), bytes, Transport::Udp).is_some_and(|answer| {
+                assert!(answer.len() <= 512 && answer[..2] == bytes[..2] && answer[2] & 0x80 != 0);
+                answer.len() > HEADER_BYTES
+            })
+        });
+    }
+}

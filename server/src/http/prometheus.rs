@@ -1,0 +1,42 @@
+//! Endpoints in the form of Prometheus's HTTP service discovery.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+use waypost_api::{Address, Endpoint, ServiceQuery};
+
+use crate::sections::{Sections, compute};
+
+/// One endpoint, for Prometheus.
+#[derive(Serialize, ToSchema)]
+pub(super) struct TargetGroup {
+    targets: Vec<Address>,
+    /// `__meta_waypost_` and then `service`, `id`, `zone`, `tags`, `healthy` and `draining`.
+    labels: BTreeMap<String, String>,
+}
+
+pub(super) fn groups(sections: &Sections, services: &[String], external: bool) -> Vec<TargetGroup> {
+    let mut groups = Vec::new();
+    for mut query in services.iter().filter_map(|name| ServiceQuery::new(name).ok()) {
+        (query.all, query.external) = (true, external);
+        let service = compute(sections, &query);
+        groups.extend(service.endpoints.into_iter().map(|endpoint| group(&service.name, endpoint)));
+    }
+    groups
+}
+
+fn group(service: &str, endpoint: Endpoint) -> TargetGroup {
+    // With a comma at each end too, `.*,canary,.*` matches a tag wherever it stands.
+    let tags = if endpoint.tags.is_empty() { String::new() } else { format!(",{},", endpoint.tags.join(",")) };
+    let labels = [
+        ("service", service.into()),
+        ("id", endpoint.id),
+        ("zone", endpoint.zone.unwrap_or_default()),
+        ("tags", tags),
+        ("healthy", endpoint.healthy.to_string()),
+        ("draining", endpoint.draining.to_string()),
+    ];
+    let labels = labels.map(|(label, value)| (format!("__meta_waypost_{label}"), value)).into();
+    TargetGroup { targets: vec![endpoint.address], labels }
+}
