@@ -2,7 +2,7 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr, sync::Arc};
 
-/// `host:port`, with an IPv6 host in brackets. Cloning is cheap.
+/// `host:port`, with an IPv6 host in brackets.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String, example = "10.0.0.5:3301"))]
 pub struct Address(Arc<str>);

@@ -28,6 +28,7 @@ pub struct Commit {
 
 impl Commit {
     /// A commit with no note.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, time: SystemTime, author: String, changes: Vec<Change>) -> Self {
         Self { cursor, time, author, note: None, changes }
     }
@@ -70,12 +71,14 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D
 
 impl Change {
     /// The change that wrote `section` over version `previous`.
+    #[doc(hidden)]
     pub fn put(section: Section, previous: u64) -> Self {
         let Section { name, version, value, lease, term } = section;
         Self { op: Op::Put, value: Some(value), lease, term, ..Self::delete(name, version, previous) }
     }
 
     /// The change that deleted version `previous` of `name`.
+    #[doc(hidden)]
     pub fn delete(name: Name, version: u64, previous: u64) -> Self {
         Self {
             op: Op::Delete,
@@ -154,6 +157,7 @@ pub struct Written {
 
 impl Written {
     /// An answer with no version and no list of changes.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, changed: bool) -> Self {
         Self { cursor, version: None, changed, changes: None }
     }
@@ -185,6 +189,7 @@ pub struct Log {
 
 impl Log {
     /// The log at `cursor`.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, commits: Vec<Commit>) -> Self {
         Self { cursor, commits }
     }
@@ -204,6 +209,7 @@ pub struct Progress {
 
 impl Progress {
     /// Progress up to `cursor`.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, stale: bool) -> Self {
         Self { cursor, stale }
     }

@@ -8,11 +8,13 @@ pub struct Epoch(u64);
 
 impl Epoch {
     /// The epoch made of the low 48 bits of `bits`.
+    #[doc(hidden)]
     pub const fn from_bits(bits: u64) -> Self {
         Self(bits & 0xffff_ffff_ffff)
     }
 
     /// The epoch as a number.
+    #[doc(hidden)]
     pub const fn to_bits(self) -> u64 {
         self.0
     }

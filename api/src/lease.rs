@@ -1,7 +1,5 @@
 //! Leases.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{LeaseId, Name};
@@ -19,13 +17,9 @@ pub struct Lease {
 
 impl Lease {
     /// Describes a lease.
+    #[doc(hidden)]
     pub fn new(id: LeaseId, ttl_ms: u64) -> Self {
         Self { id, ttl_ms }
-    }
-
-    /// How long it lasts after each renewal.
-    pub fn ttl(&self) -> Duration {
-        Duration::from_millis(self.ttl_ms)
     }
 }
 
@@ -46,6 +40,7 @@ pub struct LeaseInfo {
 
 impl LeaseInfo {
     /// Describes `lease`.
+    #[doc(hidden)]
     pub fn new(lease: Lease, remaining_ms: u64, sections: Vec<Name>) -> Self {
         Self { id: lease.id, ttl_ms: lease.ttl_ms, remaining_ms, sections }
     }

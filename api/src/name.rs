@@ -5,7 +5,7 @@ use std::{borrow::Borrow, fmt, ops::Bound, str::FromStr, sync::Arc};
 use crate::limits::NAME_BYTES;
 
 /// The name of a section: 1 to 512 bytes of UTF-8 in `/`-separated segments, compared byte for
-/// byte. Cloning is cheap.
+/// byte.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String, example = "config/limits"))]
 pub struct Name(Arc<str>);
@@ -63,6 +63,7 @@ impl Name {
     }
 
     /// The text of every prefix that matches this name, from `""` to the name itself.
+    #[doc(hidden)]
     pub fn ancestors(&self) -> impl Iterator<Item = &str> {
         let parents = self.0.match_indices('/').map(|(at, _)| &self.0[..at]);
         std::iter::once("").chain(parents).chain([self.as_str()])
@@ -136,8 +137,13 @@ impl Prefix {
 
     /// Whether `name` is this prefix or lies under it.
     pub fn matches(&self, name: &str) -> bool {
-        self.0.is_none()
-            || name.strip_prefix(self.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        Self::text_matches(self.as_str(), name)
+    }
+
+    /// The same, for a prefix that is held as its [`Prefix::as_str`].
+    #[doc(hidden)]
+    pub fn text_matches(prefix: &str, name: &str) -> bool {
+        prefix.is_empty() || name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
 
@@ -195,6 +201,7 @@ impl Prefixes {
     /// The matching names as ascending, disjoint ranges, for walking a map that is sorted by name.
     ///
     /// A prefix is two ranges and not one, because `app-x` sorts between `app` and `app/x`.
+    #[doc(hidden)]
     pub fn ranges(&self) -> Vec<(Bound<String>, Bound<String>)> {
         let mut ranges = Vec::new();
         for prefix in &self.0 {

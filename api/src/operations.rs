@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Cursor;
+use crate::{Cursor, Prefix};
 
 /// One member's own view of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
@@ -33,6 +33,10 @@ pub struct Status {
     pub used_bytes: u64,
     /// The quota.
     pub quota_bytes: u64,
+    /// What it holds, if it is a relay that does not hold everything.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<String>))]
+    pub prefixes: Vec<Prefix>,
 }
 
 /// A member's part in its group.
@@ -72,6 +76,7 @@ pub struct Members {
 
 impl Members {
     /// A group of `members`.
+    #[doc(hidden)]
     pub fn new(leader: Option<String>, members: Vec<Member>) -> Self {
         Self { leader, members }
     }
@@ -90,11 +95,15 @@ pub struct Member {
     pub peer_address: String,
     /// Whether it votes.
     pub voter: bool,
+    /// In a stream of the members, what it says of itself, if it answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<Status>,
 }
 
 impl Member {
     /// Describes a member.
+    #[doc(hidden)]
     pub fn new(name: String, url: String, peer_address: String, voter: bool) -> Self {
-        Self { name, url, peer_address, voter }
+        Self { name, url, peer_address, voter, status: None }
     }
 }

@@ -145,6 +145,7 @@ pub struct History {
 
 impl History {
     /// The history at `cursor`.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, history: Vec<HistoryEntry>) -> Self {
         Self { cursor, history }
     }
@@ -172,6 +173,7 @@ pub struct HistoryEntry {
 
 impl HistoryEntry {
     /// An entry with no note.
+    #[doc(hidden)]
     pub fn new(version: u64, time: SystemTime, author: String, op: Op) -> Self {
         Self { version, time, author, note: None, op }
     }

@@ -30,6 +30,7 @@ impl Token {
     }
 
     /// Whether `name` is 1 to 64 ASCII letters and digits, with `-`, `_` and `.` after the first.
+    #[doc(hidden)]
     pub fn is_name(name: &str) -> bool {
         name.len() <= 64
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -48,6 +49,7 @@ pub struct TokenList {
 
 impl TokenList {
     /// A list of `tokens`.
+    #[doc(hidden)]
     pub fn new(tokens: Vec<Token>) -> Self {
         Self { tokens }
     }
@@ -66,6 +68,7 @@ pub struct TokenSecret {
 
 impl TokenSecret {
     /// The secret of the token `name`.
+    #[doc(hidden)]
     pub fn new(name: String, secret: String) -> Self {
         Self { name, secret }
     }

@@ -1,4 +1,4 @@
-//! One member of a duplicate filter from the MQTT topic `input` to the topic `output`. A message's
+//! One contender of a duplicate filter from the MQTT topic `input` to the topic `output`. A message's
 //! payload is its key. Run several, each with its own name, and kill whichever you like.
 //!
 //! ```text
@@ -83,7 +83,11 @@ async fn main() -> Result<(), Error> {
         loop {
             let info = standby.info();
             if last.replace(info.clone()).as_ref() != Some(&info) {
-                println!("{}, with {} held", if info.token.is_some() { "active" } else { "standing by" }, info.held);
+                println!(
+                    "{}, with {} held",
+                    if info.fencing_token.is_some() { "active" } else { "standing by" },
+                    info.held
+                );
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }

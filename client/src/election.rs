@@ -131,7 +131,7 @@ impl Office {
     }
 
     /// The fencing token. Each holder's is higher than that of every holder before it.
-    pub fn token(&self) -> u64 {
+    pub fn fencing_token(&self) -> u64 {
         self.token
     }
 

@@ -29,16 +29,16 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<(), Error> {
 }
 
 impl Client {
-    /// Takes a lease of 1 s to 24 h, which you must then [renew](Client::renew). Most programs
+    /// Takes a lease of 1 s to 24 h, which you must then [renew](Client::renew_lease). Most programs
     /// want a [`Presence`](crate::Presence), which does both.
-    pub async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
+    pub async fn grant_lease(&self, ttl: Duration) -> Result<Lease, Error> {
         check_ttl(ttl)?;
         self.call(&write_call(Method::POST, "/v1/leases", format!(r#"{{"ttl_ms":{}}}"#, ttl.as_millis()), usize::MAX)?)
             .await
     }
 
     /// Renews a lease. It then lasts at least its TTL from when this was called.
-    pub async fn renew(&self, id: &LeaseId) -> Result<Lease, Error> {
+    pub async fn renew_lease(&self, id: &LeaseId) -> Result<Lease, Error> {
         self.renew_within(id, Duration::MAX).await
     }
 
@@ -55,7 +55,7 @@ impl Client {
     }
 
     /// Ends a lease now, and deletes its sections.
-    pub async fn revoke(&self, id: &LeaseId) -> Result<Written, Error> {
+    pub async fn revoke_lease(&self, id: &LeaseId) -> Result<Written, Error> {
         self.call(&write_call(Method::DELETE, &path(id, "")?, String::new(), 0)?).await
     }
 }
@@ -79,7 +79,7 @@ fn safe_until(sent: Instant, ttl: Duration) -> Option<Instant> {
 impl KeptLease {
     pub(crate) async fn grant(client: &Client, ttl: Duration) -> Result<Self, Error> {
         let sent = Instant::now();
-        let id = client.grant(ttl).await?.id;
+        let id = client.grant_lease(ttl).await?.id;
         let (sender, safe_until) = watch::channel(safe_until(sent, ttl));
         let renewer = Task::spawn(renew(client.clone(), id.clone(), ttl, sent, sender));
         Ok(Self { client: client.clone(), id, safe_until, renewer, is_revoked: false })
@@ -97,7 +97,7 @@ impl KeptLease {
     /// A lease that has already ended is no error.
     pub(crate) async fn revoke(mut self) -> Result<(), Error> {
         self.is_revoked = true;
-        match self.client.revoke(&self.id).await {
+        match self.client.revoke_lease(&self.id).await {
             Err(error) if error.code() != Some(Code::LeaseNotFound) => Err(error),
             _ => Ok(()),
         }
@@ -110,7 +110,7 @@ impl Drop for KeptLease {
             tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_revoked && !self.has_ended())
         {
             let (client, id) = (self.client.clone(), self.id.clone());
-            runtime.spawn(async move { client.revoke(&id).await });
+            runtime.spawn(async move { client.revoke_lease(&id).await });
         }
     }
 }

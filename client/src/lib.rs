@@ -38,6 +38,7 @@
 
 mod admin;
 mod backoff;
+mod backup;
 mod client;
 mod election;
 mod endpoints;
@@ -73,10 +74,11 @@ pub use waypost_api::{Address, Code, Cursor, Json, Name, Section};
 
 pub use self::{
     backoff::Backoff,
+    backup::{Backup, Restore},
     client::{Client, ClientBuilder},
     election::{Election, Office},
     error::{Cause, Error},
-    mirror::{Follow, Mirror, MirrorBuilder, MirrorState, Typed, Update, Updates, View},
+    mirror::{Delivery, Mirror, MirrorBuilder, MirrorState, Sections, Typed, Update, Updates},
     pool::Pool,
     presence::Presence,
     read::Read,

@@ -6,11 +6,13 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
-use crate::{Client, ClientBuilder, Error, MirrorBuilder, Update, View, client::settles_a_doubt, transport::Failure};
+use crate::{
+    Client, ClientBuilder, Error, MirrorBuilder, Sections, Update, client::settles_a_doubt, transport::Failure,
+};
 
 /// Is shown all that happens to a mirror, before anybody who waits for it wakes. With no update,
 /// only the cursor has moved.
-pub type Sink = Arc<dyn Fn(&View, Option<&Update>) + Send + Sync>;
+pub type Sink = Arc<dyn Fn(&Sections, Option<&Update>) + Send + Sync>;
 
 /// A client whose requests say that they come from the relay `id`.
 pub fn client(mut builder: ClientBuilder, id: HeaderValue) -> Result<Client, Error> {

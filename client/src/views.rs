@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use arc_swap::ArcSwapOption;
 use waypost_api::{ClusterQuery, NameError, RolloutQuery, ServiceQuery, ViewQuery};
 
-use crate::{Client, Error, Follow, Mirror, Pending, View};
+use crate::{Client, Delivery, Error, Mirror, Pending, Sections};
 
 /// A view that follows changes. It is computed here, from a [`Mirror`] of its sections, so it
 /// outlasts an outage and starts from the cache as a mirror does.
@@ -24,24 +24,24 @@ use crate::{Client, Error, Follow, Mirror, Pending, View};
 pub struct Live<Q: ViewQuery> {
     shared: Arc<Shared<Q>>,
     /// The sections as they were when [`Live::changed`] last returned.
-    seen: View,
+    seen: Sections,
 }
 
 struct Shared<Q: ViewQuery> {
     mirror: Mirror,
     query: Q,
     /// The view is computed when it is asked for, so a burst of commits costs one computation.
-    computed: ArcSwapOption<(View, Arc<Q::View>)>,
+    computed: ArcSwapOption<(Sections, Arc<Q::View>)>,
 }
 
 impl<Q: ViewQuery> Live<Q> {
     /// The view as it is now. It never blocks. A service or cluster with no sections is empty.
     pub fn get(&self) -> Arc<Q::View> {
-        self.of(self.shared.mirror.view())
+        self.of(self.shared.mirror.sections())
     }
 
     /// The view of `sections`, which came from its mirror.
-    pub(crate) fn of(&self, sections: View) -> Arc<Q::View> {
+    pub(crate) fn of(&self, sections: Sections) -> Arc<Q::View> {
         if let Some((_, view)) =
             self.shared.computed.load().as_deref().filter(|(from, _)| from.has_same_sections(&sections))
         {
@@ -56,7 +56,7 @@ impl<Q: ViewQuery> Live<Q> {
     /// start. Cancelling it loses nothing.
     pub async fn changed(&mut self) {
         self.shared.mirror.wait_until(|now, _| !now.has_same_sections(&self.seen)).await;
-        self.seen = self.shared.mirror.view();
+        self.seen = self.shared.mirror.sections();
     }
 
     /// The mirror that feeds it, which knows its cursor and whether it is live.
@@ -83,13 +83,13 @@ impl<Q: ViewQuery + fmt::Debug> fmt::Debug for Live<Q> {
 pub struct LiveBuilder<Q> {
     client: Client,
     pub(crate) query: Result<Q, Error>,
-    follow: Follow,
+    delivery: Delivery,
 }
 
 impl Client {
     fn live<Q>(&self, name: &str, query: fn(&str) -> Result<Q, NameError>) -> LiveBuilder<Q> {
         let query = query(name).map_err(|why| Error::Invalid(format!("{name:?} is not a name: {why}")));
-        LiveBuilder { client: self.clone(), query, follow: Follow::default() }
+        LiveBuilder { client: self.clone(), query, delivery: Delivery::default() }
     }
 
     /// Follows the endpoints of a service that are healthy and not drained.
@@ -117,8 +117,8 @@ impl<Q> LiveBuilder<Q> {
     }
 
     /// How to learn of changes.
-    pub fn follow(self, follow: Follow) -> Self {
-        Self { follow, ..self }
+    pub fn delivery(self, delivery: Delivery) -> Self {
+        Self { delivery, ..self }
     }
 }
 
@@ -165,8 +165,8 @@ impl<Q: ViewQuery + Send + 'static> IntoFuture for LiveBuilder<Q> {
     fn into_future(self) -> Pending<Live<Q>> {
         Box::pin(async move {
             let query = self.query?;
-            let mirror = self.client.mirror_of(query.prefixes().iter()).follow(self.follow).await?;
-            let seen = mirror.view();
+            let mirror = self.client.mirror_of(query.prefixes().iter()).delivery(self.delivery).await?;
+            let seen = mirror.sections();
             Ok(Live { shared: Arc::new(Shared { mirror, query, computed: ArcSwapOption::empty() }), seen })
         })
     }

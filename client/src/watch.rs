@@ -145,7 +145,7 @@ pub struct Watch {
 impl Watch {
     /// The next event. It fails once the stream has ended or been silent for 5 s; watch again from
     /// the last cursor, and the client picks another member. Cancelling it loses nothing.
-    pub async fn next(&mut self) -> Result<Event, Error> {
+    pub async fn recv(&mut self) -> Result<Event, Error> {
         let event = self.reader.next().await;
         match &event {
             Ok(

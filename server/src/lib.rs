@@ -14,6 +14,7 @@ mod refusal;
 mod relay;
 mod sections;
 mod security;
+mod source;
 mod state;
 mod storage;
 

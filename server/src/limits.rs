@@ -1,4 +1,4 @@
-//! Every limit of the server, with the reason for its number. Those that are part of the HTTP
+//! The limits that shape the server, each with the reason for its number. Those that are part of the HTTP
 //! contract come from `waypost_api::limits`.
 
 use std::time::Duration;
@@ -113,8 +113,6 @@ pub(crate) const DELTA_MIN_BYTES: usize = 256;
 
 // Consensus
 
-/// How long a member may be out of touch with a quorum before it tells its watchers.
-pub(crate) const QUORUM_LOST: Duration = Duration::from_secs(3);
 /// How often an idle member confirms that it is in touch.
 pub(crate) const QUORUM_CHECK: Duration = Duration::from_millis(250);
 /// Commands join one log entry, and entries one message, up to this size. It takes a millisecond
@@ -141,6 +139,8 @@ pub(crate) const HANDOVER_WAIT: Duration = Duration::from_secs(2);
 pub(crate) const DIGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// The digests that a member remembers for that: seconds of the heaviest load.
 pub(crate) const DIGESTS: usize = 4096;
+/// How often a stream of the members has an event, and how long each member may take to say how it is.
+pub(crate) const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 /// The removed members whose ids are remembered. The list is written with every batch.
 pub(crate) const REMOVED_MEMBERS: usize = 32;
 
@@ -154,7 +154,7 @@ pub(crate) const SECRET_FILE_BYTES: u64 = 4 << 20;
 pub(crate) const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
 /// Tokens are outside the quota, so they have a limit of their own.
 pub(crate) const TOKENS: u32 = 10_000;
-/// Room for as many long prefixes as one request may name.
+/// Room for as many prefixes of 250 bytes as one request may name.
 pub(crate) const TOKEN_BYTES: usize = 64 << 10;
 /// The longest that a replaced secret may go on working.
 pub(crate) const TOKEN_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -169,6 +169,8 @@ pub(crate) const TOKEN_IN_USE: Duration = Duration::from_secs(60);
 pub(crate) const TOKEN_ANSWERS: usize = 2 * TOKENS as usize + 64;
 /// How long upstream may take over a forwarded request: a member's own waits, and a second.
 pub(crate) const FORWARD_WAIT: Duration = Duration::from_secs(11);
+/// How long a relay looks for another endpoint, once it has been behind for as long as `QUORUM_LOST`.
+pub(crate) const RELAY_LAST_TRY: Duration = Duration::from_millis(600);
 /// The longest chain of relays that a request may pass.
 pub(crate) const RELAY_HOPS: usize = 8;
 

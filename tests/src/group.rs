@@ -55,9 +55,14 @@ impl Member {
         member
     }
 
+    /// It is not started.
+    pub fn new_relay(upstream: &str, flags: &[&str]) -> Self {
+        Self { is_relay: true, ..Self::new("r", &[&["--upstream", upstream], flags].concat()) }
+    }
+
     /// A running relay, which may not be ready.
     pub fn relay(upstream: &str, flags: &[&str]) -> Self {
-        let mut relay = Self { is_relay: true, ..Self::new("r", &[&["--upstream", upstream], flags].concat()) };
+        let mut relay = Self::new_relay(upstream, flags);
         relay.start();
         relay
     }

@@ -1,9 +1,11 @@
 //! What the black-box tests share: real members on loopback, and plain HTTP to them.
 #![allow(missing_docs)]
 
+mod browser;
 mod folder;
 mod group;
 mod http;
+mod mosquitto;
 mod process;
 mod proxy;
 mod redis;
@@ -19,9 +21,11 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 pub use self::{
+    browser::{Browser, key},
     folder::{Folder, in_project},
     group::{Group, Member},
     http::{Event, Http, Reply, Stream},
+    mosquitto::Mosquitto,
     process::{Finished, Process, example, waypost},
     proxy::{Mode, Proxy},
     redis::Redis,
@@ -64,4 +68,8 @@ pub fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("the soft limit can rise to the hard one");
+}
+
+pub async fn listens(address: SocketAddr) {
+    until_ok("the server listens", async || tokio::net::TcpStream::connect(address).await).await;
 }

@@ -36,6 +36,7 @@ pub enum Standard<'a> {
     /// member can check one.
     Schema { prefix: &'a str },
     /// Any other name under those prefixes, which holds nothing. `expected` lists the right forms.
+    #[non_exhaustive]
     Misnamed { expected: &'static str },
 }
 

@@ -101,7 +101,7 @@ pub struct Topology {
     pub meta: Option<Json>,
 }
 
-/// A replicaset in a [`Topology`].
+/// A replicaset in a topology.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeclaredReplicaset {
@@ -127,7 +127,7 @@ impl Default for DeclaredReplicaset {
     }
 }
 
-/// An instance in a [`Topology`].
+/// An instance in a topology.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeclaredInstance {

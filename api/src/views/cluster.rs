@@ -135,6 +135,7 @@ pub struct Alert {
 
 impl Alert {
     /// An alert about a replicaset, one of its instances, or the whole cluster.
+    #[doc(hidden)]
     pub fn new(code: AlertCode, replicaset: Option<&str>, instance: Option<&str>, message: String) -> Self {
         Self { code, message, replicaset: replicaset.map(Into::into), instance: instance.map(Into::into) }
     }
@@ -180,6 +181,7 @@ pub struct ClusterList {
 
 impl ClusterList {
     /// The list at `cursor`.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, clusters: Vec<String>) -> Self {
         Self { cursor, clusters }
     }

@@ -60,6 +60,7 @@ impl RolloutQuery {
     }
 
     /// Whether the view depends on the section `name`. Its prefixes cover more than that.
+    #[doc(hidden)]
     pub fn concerns(&self, name: &Name) -> bool {
         *name == self.name || self.subscriber(name).is_some()
     }

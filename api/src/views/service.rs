@@ -18,7 +18,7 @@ pub struct Service {
     pub endpoints: Vec<Endpoint>,
 }
 
-/// A [`Registration`] with its id, and whether it is drained.
+/// A registration with its id, and whether it is drained.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -66,6 +66,7 @@ pub struct ServiceList {
 
 impl ServiceList {
     /// The list at `cursor`.
+    #[doc(hidden)]
     pub fn new(cursor: Cursor, services: Vec<String>) -> Self {
         Self { cursor, services }
     }

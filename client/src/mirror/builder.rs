@@ -20,7 +20,7 @@ use crate::{Client, Error, Pending, read::parse_prefixes, relay::Sink, task::Tas
 /// How a mirror learns of changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Follow {
+pub enum Delivery {
     /// One stream of server-sent events. It is the cheapest and the quickest.
     #[default]
     Stream,
@@ -39,7 +39,7 @@ pub enum Follow {
 pub struct MirrorBuilder {
     client: Client,
     prefixes: Vec<String>,
-    follow: Follow,
+    delivery: Delivery,
     deltas: bool,
     subscriber: Option<String>,
     keeps_the_past: bool,
@@ -63,7 +63,7 @@ impl Client {
             client: self.clone(),
             prefixes: prefixes.into_iter().map(|prefix| prefix.as_ref().into()).collect(),
             keeps_the_past: true,
-            follow: Follow::default(),
+            delivery: Delivery::default(),
             deltas: true,
             subscriber: None,
             sink: None,
@@ -79,8 +79,8 @@ impl MirrorBuilder {
     }
 
     /// How to learn of changes.
-    pub fn follow(self, follow: Follow) -> Self {
-        Self { follow, ..self }
+    pub fn delivery(self, delivery: Delivery) -> Self {
+        Self { delivery, ..self }
     }
 
     /// Whether to take small changes to large values as deltas. On by default. A key that a delta
@@ -101,7 +101,7 @@ impl MirrorBuilder {
     }
 
     async fn start(self) -> Result<Mirror, Error> {
-        let Self { client, prefixes: given, follow, deltas, subscriber, keeps_the_past, sink } = self;
+        let Self { client, prefixes: given, delivery, deltas, subscriber, keeps_the_past, sink } = self;
         let acks = subscriber.map(|name| Acks::new(&client, name)).transpose()?;
         let prefixes = parse_prefixes(&given)?;
         let is_relay = sink.is_some();
@@ -111,9 +111,9 @@ impl MirrorBuilder {
         let mut current_at = SystemTime::now();
         if let Some(cache) = cache.clone() {
             match tokio::task::spawn_blocking(move || cache.load()).await.unwrap_or(Ok(None)) {
-                Ok(Some((view, saved_at))) => {
+                Ok(Some((sections, saved_at))) => {
                     current_at = saved_at;
-                    let _ = copy.replace(view);
+                    let _ = copy.replace(sections);
                     copy.health.send_modify(|health| health.state = MirrorState::Stale { since: saved_at });
                 }
                 Ok(None) => {}
@@ -126,7 +126,7 @@ impl MirrorBuilder {
             client: client.clone(),
             prefixes,
             wants_all,
-            follow,
+            delivery,
             deltas,
             copy: copy.clone(),
             requests,

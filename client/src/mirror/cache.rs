@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use waypost_api::{Cursor, Prefix, Prefixes, Section};
 
-use super::{MirrorState, copy::LocalCopy, view::View};
+use super::{MirrorState, copy::LocalCopy, sections::Sections};
 use crate::Error;
 
 const FORMAT: u32 = 1;
@@ -50,7 +50,7 @@ impl Cache {
     }
 
     /// It blocks.
-    pub(super) fn load(&self) -> Result<Option<(View, SystemTime)>, Error> {
+    pub(super) fn load(&self) -> Result<Option<(Sections, SystemTime)>, Error> {
         let ignored = |why: &str| Error::File(format!("the cache {:?} is ignored: {why}", self.path));
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -71,7 +71,7 @@ impl Cache {
             return Err(ignored("it holds other prefixes"));
         }
         let current_at = SystemTime::UNIX_EPOCH + Duration::from_millis(contents.current_at_ms);
-        Ok(Some((View::new(contents.cursor, contents.sections), current_at)))
+        Ok(Some((Sections::new(contents.cursor, contents.sections), current_at)))
     }
 
     fn header(body: &[u8]) -> String {
@@ -79,13 +79,13 @@ impl Cache {
     }
 
     /// It blocks.
-    fn save(&self, view: &View, current_at: SystemTime) -> io::Result<()> {
+    fn save(&self, sections: &Sections, current_at: SystemTime) -> io::Result<()> {
         let current_at_ms = current_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         let contents = Contents {
             prefixes: self.prefixes.clone(),
-            cursor: view.cursor(),
+            cursor: sections.cursor(),
             current_at_ms,
-            sections: view.iter().cloned().collect(),
+            sections: sections.iter().cloned().collect(),
         };
         let body = serde_json::to_vec(&contents)?;
 
@@ -97,16 +97,16 @@ impl Cache {
         crate::files::replace(&self.path, &self.path.with_extension("new"), &[header.as_bytes(), &body]).map(drop)
     }
 
-    /// Returns the view that is now on disk. A failure is reported through the copy.
-    pub(super) async fn save_copy(&self, copy: &LocalCopy) -> Option<View> {
+    /// Returns the sections that are now on disk. A failure is reported through the copy.
+    pub(super) async fn save_copy(&self, copy: &LocalCopy) -> Option<Sections> {
         copy.cursor()?;
         let current_at = match copy.health.borrow().state {
             MirrorState::Stale { since } => since,
             MirrorState::Live => SystemTime::now(),
         };
-        let (cache, view) = (self.clone(), copy.view());
-        match tokio::task::spawn_blocking(move || cache.save(&view, current_at).map(|()| view)).await.ok()? {
-            Ok(view) => Some(view),
+        let (cache, sections) = (self.clone(), copy.sections());
+        match tokio::task::spawn_blocking(move || cache.save(&sections, current_at).map(|()| sections)).await.ok()? {
+            Ok(sections) => Some(sections),
             Err(error) => {
                 report(copy, Error::File(format!("the cache {:?} cannot be saved: {error}", self.path)));
                 None
@@ -115,13 +115,19 @@ impl Cache {
     }
 
     /// Saves the copy whenever it differs from `saved`.
-    pub(super) async fn keep_saving(self, copy: Arc<LocalCopy>, mut saved: Option<View>) {
+    pub(super) async fn keep_saving(self, copy: Arc<LocalCopy>, mut saved: Option<Sections>) {
         let mut changes = copy.health.subscribe();
         let _ = changes.wait_for(|_| copy.cursor().is_some()).await;
         let mut saved_at = Instant::now();
         loop {
-            let is_due =
-                |saved: &View| !saved.has_same_sections(&copy.view()) || saved_at.elapsed() >= IDLE_SAVE_INTERVAL;
+            // A move of the cursor alone can wait, but for an outage, in which readers will ask for it.
+            let is_stale = !copy.health.borrow().state.is_live();
+            let is_due = |saved: &Sections| {
+                let now = copy.sections();
+                !saved.has_same_sections(&now)
+                    || (is_stale && saved.cursor() != now.cursor())
+                    || saved_at.elapsed() >= IDLE_SAVE_INTERVAL
+            };
             if saved.as_ref().is_none_or(is_due) {
                 saved_at = Instant::now();
                 saved = self.save_copy(&copy).await;
@@ -150,7 +156,7 @@ mod tests {
     fn saved(dir: &Path) -> Cache {
         let cache = Cache::new(dir, &"app".parse::<Prefix>().unwrap().into());
         let section = Section::new("app/x".parse().unwrap(), 3, r#"{"z":1.10,"a":null}"#.parse().unwrap());
-        cache.save(&View::new(Cursor::new(Epoch::from_bits(1), 4), vec![section]), SystemTime::UNIX_EPOCH).unwrap();
+        cache.save(&Sections::new(Cursor::new(Epoch::from_bits(1), 4), vec![section]), SystemTime::UNIX_EPOCH).unwrap();
         cache
     }
 
@@ -158,8 +164,11 @@ mod tests {
     fn a_cache_loads_exactly_or_not_at_all() {
         let dir = tempfile::tempdir().unwrap();
         let cache = saved(dir.path());
-        let (view, _) = cache.load().unwrap().unwrap();
-        assert_eq!((view.cursor().commit(), view.get("app/x").unwrap().value.as_str()), (4, r#"{"z":1.10,"a":null}"#));
+        let (sections, _) = cache.load().unwrap().unwrap();
+        assert_eq!(
+            (sections.cursor().commit(), sections.get("app/x").unwrap().value.as_str()),
+            (4, r#"{"z":1.10,"a":null}"#)
+        );
 
         let bytes = fs::read(&cache.path).unwrap();
         for at in 0..bytes.len() {

@@ -12,7 +12,7 @@ use waypost_api::{Commit, Cursor};
 
 use super::{
     MirrorState, Update,
-    view::{Diverged, View},
+    sections::{Diverged, Sections},
 };
 use crate::{Error, relay::Sink};
 
@@ -21,9 +21,9 @@ const UPDATES_KEPT: usize = 1024;
 /// A restore or a recovery numbers its commits from the Unix time in milliseconds, which no founding reaches.
 const RESTORED_COMMITS: u64 = 1 << 40;
 
-/// Is shown every view in turn, before anybody who waits for that view wakes.
+/// Is shown each state of the sections in turn, before anybody who waits for it wakes.
 pub(crate) trait Observer: Send + Sync {
-    fn observe(&self, view: &View);
+    fn observe(&self, sections: &Sections);
 }
 
 #[derive(Clone)]
@@ -43,10 +43,10 @@ pub(super) struct EmptyStranger;
 
 pub(super) struct LocalCopy {
     distrusts_empty_groups: bool,
-    pub(super) view: ArcSwapOption<View>,
-    /// Also signals each new view.
+    pub(super) sections: ArcSwapOption<Sections>,
+    /// Also signals each change of the sections.
     pub(super) health: watch::Sender<Health>,
-    /// Locked while publishing, so that a new reader's first view and its updates fit together.
+    /// Locked while publishing, so that a new reader's first sections and its updates fit together.
     observers: Mutex<Vec<Weak<dyn Observer>>>,
     updates: broadcast::Sender<Update>,
     sink: Option<Sink>,
@@ -63,7 +63,7 @@ impl LocalCopy {
         };
         Self {
             distrusts_empty_groups,
-            view: ArcSwapOption::empty(),
+            sections: ArcSwapOption::empty(),
             health: watch::Sender::new(health),
             observers: Mutex::default(),
             updates: broadcast::Sender::new(UPDATES_KEPT),
@@ -71,33 +71,33 @@ impl LocalCopy {
         }
     }
 
-    pub(super) fn view(&self) -> View {
-        self.view.load().as_deref().cloned().unwrap_or_default()
+    pub(super) fn sections(&self) -> Sections {
+        self.sections.load().as_deref().cloned().unwrap_or_default()
     }
 
     pub(super) fn cursor(&self) -> Option<Cursor> {
-        self.view.load().as_ref().map(|view| view.cursor())
+        self.sections.load().as_ref().map(|sections| sections.cursor())
     }
 
-    pub(super) fn subscribe(&self) -> (View, MirrorState, broadcast::Receiver<Update>) {
+    pub(super) fn subscribe(&self) -> (Sections, MirrorState, broadcast::Receiver<Update>) {
         let _publishing = self.observers.lock();
-        (self.view(), self.health.borrow().state, self.updates.subscribe())
+        (self.sections(), self.health.borrow().state, self.updates.subscribe())
     }
 
     pub(super) fn add_observer(&self, observer: &Arc<impl Observer + 'static>) {
         let mut observers = self.observers.lock();
-        observer.observe(&self.view());
+        observer.observe(&self.sections());
         observers.retain(|observer| observer.strong_count() > 0);
         observers.push(Arc::downgrade(observer) as Weak<dyn Observer>);
     }
 
-    fn publish(&self, view: View, update: Option<Update>) {
+    fn publish(&self, sections: Sections, update: Option<Update>) {
         let observers = self.observers.lock();
         if update.is_some() {
-            observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer.observe(&view));
+            observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer.observe(&sections));
         }
-        self.sink.iter().for_each(|sink| sink(&view, update.as_ref()));
-        self.view.store(Some(Arc::new(view)));
+        self.sink.iter().for_each(|sink| sink(&sections, update.as_ref()));
+        self.sections.store(Some(Arc::new(sections)));
         if let Some(update) = update {
             let _ = self.updates.send(update);
         }
@@ -113,8 +113,8 @@ impl LocalCopy {
     }
 
     /// Swaps a whole snapshot in.
-    pub(super) fn replace(&self, new: View) -> Result<(), EmptyStranger> {
-        let old = self.view();
+    pub(super) fn replace(&self, new: Sections) -> Result<(), EmptyStranger> {
+        let old = self.sections();
         // A relay must answer as the members do, unless they have lost everything.
         let is_meant = self.sink.is_some() && new.cursor().commit() >= RESTORED_COMMITS;
         if self.distrusts_empty_groups
@@ -131,20 +131,20 @@ impl LocalCopy {
 
     /// A commit that the copy already has is dropped, since a poll may overtake the stream.
     pub(super) fn commit(&self, mut commit: Commit) -> Result<(), Diverged> {
-        let view = self.view();
-        if commit.cursor.epoch() != view.cursor().epoch() {
+        let sections = self.sections();
+        if commit.cursor.epoch() != sections.cursor().epoch() {
             return Err(Diverged);
         }
-        if commit.cursor > view.cursor() {
-            self.publish(view.after(&mut commit)?, Some(Update::Commit(commit)));
+        if commit.cursor > sections.cursor() {
+            self.publish(sections.after(&mut commit)?, Some(Update::Commit(commit)));
         }
         Ok(())
     }
 
     pub(super) fn progress(&self, cursor: Cursor) {
-        let view = self.view();
-        if cursor > view.cursor() {
-            self.publish(view.at(cursor), None);
+        let sections = self.sections();
+        if cursor > sections.cursor() {
+            self.publish(sections.at(cursor), None);
         }
     }
 
@@ -156,7 +156,7 @@ impl LocalCopy {
             health.is_settled |= state.is_live();
             if health.state.is_live() != state.is_live() {
                 health.state = state;
-                self.sink.iter().for_each(|sink| sink(&self.view(), Some(&Update::State(state))));
+                self.sink.iter().for_each(|sink| sink(&self.sections(), Some(&Update::State(state))));
                 let _ = self.updates.send(Update::State(state));
             }
         });
@@ -184,7 +184,7 @@ mod tests {
 
     fn copy_of_a_at_5() -> LocalCopy {
         let copy = LocalCopy::new(true, None);
-        copy.replace(View::new(cursor(1, 5), vec![section("a", 5)])).unwrap();
+        copy.replace(Sections::new(cursor(1, 5), vec![section("a", 5)])).unwrap();
         copy
     }
 
@@ -204,13 +204,13 @@ mod tests {
     fn a_commit_that_does_not_follow_from_the_copy_changes_nothing() {
         let copy = copy_of_a_at_5();
         assert_eq!(copy.commit(commit(7, &[("b", 0), ("a", 6)])), Err(Diverged));
-        assert_eq!((copy.cursor(), copy.view().len()), (Some(cursor(1, 5)), 1));
+        assert_eq!((copy.cursor(), copy.sections().len()), (Some(cursor(1, 5)), 1));
     }
 
     #[test]
     fn only_an_empty_snapshot_of_another_epoch_is_held_back() {
-        assert_eq!(copy_of_a_at_5().replace(View::new(cursor(2, 0), vec![])), Err(EmptyStranger));
-        assert_eq!(copy_of_a_at_5().replace(View::new(cursor(1, 9), vec![])), Ok(()));
-        assert_eq!(copy_of_a_at_5().replace(View::new(cursor(2, 1), vec![section("b", 1)])), Ok(()));
+        assert_eq!(copy_of_a_at_5().replace(Sections::new(cursor(2, 0), vec![])), Err(EmptyStranger));
+        assert_eq!(copy_of_a_at_5().replace(Sections::new(cursor(1, 9), vec![])), Ok(()));
+        assert_eq!(copy_of_a_at_5().replace(Sections::new(cursor(2, 1), vec![section("b", 1)])), Ok(()));
     }
 }

@@ -15,12 +15,12 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use waypost_api::{Changes, Code, Commit, Cursor, Prefixes, Snapshot, Status};
+use waypost_api::{ByeReason, Changes, Code, Commit, Cursor, Prefixes, Snapshot, Status, limits::QUORUM_LOST};
 
 use super::{
-    Follow, MirrorState,
+    Delivery, MirrorState,
     copy::{EmptyStranger, LocalCopy},
-    view::{Diverged, View},
+    sections::{Diverged, Sections},
 };
 use crate::{
     Client, Error, Event,
@@ -41,7 +41,7 @@ pub(super) struct Follower {
     pub(super) prefixes: Prefixes,
     /// Asks for everything by name, which a token that may read less is refused.
     pub(super) wants_all: bool,
-    pub(super) follow: Follow,
+    pub(super) delivery: Delivery,
     pub(super) deltas: bool,
     pub(super) copy: Arc<LocalCopy>,
     /// Counts the users' requests to sync now.
@@ -79,8 +79,10 @@ impl Follower {
         for endpoint in self.client.endpoints() {
             let (failure, served_for) = match self.sync(&endpoint).await {
                 Ok(()) => {
-                    let since = Instant::now();
+                    // A member that has just answered gets no extra patience, so its silence is soon noticed.
+                    let (since, failed_rounds) = (Instant::now(), std::mem::take(&mut self.failed_rounds));
                     let Err(failure) = self.follow(&endpoint).await;
+                    self.failed_rounds = failed_rounds;
                     (failure, Some(since.elapsed()))
                 }
                 Err(failure) => (failure, None),
@@ -103,8 +105,8 @@ impl Follower {
                 std::future::pending().await
             }
         };
-        match self.follow {
-            Follow::Stream => {
+        match self.delivery {
+            Delivery::Stream => {
                 let call = self.after_copy(stream_call("/v1/watch"));
                 let mut reader = EventReader::new(self.client.open(endpoint, &call, 0).await?);
                 let mut pages = Vec::new();
@@ -117,7 +119,7 @@ impl Follower {
                     }
                 }
             }
-            Follow::LongPoll => loop {
+            Delivery::LongPoll => loop {
                 let call = self.after_copy(Call::get("/v1/changes")).with_wait(LONG_POLL_WAIT);
                 tokio::select! {
                     changes = self.fetch(endpoint, &call, 0) => match changes {
@@ -130,7 +132,7 @@ impl Follower {
                     () = sync_wanted(self.copy.clone()) => self.sync(endpoint).await?,
                 }
             },
-            Follow::Poll(interval) => loop {
+            Delivery::Poll(interval) => loop {
                 let _ = tokio::time::timeout(interval, sync_wanted(self.copy.clone())).await;
                 self.sync(endpoint).await?;
             },
@@ -167,7 +169,7 @@ impl Follower {
         if local && !self.copy.cursor().is_none_or(|held| held <= cursor) {
             return Ok(());
         }
-        self.take_snapshot(View::new(cursor, sections), endpoint)
+        self.take_snapshot(Sections::new(cursor, sections), endpoint)
     }
 
     /// With no quorum to be had, moves on to the highest cursor of this epoch that any member holds.
@@ -226,13 +228,16 @@ impl Follower {
                 if page.more {
                     return Ok(());
                 }
-                let view = View::new(page.cursor, std::mem::take(pages));
+                let sections = Sections::new(page.cursor, std::mem::take(pages));
                 // A sync may have overtaken the stream.
                 if !self.copy.cursor().is_some_and(|held| held > page.cursor) {
-                    self.take_snapshot(view, endpoint)?;
+                    self.take_snapshot(sections, endpoint)?;
                 }
             }
             Event::Bye(bye) => {
+                if bye.reason == ByeReason::NoQuorum {
+                    self.current_at = self.current_at.min(SystemTime::now() - QUORUM_LOST);
+                }
                 return Err(Failure::NotDone(format!("{endpoint}: the member ended the stream ({:?})", bye.reason)));
             }
         }
@@ -259,9 +264,9 @@ impl Follower {
         })
     }
 
-    fn take_snapshot(&mut self, view: View, endpoint: &Endpoint) -> Result<(), Failure> {
-        self.client.saw(view.cursor(), false);
-        self.copy.replace(view).map_err(|EmptyStranger| {
+    fn take_snapshot(&mut self, sections: Sections, endpoint: &Endpoint) -> Result<(), Failure> {
+        self.client.saw(sections.cursor(), false);
+        self.copy.replace(sections).map_err(|EmptyStranger| {
             Failure::NotDone(format!(
                 "{endpoint}: the group has been founded anew and has nothing here, so the mirror keeps its data"
             ))

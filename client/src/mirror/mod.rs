@@ -5,9 +5,9 @@ mod builder;
 mod cache;
 mod copy;
 mod follower;
+mod sections;
 mod typed;
 mod updates;
-mod view;
 
 use std::{
     fmt,
@@ -21,10 +21,10 @@ use waypost_api::{Cursor, Section};
 
 use self::copy::LocalCopy;
 pub use self::{
-    builder::{Follow, MirrorBuilder},
+    builder::{Delivery, MirrorBuilder},
+    sections::Sections,
     typed::Typed,
     updates::{Update, Updates},
-    view::View,
 };
 use crate::{Client, Error, task::Task};
 
@@ -81,14 +81,14 @@ impl MirrorState {
 }
 
 impl Mirror {
-    /// The copy as it is now. Read several sections from one view to see them at one cursor.
-    pub fn view(&self) -> View {
-        self.0.copy.view()
+    /// The copy as it is now. What is read from it is all at one cursor.
+    pub fn sections(&self) -> Sections {
+        self.0.copy.sections()
     }
 
     /// One section as it is now.
     pub fn get(&self, name: impl AsRef<str>) -> Option<Section> {
-        self.0.copy.view.load().as_ref()?.get(name).cloned()
+        self.0.copy.sections.load().as_ref()?.get(name).cloned()
     }
 
     /// The cursor that the copy has reached.
@@ -127,9 +127,9 @@ impl Mirror {
     }
 
     /// Waits until `holds` says yes of the copy and the mirror's state.
-    pub(crate) async fn wait_until(&self, holds: impl Fn(&View, MirrorState) -> bool) {
+    pub(crate) async fn wait_until(&self, holds: impl Fn(&Sections, MirrorState) -> bool) {
         // The sender lives in the copy, so this cannot fail.
-        let _ = self.0.copy.health.subscribe().wait_for(|health| holds(&self.view(), health.state)).await;
+        let _ = self.0.copy.health.subscribe().wait_for(|health| holds(&self.sections(), health.state)).await;
     }
 
     fn request_sync(&self) -> u64 {

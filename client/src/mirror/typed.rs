@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use waypost_api::Section;
 
-use super::{Mirror, View, copy::Observer};
+use super::{Mirror, Sections, copy::Observer};
 use crate::Error;
 
 /// A section, parsed as a `T` each time that it changes. It keeps its mirror running.
 ///
 /// A value that does not parse leaves the last good one in place, and is reported by
-/// [`Typed::error`].
+/// [`Typed::last_error`].
 pub struct Typed<T> {
     mirror: Mirror,
     cell: Arc<Cell<T>>,
@@ -35,8 +35,8 @@ struct Parsed<T> {
 }
 
 impl<T: DeserializeOwned + Send + Sync> Observer for Cell<T> {
-    fn observe(&self, view: &View) {
-        let (old, source) = (self.parsed.load(), view.get(&self.name));
+    fn observe(&self, sections: &Sections) {
+        let (old, source) = (self.parsed.load(), sections.get(&self.name));
         if old.source.as_ref() == source {
             return;
         }
@@ -76,7 +76,7 @@ impl<T> Typed<T> {
     }
 
     /// Why the section's present value does not parse, if it does not.
-    pub fn error(&self) -> Option<Error> {
+    pub fn last_error(&self) -> Option<Error> {
         self.cell.parsed.load().error.clone()
     }
 

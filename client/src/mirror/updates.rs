@@ -12,7 +12,7 @@ use futures_util::{
 };
 use waypost_api::Commit;
 
-use super::{Mirror, MirrorState, View};
+use super::{Mirror, MirrorState, Sections};
 
 /// One thing that happened to a mirror.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ use super::{Mirror, MirrorState, View};
 pub enum Update {
     /// Replace all that you hold with this. It comes first, and again wherever commits were
     /// missed: by the mirror, or by a reader that fell over 1,024 updates behind.
-    Reset(View),
+    Reset(Sections),
     /// The next commit. Each change is a put with its whole value, or a delete.
     Commit(Commit),
     /// The mirror became live or stale. One follows the first reset.
@@ -35,10 +35,10 @@ pub struct Updates(BoxStream<'static, Update>);
 impl Updates {
     pub(super) fn new(mirror: Mirror) -> Self {
         let from_now = move || {
-            let (view, state, receiver) = mirror.0.copy.subscribe();
+            let (sections, state, receiver) = mirror.0.copy.subscribe();
             // This ends when the reader has fallen too far behind.
             let later = stream::unfold(receiver, async |mut receiver| Some((receiver.recv().await.ok()?, receiver)));
-            stream::iter([Update::Reset(view), Update::State(state)]).chain(later)
+            stream::iter([Update::Reset(sections), Update::State(state)]).chain(later)
         };
         Self(from_now().chain(stream::repeat_with(from_now).flatten()).boxed())
     }

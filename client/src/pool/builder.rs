@@ -80,9 +80,14 @@ impl<C: Connector> PoolBuilder<C> {
         Self { source: Some(source.into()), ..self }
     }
 
-    /// Holds `per_server` connections to each of up to `servers` servers, as to a database.
-    pub fn connections(self, per_server: usize, servers: usize) -> Self {
-        Self { policy: Policy { per_server, servers, ..self.policy }, ..self }
+    /// How many connections to hold to each server that is in use. The default is one.
+    pub fn connections(self, per_server: usize) -> Self {
+        Self { policy: Policy { per_server, ..self.policy }, ..self }
+    }
+
+    /// How many servers to use at once. The default is one, as suits a broker.
+    pub fn max_servers(self, servers: usize) -> Self {
+        Self { policy: Policy { servers, ..self.policy }, ..self }
     }
 
     /// How to choose the next server. The default is [`Shuffled`].

@@ -12,6 +12,8 @@ mod plan;
 pub(crate) mod roster;
 mod selector;
 mod source;
+#[cfg(feature = "dns")]
+mod srv;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -22,7 +24,7 @@ use waypost_api::Address;
 #[cfg(any(feature = "outbox", feature = "standby"))]
 pub use self::connector::Confirmation;
 #[cfg(feature = "dns")]
-pub use self::source::Srv;
+pub use self::srv::Srv;
 pub use self::{
     builder::{PoolBuilder, Retry},
     call::Call,

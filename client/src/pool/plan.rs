@@ -202,7 +202,8 @@ impl Plan {
         let mut is_listed = |address: &Address| roster.get(address).is_some_and(|known| !known.server.draining);
         for (_, (_, since)) in self.connections.extract_if(.., |_, (server, _)| !is_listed(server)) {
             if now.saturating_duration_since(since) >= STEADY {
-                self.flaps = 0;
+                (self.flaps, self.failures) = (0, 0);
+                self.attempt.take_if(|attempt| attempt.at > now);
             }
         }
         self.attempt.take_if(|attempt| !is_listed(&attempt.server.address));

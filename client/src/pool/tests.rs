@@ -316,7 +316,7 @@ async fn a_proxy_that_closes_cleanly_starts_a_repair_and_no_spinning() {
     for per_server in [1, 4] {
         let fake = Fake::default();
         fake.0.lock().closing_at_once.insert(1);
-        let _pool = fake.pool(&[1]).connections(per_server, 1).build().unwrap();
+        let _pool = fake.pool(&[1]).connections(per_server).build().unwrap();
         sleep(60 * SECOND).await;
         assert!((20..80).contains(&fake.tried().len()) && fake.open().len() <= 1, "{}", fake.tried().len());
     }
@@ -337,9 +337,27 @@ async fn a_hundred_callers_on_a_broken_connection_cause_one_repair() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_hundred_callers_on_a_dead_pool_add_no_attempts() {
+    let fake = Fake::down(&[1, 2]);
+    let pool = fake.pool(&[1, 2]).build().unwrap();
+    assert!(join_all((0..100).map(|_| port(&pool))).await.iter().all(Result::is_err));
+    assert!((2..25).contains(&fake.tried().len()) && fake.open().is_empty(), "{:?}", fake.gaps());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_server_is_replaced_at_once_although_a_dead_one_has_built_up_a_backoff() {
+    let fake = Fake::down(&[2]);
+    let pool = fake.pool(&[1, 2]).max_servers(2).backoff(Backoff::PATIENT).build().unwrap();
+    sleep(3600 * SECOND).await;
+    pool.set_servers(servers(&[3, 2])).unwrap();
+    sleep(5 * SECOND).await;
+    assert_eq!(fake.open(), [3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_database_pool_holds_m_to_each_of_n_and_serves_while_any_lives() {
     let fake = Fake::default();
-    let pool = fake.pool(&[1, 2, 3]).connections(2, 2).build().unwrap();
+    let pool = fake.pool(&[1, 2, 3]).connections(2).max_servers(2).build().unwrap();
     sleep(2 * SECOND).await;
     assert_eq!(fake.open(), [1, 1, 2, 2]);
     assert_eq!(join_all((0..4).map(|_| port(&pool))).await.into_iter().flatten().sum::<u16>(), 6);

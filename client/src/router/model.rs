@@ -83,7 +83,8 @@ impl<S: Storage> Model<S> {
                 view.name
             ))
         })?;
-        let mut old = self.view.replace(view.clone()).filter(|old| old.zones == view.zones);
+        let mut old = self.view.replace(view.clone());
+        let has_same_zones = old.as_ref().is_some_and(|old| old.zones == view.zones);
         if count != self.owners.count() {
             (self.owners, old) = (Arc::new(Owners::new(count)), None);
             self.pinned.clear();
@@ -106,7 +107,7 @@ impl<S: Storage> Model<S> {
         }
         for (name, replicaset) in &view.replicasets {
             let before = old.as_ref().and_then(|old| old.replicasets.get(name));
-            if before == Some(replicaset) {
+            if before == Some(replicaset) && has_same_zones {
                 continue;
             }
             let slot = *self.by_name.entry(name.as_str().into()).or_insert_with_key(|name| {

@@ -77,7 +77,7 @@ impl<S: Storage> Shared<S> {
         let Some(live) = &self.live else { return Ok(()) };
         // Read under the lock, so that two callers cannot apply their views in the wrong order.
         let mut model = self.model.lock();
-        let sections = live.mirror().view();
+        let sections = live.mirror().sections();
         let (cursor, view) = (sections.cursor(), live.of(sections));
         if model.view.as_ref().is_some_and(|applied| Arc::ptr_eq(applied, &view)) {
             return Ok(());
@@ -103,7 +103,7 @@ impl<S: Storage> Shared<S> {
     pub(super) fn pool_to(&self, address: &Address, connections: usize) -> Result<Pool<S>, Error> {
         Pool::sharing(self.storage.clone())
             .servers([address.clone()])
-            .connections(connections, 1)
+            .connections(connections)
             .backoff(RECONNECT)
             .discover(false)
             .build()

@@ -309,6 +309,27 @@ async fn from_one_seed_it_assembles_the_view_and_forgets_only_the_silent_that_no
 }
 
 #[test]
+fn a_change_of_zones_does_not_undo_a_hint() {
+    let (fake, mut model) = (Fake::new(3), Model::<Fake>::new(None, None));
+    let mut view = fake.view();
+    model.apply(Arc::new(view.clone()), None).unwrap();
+    model.bucket_hint(1, 0, Some("rs3"), None);
+    view.zones.clear();
+    assert_eq!(model.apply(Arc::new(view), None).unwrap().owners.get(1), Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_to_a_frozen_master_is_in_doubt_and_the_next_goes_to_the_new_one() {
+    let fake = Fake::new(1);
+    let router = fake.router(2).await;
+    let write = || router.call(1, Mode::Write, |port| fake.serve(*port, 1, Mode::Write));
+    fake.0.lock().frozen.insert(11);
+    fake.0.lock().masters.insert(12);
+    assert!(matches!(write().await, Err(Error::OutcomeUnknown(_))));
+    assert_eq!(write().await, Ok(12));
+}
+
+#[test]
 fn a_bucket_that_a_storage_has_placed_stays_until_the_view_reaches_its_cursor() {
     let (fake, mut model) = (Fake::new(3), Model::<Fake>::new(None, None));
     let at = |commit| Some(Cursor::new(Epoch::from_bits(1), commit));

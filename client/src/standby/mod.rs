@@ -19,36 +19,37 @@ use crate::{
     task::Task,
 };
 
-/// The first byte of a notice. Members ignore kinds that they do not know.
+/// The first byte of a notice. Contenders ignore kinds that they do not know.
 const CONFIRM: u8 = 1;
 const TAKEOVER: u8 = 2;
 const ASK: u8 = 3;
 /// A standby asks the holder about inputs that it has held for between one and two of these.
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
-/// Lets another member win, after this one has failed in office.
+/// Lets another contender win, after this one has failed in office.
 const STAND_ASIDE: Duration = Duration::from_secs(1);
 
-/// Where a [`Standby`] sends things. Emissions and notices must reach every member, this one
+/// Where a [`Standby`] sends things. Emissions and notices must reach every contender, this one
 /// included, in the order that they were sent.
 pub trait Sink: Send + Sync + 'static {
     /// One input, with whatever it takes to acknowledge it.
     type Input: Send + Sync + 'static;
 
-    /// Puts an input on the output. `token` is the fencing token, for sinks that can check it.
-    fn emit(&self, input: &Self::Input, token: u64) -> impl Future<Output = Result<Confirmation, Fault>> + Send;
+    /// Puts an input on the output. `fencing_token` is for sinks that can check it.
+    fn emit(&self, input: &Self::Input, fencing_token: u64)
+    -> impl Future<Output = Result<Confirmation, Fault>> + Send;
 
-    /// Sends a few opaque bytes to the members, which pass them to [`Standby::notice`].
+    /// Sends a few opaque bytes to the contenders, which pass them to [`Standby::notice`].
     fn notify(&self, notice: Bytes) -> impl Future<Output = Result<Confirmation, Fault>> + Send;
 
-    /// Tells this member's source that the input is dealt with.
+    /// Tells this contender's source that the input is dealt with.
     fn acknowledge(&self, input: &Self::Input) -> impl Future<Output = ()> + Send;
 }
 
-/// One member of a filter that passes each key once, and would rather repeat a message than lose it.
+/// One contender of a filter that passes each key once, and would rather repeat a message than lose it.
 ///
-/// Every member is given all the input, and all the output. Only the holder of the election emits.
+/// Every contender is given all the input, and all the output. Only the holder of the election emits.
 /// The others hold each input until they see its key on the output, so a successor has whatever
-/// the holder did not get out. Give each member a durable input of its own, and nothing is lost.
+/// the holder did not get out. Give each contender a durable input of its own, and nothing is lost.
 ///
 /// ```no_run
 /// # use waypost_client::{Client, Error, Standby, standby::Sink};
@@ -92,12 +93,12 @@ struct Options {
     confirm_timeout: Duration,
 }
 
-/// How a member stands.
+/// How a contender stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StandbyInfo {
     /// The fencing token, while it is the holder.
-    pub token: Option<u64>,
+    pub fencing_token: Option<u64>,
     /// Inputs that are not yet acknowledged.
     pub held: usize,
     /// Keys that it has forgotten before their TTL, for want of room, and so may repeat.
@@ -170,7 +171,7 @@ impl<S: Sink> StandbyBuilder<S> {
 }
 
 impl<S: Sink> Standby<S> {
-    /// Starts a member that stands in `election`.
+    /// Starts a contender that stands in `election`.
     pub fn builder(election: Election, sink: S) -> StandbyBuilder<S> {
         let options = Options {
             ttl: Duration::from_secs(300),
@@ -196,7 +197,7 @@ impl<S: Sink> Standby<S> {
         self.shared.edit(|state| state.winnow.output(&Bytes::copy_from_slice(key.as_ref()), Instant::now()));
     }
 
-    /// Takes the next notice that a member has [sent](Sink::notify).
+    /// Takes the next notice that a contender has [sent](Sink::notify).
     pub fn notice(&self, notice: &[u8]) {
         match notice {
             [CONFIRM, key @ ..] => self.output(key),
@@ -212,7 +213,7 @@ impl<S: Sink> Standby<S> {
     pub fn info(&self) -> StandbyInfo {
         let state = self.shared.state.lock();
         StandbyInfo {
-            token: state.token,
+            fencing_token: state.token,
             held: self.shared.options.max_held - self.shared.room.available_permits(),
             keys_evicted: state.winnow.evicted(),
         }
@@ -286,7 +287,7 @@ impl<S: Sink> Shared<S> {
 
     async fn hold(&self, office: &Office) -> Result<std::convert::Infallible, Fault> {
         // Once this has come round, so has all that the last holder got out before it.
-        let marker = Bytes::from([&[TAKEOVER][..], &office.token().to_be_bytes()].concat());
+        let marker = Bytes::from([&[TAKEOVER][..], &office.fencing_token().to_be_bytes()].concat());
         self.in_time(async {
             self.sink.notify(marker.clone()).await?.await?;
             self.wait_until(|state| state.takeover.as_ref() == Some(&marker)).await;
@@ -294,7 +295,7 @@ impl<S: Sink> Shared<S> {
         })
         .await?;
         self.edit(|state| {
-            state.token = Some(office.token());
+            state.token = Some(office.fencing_token());
             state.winnow.take_office();
         });
 
@@ -309,7 +310,7 @@ impl<S: Sink> Shared<S> {
                 () = self.wait_until(|state| state.winnow.has_work()), if in_flight.len() < self.options.window && office.is_held() => {
                     let work = self.state.lock().winnow.next().filter(|_| office.is_held());
                     let (key, confirmation) = match work {
-                        Some(Work::Emit(key, held)) => (key, self.in_time(self.sink.emit(&held.0, office.token())).await?),
+                        Some(Work::Emit(key, held)) => (key, self.in_time(self.sink.emit(&held.0, office.fencing_token())).await?),
                         Some(Work::Confirm(key)) => (key.clone(), self.in_time(self.sink.notify([&[CONFIRM][..], &key].concat().into())).await?),
                         None => continue,
                     };

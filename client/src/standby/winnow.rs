@@ -1,4 +1,4 @@
-//! What a member of a standby holds, emits and lets go. It is handed the time, and does no I/O.
+//! What a contender of a standby holds, emits and lets go. It is handed the time, and does no I/O.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -146,7 +146,7 @@ impl<M: Clone> Winnow<M> {
         }
     }
 
-    /// What this member sent for `key` has been confirmed.
+    /// What this contender sent for `key` has been confirmed.
     pub(super) fn settle(&mut self, key: &Bytes, now: Instant) {
         if !self.seen.has(key, now) {
             self.seen.sight(key, now);
@@ -193,17 +193,17 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn member() -> Winnow<u32> {
+    fn contender() -> Winnow<u32> {
         Winnow::new(300 * SECOND, 1000)
     }
 
-    fn work(member: &mut Winnow<u32>) -> Vec<Work<u32>> {
-        std::iter::from_fn(|| member.next()).collect()
+    fn work(contender: &mut Winnow<u32>) -> Vec<Work<u32>> {
+        std::iter::from_fn(|| contender.next()).collect()
     }
 
     #[test]
     fn the_holder_emits_a_first_sighting_and_each_sighting_renews_the_ttl() {
-        let (mut holder, start) = (member(), Instant::now());
+        let (mut holder, start) = (contender(), Instant::now());
         holder.take_office();
         for (input, seconds, is_first) in [(1, 0, true), (2, 299, false), (3, 598, false), (4, 898, true)] {
             let now = start + seconds * SECOND;
@@ -219,7 +219,7 @@ mod tests {
 
     #[test]
     fn a_standby_lets_go_in_either_order_and_on_takeover_emits_the_rest_in_order() {
-        let (mut standby, now) = (member(), Instant::now());
+        let (mut standby, now) = (contender(), Instant::now());
         standby.output(&"early".into(), now);
         for (key, input) in [("z", 1), ("early", 2), ("late", 3), ("a", 4), ("z", 5)] {
             standby.input(key.into(), input, now);
@@ -236,7 +236,7 @@ mod tests {
 
     #[test]
     fn a_holder_that_regains_office_replays_nothing_stale() {
-        let (mut holder, now) = (member(), Instant::now());
+        let (mut holder, now) = (contender(), Instant::now());
         holder.take_office();
         holder.input("a".into(), 1, now);
         holder.input("b".into(), 2, now);
@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn a_standby_that_waits_longer_than_the_ttl_is_as_warm_as_the_holder() {
-        let (mut standby, start) = (member(), Instant::now());
+        let (mut standby, start) = (contender(), Instant::now());
         standby.output(&"k".into(), start);
         (1..=5).for_each(|input| standby.input("k".into(), input, start + 200 * input * SECOND));
         standby.take_office();
@@ -259,7 +259,7 @@ mod tests {
 
     #[test]
     fn a_cold_member_is_let_go_by_the_holders_confirmation() {
-        let (mut holder, mut cold, now) = (member(), member(), Instant::now());
+        let (mut holder, mut cold, now) = (contender(), contender(), Instant::now());
         holder.output(&"k".into(), now);
         holder.take_office();
         holder.input("k".into(), 1, now);
@@ -272,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_member_that_restarted_after_the_output_went_by_asks_the_holder() {
-        let (mut holder, mut cold, now) = (member(), member(), Instant::now());
+        let (mut holder, mut cold, now) = (contender(), contender(), Instant::now());
         holder.output(&"done".into(), now);
         holder.take_office();
         cold.input("unknown to the holder".into(), 1, now);
@@ -286,10 +286,10 @@ mod tests {
 
     #[test]
     fn a_full_cache_forgets_the_oldest_and_counts_it() {
-        let (mut member, now) = (Winnow::<u32>::new(SECOND, 2), Instant::now());
-        ["a", "b", "c"].into_iter().for_each(|key| member.output(&key.into(), now));
-        member.input("a".into(), 1, now);
-        member.output(&"d".into(), now + SECOND);
-        assert_eq!((member.evicted(), member.released.len(), member.seen.by_key.len()), (1, 0, 1));
+        let (mut contender, now) = (Winnow::<u32>::new(SECOND, 2), Instant::now());
+        ["a", "b", "c"].into_iter().for_each(|key| contender.output(&key.into(), now));
+        contender.input("a".into(), 1, now);
+        contender.output(&"d".into(), now + SECOND);
+        assert_eq!((contender.evicted(), contender.released.len(), contender.seen.by_key.len()), (1, 0, 1));
     }
 }

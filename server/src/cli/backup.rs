@@ -83,7 +83,7 @@ impl Backup {
     }
 
     /// Checks the backup as it passes, and returns its cursor and its size.
-    async fn download(&self, connect: &Connect, out: impl AsyncWrite + Unpin) -> anyhow::Result<(Cursor, u64)> {
+    async fn download(&self, connect: &Connect, out: impl AsyncWrite + Send + Unpin) -> anyhow::Result<(Cursor, u64)> {
         let client = connect.client()?;
         // History comes on top of the sections, so the bar's end may move.
         let bar = progress_bar(Some(client.status().await?.used_bytes))?;
@@ -95,18 +95,15 @@ impl Backup {
                 checked = reader.feed(bytes).map(drop);
             }
         });
-        if self.local {
-            client.backup_local(out).await?
-        } else {
-            client.backup(out).await?
-        };
+        let backup = client.backup(out);
+        if self.local { backup.local() } else { backup }.await?;
         Ok((checked.and_then(|()| reader.finish())?.0, bar.position()))
     }
 }
 
 impl Restore {
     pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
-        let (input, bytes): (Box<dyn AsyncRead + Unpin>, _) = if self.file == Path::new("-") {
+        let (input, bytes): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-") {
             (Box::new(tokio::io::stdin()), None)
         } else {
             let file = File::open(&self.file).await.with_context(|| format!("cannot read {:?}", self.file))?;
@@ -115,7 +112,9 @@ impl Restore {
         };
         let bar = progress_bar(bytes)?;
         let input = InspectReader::new(input, move |bytes: &[u8]| bar.inc(bytes.len() as u64));
-        let written = connect.client()?.restore(input, self.force).await?;
+        let client = connect.client()?;
+        let restore = client.restore(input);
+        let written = if self.force { restore.force() } else { restore }.await?;
         connect.print(&written, format_args!("restored; the group is now at {}", written.cursor))
     }
 }

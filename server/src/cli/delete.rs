@@ -1,6 +1,6 @@
 //! `waypost delete`
 
-use super::connect::{Connect, WriteFlags};
+use super::{Connect, write::WriteFlags};
 
 #[derive(clap::Args)]
 pub(super) struct Delete {

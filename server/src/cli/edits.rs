@@ -9,7 +9,7 @@ use similar::TextDiff;
 use waypost_api::{Code, Cursor, Json, Name, Op, Section, Standard, Written};
 use waypost_client::{Client, Error, Txn};
 
-use super::{Connect, connect::explain, output};
+use super::{Connect, output, write::explain};
 use crate::limits::{PREFIXES, TXN_OPS};
 
 /// The prefixes of one request, which percent-encoding may triple within a URL of 64 KiB.

@@ -34,7 +34,9 @@ fn files_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
 
 fn write(path: &Path, section: &Section) -> anyhow::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    files::draft(path, (section.value.pretty() + "\n").as_bytes())?.persist(path)?;
+    // A link stays one.
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    files::draft(&path, (section.value.pretty() + "\n").as_bytes())?.persist(path)?;
     Ok(())
 }
 

@@ -14,9 +14,10 @@ use tokio::{
 use super::{flags, logging::Logging, signals::Stop};
 use crate::{
     feed::{Condition, Feed},
-    http::{Allowed, App, Capacity, Server, Source},
+    http::{Allowed, App, Capacity, Server},
     limits::RESERVED_FILES,
     security::{Security, TlsFiles},
+    source::Source,
 };
 
 #[derive(clap::Args)]

@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal};
 use clap::ValueEnum;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
+use crate::consensus::RAFT_LOG_TARGET;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Text,
@@ -16,15 +18,15 @@ pub(super) struct Logging {
     /// How log lines are written
     #[arg(long, env = "WAYPOST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: Format,
-    /// error, warn, info, debug or trace; add ",openraft=info" for Raft's own log
+    /// error, warn, info, debug or trace; add ",raft=info" for Raft's own log
     #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = targets)]
     log_level: Targets,
 }
 
 fn targets(text: &str) -> Result<Targets, String> {
-    // openraft reports each failed heartbeat as an error. The member says what matters itself.
-    let targets =
-        format!("openraft=off,{text}").parse::<Targets>().ok().filter(|targets| targets.default_level().is_some());
+    // Raft reports each failed heartbeat as an error. The member says what matters itself.
+    let text = format!(",raft=off,{text}").replace(",raft=", &format!(",{RAFT_LOG_TARGET}="));
+    let targets = text[1..].parse::<Targets>().ok().filter(|targets| targets.default_level().is_some());
     targets.ok_or_else(|| "use error, warn, info, debug or trace".into())
 }
 

@@ -23,6 +23,7 @@ mod logging;
 mod members;
 mod output;
 mod patch;
+mod prefix_acks;
 mod put;
 mod recover;
 mod register;
@@ -39,6 +40,7 @@ mod status;
 mod token;
 mod topology;
 mod watch;
+mod write;
 
 use std::process::ExitCode;
 

@@ -3,10 +3,7 @@
 use anyhow::bail;
 use waypost_api::Name;
 
-use super::{
-    connect::{Connect, WriteFlags},
-    files::Input,
-};
+use super::{Connect, files::Input, write::WriteFlags};
 
 #[derive(clap::Args)]
 #[command(after_help = "An object is a merge patch (RFC 7396), and an array is a JSON Patch (RFC 6902).")]

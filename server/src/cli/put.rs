@@ -3,8 +3,9 @@
 use waypost_api::Name;
 
 use super::{
-    connect::{Connect, WriteFlags},
+    Connect,
     files::{Format, Input},
+    write::WriteFlags,
 };
 
 #[derive(clap::Args)]

@@ -12,10 +12,10 @@ use super::{
     signals::Stop,
 };
 use crate::{
-    http::Source,
     limits::PREFIXES,
     relay::{self, Settings},
     security::Security,
+    source::Source,
 };
 
 #[derive(clap::Args)]

@@ -14,7 +14,7 @@ pub(super) struct Rollback {
     /// The section
     name: Name,
     /// The version to go back to, as history lists it. The value gets a new version
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = clap::value_parser!(u64).range(1..))]
     to: u64,
     #[command(flatten)]
     commit: Commit,

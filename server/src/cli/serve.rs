@@ -12,11 +12,12 @@ use super::{
     signals::Stop,
 };
 use crate::{
-    consensus::{Group, Settings, random_id},
+    consensus::{Group, Settings},
     feed::Feed,
-    http::Source,
     limits::RING_BYTES,
     security::Security,
+    security::random_id,
+    source::Source,
     storage::{OrStop, Retention, Store},
 };
 

@@ -7,7 +7,7 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::Context;
 
-use super::{Group, founding::probe_peers, peer::messages::Profile};
+use super::{Group, peer::messages::Profile, probe::probe_peers};
 use crate::storage::REMOVED;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);

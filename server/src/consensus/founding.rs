@@ -4,38 +4,14 @@
 
 use std::time::Duration;
 
-use anyhow::bail;
-use futures_util::future::join_all;
-use tokio::{runtime::Handle, time::Instant};
+use tokio::time::Instant;
 
 use super::{
-    Group, Settings,
-    peer::{
-        Link, Target,
-        messages::{Answer, Ask, Peer, Profile},
-    },
+    Group,
+    peer::messages::{Peer, Profile},
+    probe::{confirm_quorum, probe_peers},
 };
 use crate::storage::records::{Founding, LogEntry, LogId, Membership, Node, Payload, Voters};
-
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
-
-pub(super) async fn probe(settings: &Settings, address: &str) -> anyhow::Result<Profile> {
-    let link = Link::new(
-        &Handle::current(),
-        Target { group: 0, id: 0, address: address.into(), security: settings.security.clone() },
-        PROBE_PATIENCE,
-    );
-    match link.ask(Ask::Probe(())).await? {
-        Answer::Profile(profile) => Ok(*profile),
-        _ => bail!("{address} gave an answer of the wrong kind"),
-    }
-}
-
-/// The answer of each other peer, by the name that it is listed under.
-pub(super) async fn probe_peers(settings: &Settings) -> Vec<(String, anyhow::Result<Profile>)> {
-    let others = settings.peers.iter().filter(|(name, _)| **name != settings.name);
-    join_all(others.map(|(name, address)| async { (name.clone(), probe(settings, address).await) })).await
-}
 
 /// Paces a loop that waits for other members, and says now and then what it waits for.
 pub(super) struct Patience {
@@ -127,13 +103,8 @@ pub(super) async fn find_group(group: &Group) -> anyhow::Result<Founding> {
             Decision::Enter(founding) => return Ok(founding),
             // Entering is for good, and a group that has lost its quorum may yet be recovered as another.
             Decision::Join(founding, leader) => {
-                let link = Link::new(
-                    &Handle::current(),
-                    group.settings.target(founding.group, leader.id, &leader.node),
-                    PROBE_PATIENCE,
-                );
-                match link.ask(Ask::ReadIndex(())).await {
-                    Ok(_) => return Ok(founding),
+                match confirm_quorum(group.settings.target(founding.group, leader.id, &leader.node)).await {
+                    Ok(()) => return Ok(founding),
                     Err(error) => patience.wait("enter a group", &format!("its leader has no quorum: {error}")).await,
                 }
             }

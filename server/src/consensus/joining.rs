@@ -10,8 +10,9 @@ use openraft::{ChangeMembers, async_runtime::WatchReceiver};
 use tokio::{sync::MutexGuard, time::timeout};
 
 use super::{
-    founding::{Patience, name_is_taken, probe, probe_peers},
+    founding::{Patience, name_is_taken},
     peer::messages::{Answer, Ask, Peer},
+    probe::{answers_as, probe_peers},
     replica::Replica,
     types::Membership,
 };
@@ -92,8 +93,8 @@ impl Replica {
         let (_one_at_a_time, membership) = self.begin_change().await?;
         ensure!(!self.published.removed.lock().contains(&joiner.id), "this member has been removed");
         for (id, node) in namesake(&membership, &joiner) {
-            for address in [&node.peer_address, &self.settings.target(0, *id, node).address] {
-                if *id == self.id || probe(&self.settings, address).await.is_ok_and(|profile| profile.id == *id) {
+            for address in [&node.peer_address, self.settings.address_of(node)] {
+                if *id == self.id || answers_as(&self.settings, address, *id).await {
                     bail!(name_is_taken(&node.name));
                 }
             }

@@ -10,12 +10,13 @@ use waypost_api::Code;
 
 use super::{
     Group,
-    founding::probe,
     peer::{
         LinkError,
         messages::{Answer, Ask, MemberOrder},
     },
-    replica::{Replica, Retry},
+    probe::answers_as,
+    replica::Replica,
+    retry::Retry,
     types::Membership,
 };
 use crate::{
@@ -137,8 +138,8 @@ impl Replica {
     /// The members that could be part of a quorum now.
     async fn answering(&self, membership: &Membership) -> BTreeSet<u64> {
         let answers = membership.nodes().map(|(id, node)| async move {
-            let address = self.settings.target(0, *id, node).address;
-            let is_up = *id == self.id || matches!(timeout(ANSWER_WAIT, probe(&self.settings, &address)).await, Ok(Ok(profile)) if profile.id == *id && self.has_caught_up(*id));
+            let answers = timeout(ANSWER_WAIT, answers_as(&self.settings, self.settings.address_of(node), *id));
+            let is_up = *id == self.id || (answers.await == Ok(true) && self.has_caught_up(*id));
             is_up.then_some(*id)
         });
         join_all(answers).await.into_iter().flatten().collect()

@@ -15,10 +15,13 @@ mod log_store;
 mod machine;
 mod members;
 mod peer;
+mod probe;
 mod proposer;
 mod reads;
 mod recovery;
 mod replica;
+mod retry;
+mod survey;
 mod types;
 mod writes;
 
@@ -43,13 +46,15 @@ use self::{
 };
 use crate::{
     feed::{Condition, Feed},
-    security::{Security, random_bytes},
+    security::{Security, random_id},
     state::Data,
     storage::{
         OrStop, Retention, Store,
         records::{Founding, Identity, Node},
     },
 };
+
+pub(crate) const RAFT_LOG_TARGET: &str = "openraft";
 
 pub(crate) struct Settings {
     pub(crate) name: String,
@@ -78,19 +83,13 @@ impl Settings {
 
     /// This member's flags outrank the group's record, so a group whose addresses all changed
     /// while it was down can still meet.
-    fn target(&self, group: u64, id: u64, node: &Node) -> Target {
-        Target {
-            group,
-            id,
-            address: self.peers.get(&node.name).unwrap_or(&node.peer_address).clone(),
-            security: self.security.clone(),
-        }
+    fn address_of<'a>(&'a self, node: &'a Node) -> &'a str {
+        self.peers.get(&node.name).unwrap_or(&node.peer_address)
     }
-}
 
-/// An id that is never drawn twice.
-pub(crate) fn random_id() -> anyhow::Result<u64> {
-    Ok(u64::from_be_bytes(random_bytes()?).max(1))
+    fn target(&self, group: u64, id: u64, node: &Node) -> Target {
+        Target { group, id, address: self.address_of(node).into(), security: self.security.clone() }
+    }
 }
 
 /// The id that every peer request names. A recovery changes it.
@@ -117,6 +116,7 @@ pub(crate) struct Group {
     /// Set once it is on disk.
     founding: Mutex<Option<Founding>>,
     recovering: tokio::sync::Mutex<()>,
+    survey: tokio::sync::Mutex<survey::Survey>,
     replica: SetOnce<Arc<Replica>>,
     /// Set once this member has been a voter, and so has held a current copy.
     joined: SetOnce<()>,
@@ -139,6 +139,7 @@ impl Group {
             contact: Contact::new(),
             founding: Mutex::new(identity.founding.clone()),
             recovering: tokio::sync::Mutex::new(()),
+            survey: Default::default(),
             replica: SetOnce::new(),
             joined: SetOnce::new(),
         });

@@ -14,7 +14,8 @@ use tokio::{
 use super::{
     Group,
     peer::messages::{Answer, Ask},
-    replica::{Replica, Retry},
+    replica::Replica,
+    retry::Retry,
 };
 use crate::refusal::Refusal;
 

@@ -14,8 +14,8 @@ use waypost_api::Code;
 
 use super::{
     Group,
-    founding::probe,
     peer::is_at_odds,
+    probe::answers_as,
     proposer::batch,
     random_id,
     types::{Entry, Membership},
@@ -61,10 +61,10 @@ impl Group {
         let others =
             membership.nodes().filter(|(id, _)| **id != self.id && membership.voter_ids().any(|voter| voter == **id));
         let probes = others.map(|(id, node)| async move {
-            let address = self.settings.target(0, *id, node).address;
-            let (profile, is_at_odds) =
-                tokio::join!(probe(&self.settings, &address), is_at_odds(&address, &self.settings.security));
-            (is_at_odds || profile.is_ok_and(|profile| profile.id == *id)).then_some(&*node.name)
+            let address = self.settings.address_of(node);
+            let (answers, is_at_odds) =
+                tokio::join!(answers_as(&self.settings, address, *id), is_at_odds(address, &self.settings.security));
+            (is_at_odds || answers).then_some(&*node.name)
         });
         let running: Vec<&str> = futures_util::future::join_all(probes).await.into_iter().flatten().collect();
         if !running.is_empty() && 2 * (running.len() + 1) > membership.voter_ids().count() {

@@ -12,7 +12,8 @@ use super::{
         messages::{Answer, Ask, Peer},
     },
     proposer::Proposed,
-    replica::{Replica, Retry},
+    replica::Replica,
+    retry::Retry,
 };
 use crate::{
     limits::COMMIT_WAIT,

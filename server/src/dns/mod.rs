@@ -15,8 +15,8 @@ use tokio::{
 use self::{message::Transport, zone::Zone};
 use crate::{
     feed::Feed,
-    http::Source,
     limits::{DNS_CONNECTIONS, DNS_IDLE},
+    source::Source,
 };
 
 /// After a socket has failed, as it does while there are no files left.

@@ -21,10 +21,10 @@ use super::{
 };
 use crate::{
     backup::{Reader, Unusable, Writer},
-    consensus::random_id,
     feed::Chunks,
     limits::{BODY_WAIT, ENTRY_BYTES, HISTORY_BYTES, LINGER},
     refusal::Refusal,
+    security::random_id,
     state::{Action, IdempotencyKey, Item, Outcome, RestoreEnd, RestorePiece, over_quota},
     storage::{Export, Items, OrStop},
 };
@@ -32,7 +32,7 @@ use crate::{
 /// Take a backup
 ///
 /// It is one checksummed file of sections, history, fences and tokens, without leased sections.
-#[utoipa::path(get, path = "/v1/backup", tag = "operations", params(ReadOptions),
+#[utoipa::path(get, path = "/v1/backup", operation_id = "take_backup", tag = "operations", params(ReadOptions),
     responses((status = 200, description = "The file.", content_type = "application/octet-stream", body = String)))]
 pub(super) async fn backup(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
     let read = ReadOptions::alone(&uri)?;
@@ -161,7 +161,7 @@ fn nothing_restored(refusal: Refusal) -> Refusal {
 /// Load a backup into the group
 ///
 /// It applies whole or not at all, as the first commit of a new epoch.
-#[utoipa::path(post, path = "/v1/restore", tag = "operations",
+#[utoipa::path(post, path = "/v1/restore", operation_id = "restore_backup", tag = "operations",
     params(
         ("force" = Option<bool>, Query, description = "Replaces the sections that the group holds."),
         ("Idempotency-Key" = Option<String>, Header),

@@ -5,6 +5,7 @@ use axum::{
     http::request::Parts,
 };
 use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use waypost_api::{Code, Json, JsonError};
 
@@ -39,7 +40,7 @@ pub(super) async fn receive(app: &App, mut body: Body, limit: usize) -> Result<R
     let too_large = || Refusal::too_large("the body", limit, "bytes");
     let take = |bytes: usize| {
         let permit = app.write_budget.clone().try_acquire_many_owned(bytes as u32);
-        permit.map_err(|_| Refusal::new(Code::Overloaded, "this member has too many writes under way; retry shortly"))
+        permit.map_err(|_| Refusal::new(Code::Overloaded, "this server has too many writes under way; retry shortly"))
     };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
@@ -74,6 +75,19 @@ pub(super) async fn receive(app: &App, mut body: Body, limit: usize) -> Result<R
         received.bytes = blocks.concat();
     }
     Ok(received)
+}
+
+/// Reads the fields of an object. `json` is compact and valid.
+pub(super) fn fields<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Refusal> {
+    if !json.starts_with('{') {
+        return Err(Refusal::invalid(format!("{what} must be a JSON object")));
+    }
+    waypost_api::from_slice(json.as_bytes()).map_err(|error| {
+        // The position is in the compacted text, which the caller never saw.
+        let message = error.to_string();
+        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+        Refusal::invalid(format!("{what} is not valid: {}", &message[..message.floor_char_boundary(400)]))
+    })
 }
 
 impl From<JsonError> for Refusal {

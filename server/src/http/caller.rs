@@ -52,9 +52,7 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 fn covers(grants: &[String], name: &str) -> bool {
-    grants.iter().any(|grant| {
-        grant.is_empty() || name.strip_prefix(&**grant).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    })
+    grants.iter().any(|grant| Prefix::text_matches(grant, name))
 }
 
 fn no_secret() -> Refusal {

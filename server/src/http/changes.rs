@@ -16,7 +16,7 @@ use crate::{
 /// Poll for commits
 ///
 /// It answers as soon as a commit after the cursor matches, or at `wait` with none.
-#[utoipa::path(get, path = "/v1/changes", tag = "following",
+#[utoipa::path(get, path = "/v1/changes", operation_id = "poll_changes", tag = "following",
     params(
         ("cursor" = Cursor, Query, description = "From a snapshot or an earlier poll of the same prefixes."),
         ("prefix" = Option<Vec<String>>, Query, description = "Whole leading segments of names. None means everything."),

@@ -118,7 +118,7 @@ impl Server {
         // No HTTP/1 method starts as HTTP/2's preface does.
         let Some(tls) = &self.app.security.tls else { return Ok((Either::Left(socket), &start == b"PRI")) };
         if start[0] != TLS_HANDSHAKE {
-            refuse(Either::Left(socket), Refusal::invalid("this member speaks TLS; use https://")).await?;
+            refuse(Either::Left(socket), Refusal::invalid("this server speaks TLS; use https://")).await?;
             return Err(io::ErrorKind::InvalidData.into());
         }
         let stream = timeout(HANDSHAKE_WAIT, Box::pin(tls.get().acceptor.accept(socket))).await??;
@@ -135,7 +135,7 @@ impl Server {
                 Either::Left(Socket::new(stream))
             }
         };
-        let detail = "this member has as many connections as its open-file limit allows; use another member";
+        let detail = "this server has as many connections as its open-file limit allows; use another";
         refuse(connection, Refusal::new(Code::Overloaded, detail)).await
     }
 
@@ -200,7 +200,7 @@ impl Server {
                 let Some(place) = place else {
                     let refusal = Refusal::new(
                         Code::Overloaded,
-                        "this member has as many requests as --max-requests allows; use another member",
+                        "this server has as many requests as --max-requests allows; use another",
                     );
                     server.app.metrics.responded(StatusCode::TOO_MANY_REQUESTS);
                     return Ok::<_, Infallible>(refusal.into_response());

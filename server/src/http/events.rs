@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
-    http::{HeaderMap, HeaderValue},
+    http::{HeaderMap, HeaderValue, header},
     response::Response,
 };
 use futures_util::{Stream, StreamExt, stream::BoxStream};
@@ -17,11 +17,14 @@ use super::{
     query::{Query, shown},
     read::ReadOptions,
     respond,
+    write::header_text,
 };
 use crate::{
     feed::{Chunks, Condition, Feed, Watcher},
     refusal::Refusal,
 };
+
+pub(super) const CONTENT_TYPE: &str = "text/event-stream";
 
 pub(super) type Events = BoxStream<'static, Chunks>;
 
@@ -30,8 +33,12 @@ pub(super) type Events = BoxStream<'static, Chunks>;
 #[derive(Clone)]
 struct Attached(Arc<Mutex<Option<Events>>>);
 
+pub(super) fn is_wanted(headers: &HeaderMap) -> bool {
+    header_text(headers, header::ACCEPT).is_some_and(|accept| accept.to_ascii_lowercase().contains(CONTENT_TYPE))
+}
+
 pub(super) fn response(cursor: Cursor, events: impl Stream<Item = Chunks> + Send + 'static) -> Response {
-    let mut response = respond::ok(cursor, "text/event-stream", Body::empty());
+    let mut response = respond::ok(cursor, CONTENT_TYPE, Body::empty());
     // Without this nginx holds events back until its buffer fills.
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response.extensions_mut().insert(Attached(Arc::new(Mutex::new(Some(events.boxed())))));
@@ -40,7 +47,7 @@ pub(super) fn response(cursor: Cursor, events: impl Stream<Item = Chunks> + Send
 
 pub(super) fn detach(response: &mut Response) -> Option<Events> {
     let events = response.extensions_mut().remove::<Attached>()?.0.lock().take();
-    response.headers_mut().remove(axum::http::header::CONTENT_LENGTH);
+    response.headers_mut().remove(header::CONTENT_LENGTH);
     events
 }
 

@@ -56,7 +56,7 @@ async fn admit_page(app: &App, request: Request, routes: &Routes, origin: Header
         return pass(app, request, routes).await.into_response();
     }
     if !lists(&app.allowed.origins, &text) {
-        let detail = format!("pages from {} may not use this member; allow them with --cors-origin", shown(&text));
+        let detail = format!("pages from {} may not use this server; allow them with --cors-origin", shown(&text));
         return Refusal::new(Code::Forbidden, detail).into_response();
     }
     let mut response = if request.method() == Method::OPTIONS {
@@ -87,7 +87,7 @@ fn check_host(app: &App, request: &Request) -> Result<(), Refusal> {
         Some(host) => Err(Refusal::new(
             Code::Forbidden,
             format!(
-                "this member has no root token, and does not know itself as {}; set one, or pass that name as --allow-host",
+                "the group has no root token, and this server does not know itself as {}; set one, or pass that name as --allow-host",
                 shown(&host)
             ),
         )),

@@ -26,7 +26,7 @@ fn entry(past: Past) -> HistoryEntry {
 }
 
 /// List a section's versions
-#[utoipa::path(get, path = "/v1/history/{name}", tag = "sections",
+#[utoipa::path(get, path = "/v1/history/{name}", operation_id = "get_history", tag = "sections",
     params(("name" = String, Path, description = "The section's name. It may have slashes."), ReadOptions),
     responses((status = 200, description = "The versions that are kept, newest first. There may be none.", body = History)))]
 pub(super) async fn history(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
@@ -53,7 +53,7 @@ pub(super) async fn history(State(app): OnMember, caller: Caller, uri: Uri) -> A
 /// List recent commits
 ///
 /// It reaches back as far as commits are kept for resuming.
-#[utoipa::path(get, path = "/v1/log", tag = "sections",
+#[utoipa::path(get, path = "/v1/log", operation_id = "get_log", tag = "sections",
     params(
         ("prefix" = Option<Vec<String>>, Query, description = "Only changes under these prefixes."),
         ("since" = Option<String>, Query, description = "Only commits younger than this, such as `1h`."),

@@ -12,12 +12,18 @@ use utoipa::ToSchema;
 use waypost_api::{Json, Lease, LeaseId, LeaseInfo, Written};
 
 use super::{
-    Answer, OnMember, body::receive, caller::Caller, query::Query, read::ReadOptions, respond, txn::fields, write::run,
+    Answer, OnMember,
+    body::{fields, receive, receive_nothing},
+    caller::Caller,
+    query::{Query, path_id},
+    read::ReadOptions,
+    respond,
+    write::run,
 };
 use crate::{
-    consensus::random_id,
     limits::{LEASE_TTL, WRITE_MIN_BYTES},
     refusal::Refusal,
+    security::random_id,
     state::{Action, Grant},
 };
 
@@ -29,9 +35,8 @@ struct LeaseRequest {
     ttl_ms: u64,
 }
 
-/// An id has nothing that needs escaping, so anything else is simply no lease.
 fn id(uri: &Uri) -> LeaseId {
-    uri.path().split('/').nth(3).unwrap_or_default().into()
+    path_id(uri).into()
 }
 
 /// Take a lease
@@ -62,12 +67,7 @@ pub(super) async fn grant(State(app): OnMember, request: Parts, body: Body) -> A
     params(("id" = String, Path)),
     responses((status = 200, description = "The lease.", body = Lease)))]
 pub(super) async fn renew(State(app): OnMember, request: Parts, body: Body) -> Answer {
-    Query::parse(&request.uri)?.finish()?;
-    let body = receive(&app, body, WRITE_MIN_BYTES).await?;
-    if body.has_fields()? {
-        return Err(Refusal::invalid("a renewal takes no fields; for another ttl_ms, take a new lease"));
-    }
-    drop(body);
+    receive_nothing(&app, &request, body).await?;
     Caller::of(&request)?.need_lease(&app, &id(&request.uri)).await?;
     let (lease, _) = app.group.lease(&id(&request.uri), true).await?;
     Ok(respond::json(app.feed.view().cursor, &lease))
@@ -95,8 +95,7 @@ pub(super) async fn get(State(app): OnMember, caller: Caller, uri: Uri) -> Answe
     params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It has ended. `changed` says whether any sections went with it.", body = Written)))]
 pub(super) async fn revoke(State(app): OnMember, request: Parts, body: Body) -> Answer {
-    Query::parse(&request.uri)?.finish()?;
-    let body = receive(&app, body, WRITE_MIN_BYTES).await?;
+    let body = receive_nothing(&app, &request, body).await?;
     Caller::of(&request)?.need_lease(&app, &id(&request.uri)).await?;
     let outcome = run(&app, &request, &body, Action::Revoke(id(&request.uri).to_string())).await?;
     Ok(respond::json(outcome.cursor(), &Written::new(outcome.cursor(), outcome.changed)))

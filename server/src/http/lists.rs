@@ -39,7 +39,7 @@ async fn readable(
 }
 
 /// List the services
-#[utoipa::path(get, path = "/v1/services", tag = "views",
+#[utoipa::path(get, path = "/v1/services", operation_id = "list_services", tag = "views",
     params(
         ("format" = Option<String>, Query, pattern = "^prometheus$", description = "`prometheus` lists every endpoint, for HTTP service discovery."),
         ("network" = Option<String>, Query, description = "With that format, `external` puts each external address in the place of the address."),
@@ -65,7 +65,7 @@ pub(super) async fn services(State(app): Shared, caller: Caller, uri: Uri) -> An
 }
 
 /// List the clusters
-#[utoipa::path(get, path = "/v1/clusters", tag = "views", params(ReadOptions),
+#[utoipa::path(get, path = "/v1/clusters", operation_id = "list_clusters", tag = "views", params(ReadOptions),
     responses((status = 200, description = "The clusters that have a section.", body = ClusterList)))]
 pub(super) async fn clusters(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let (view, names) = readable(&app, &caller, ReadOptions::alone(&uri)?, "clusters").await?;

@@ -2,28 +2,51 @@
 
 use std::sync::Arc;
 
-use axum::{
-    body::Body,
-    extract::State,
-    http::{Uri, request::Parts},
-};
+use axum::{body::Body, extract::State, http::request::Parts};
+use futures_util::stream;
+use tokio::time::{Instant, sleep_until};
 use waypost_api::{Code, Members, Written};
 
 use super::{
     Answer, MemberApp, OnMember,
     body::receive_nothing,
     caller::Caller,
+    events,
+    query::path_id,
     read::ReadOptions,
     respond,
     write::{idempotency_key, recall, run_keyed},
 };
-use crate::{refusal::Refusal, state::Action};
+use crate::{feed::Chunks, limits::SURVEY_INTERVAL, refusal::Refusal, state::Action};
 
 /// List the members
+///
+/// With `Accept: text/event-stream` the answer is a `members` event each second, in which each member
+/// that answers has its `status`.
 #[utoipa::path(get, path = "/v1/members", tag = "operations", operation_id = "list_members", params(ReadOptions),
     responses((status = 200, description = "The members and their leader.", body = Members)))]
-pub(super) async fn list(State(app): OnMember, caller: Caller, uri: Uri) -> Answer {
-    Ok(respond::json(ReadOptions::alone(&uri)?.view(&app, &caller).await?.cursor, &app.group.members()))
+pub(super) async fn list(State(app): OnMember, caller: Caller, request: Parts) -> Answer {
+    let read = ReadOptions::alone(&request.uri)?;
+    let cursor = read.view(&app, &caller).await?.cursor;
+    if !events::is_wanted(&request.headers) {
+        return Ok(respond::json(cursor, &app.group.members()));
+    }
+    let next = move |due: Option<Instant>| {
+        let (app, caller) = (app.clone(), caller.clone());
+        async move {
+            sleep_until(due?).await;
+            let due = Instant::now() + SURVEY_INTERVAL;
+            if let Some(reason) = events::bye_reason(&app, &caller, read) {
+                return Some((events::bye(reason), None));
+            }
+            let mut out = Chunks::default();
+            out.text("event: members\ndata: ");
+            out.json(&app.group.survey().await);
+            out.text("\n\n");
+            Some((out, Some(due)))
+        }
+    };
+    Ok(events::response(cursor, stream::unfold(Some(Instant::now()), next)))
 }
 
 /// A caller who leaves must not cut these short.
@@ -35,15 +58,14 @@ async fn change(app: Arc<MemberApp>, request: Parts, body: Body, is_removal: boo
     let body = receive_nothing(&app, &request, body).await?;
     let (caller, key) = (Caller::of(&request)?, idempotency_key(&request, &body.bytes)?);
     caller.need_admin()?;
-    // A name has nothing that needs escaping, so anything else is simply no member.
-    let name: String = request.uri.path().split('/').nth(3).unwrap_or_default().chars().take(300).collect();
+    let name = path_id(&request.uri);
     let cursor = match recall(&app, caller, key).await? {
         Some(first) => first.cursor(),
         None => {
             if is_removal {
-                app.group.remove_member(&name).await?
+                app.group.remove_member(name).await?
             } else {
-                app.group.make_leader(&name).await?
+                app.group.make_leader(name).await?
             }
             // The change stands even if it cannot be recorded.
             run_keyed(&app, caller, key, Action::Mark(true))
@@ -67,7 +89,7 @@ pub(super) async fn remove(State(app): OnMember, request: Parts, body: Body) -> 
 /// Make a member the leader
 ///
 /// It is refused unless that member votes, answers and has caught up.
-#[utoipa::path(post, path = "/v1/members/{name}/lead", tag = "operations",
+#[utoipa::path(post, path = "/v1/members/{name}/lead", operation_id = "make_leader", tag = "operations",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It leads.", body = Written)))]
 pub(super) async fn lead(State(app): OnMember, request: Parts, body: Body) -> Answer {
@@ -78,7 +100,7 @@ pub(super) async fn lead(State(app): OnMember, request: Parts, body: Body) -> An
 ///
 /// For when most members are lost for good. Writes that this one never got are lost too. With a
 /// quorum it is refused.
-#[utoipa::path(post, path = "/v1/recover", tag = "operations",
+#[utoipa::path(post, path = "/v1/recover", operation_id = "recover_group", tag = "operations",
     params(("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It leads a new epoch, and empty members can join it.", body = Written)))]
 pub(super) async fn recover(State(app): OnMember, request: Parts, body: Body) -> Answer {

@@ -97,7 +97,7 @@ fn registry(app: &Arc<App>) -> Registry {
 }
 
 /// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", tag = "operations",
+#[utoipa::path(get, path = "/metrics", operation_id = "get_metrics", tag = "operations",
     responses((status = 200, description = "This member's metrics.", body = String, content_type = "application/openmetrics-text")))]
 pub(super) async fn metrics(State(app): Shared) -> impl IntoResponse {
     let mut text = String::new();

@@ -7,14 +7,14 @@ use super::{Answer, Shared, query::Query, respond};
 use crate::{feed::Condition, refusal::Refusal};
 
 /// Is the process alive?
-#[utoipa::path(get, path = "/healthz", tag = "operations",
+#[utoipa::path(get, path = "/healthz", operation_id = "check_health", tag = "operations",
     responses((status = 200, description = "The process works, with or without a quorum.", body = String)))]
 pub(super) async fn healthz() -> &'static str {
     "ok\n"
 }
 
 /// Can this member serve?
-#[utoipa::path(get, path = "/readyz", tag = "operations",
+#[utoipa::path(get, path = "/readyz", operation_id = "check_readiness", tag = "operations",
     responses((status = 200, description = "It has joined, has caught up, and is in touch with a quorum.", body = String)))]
 pub(super) async fn readyz(State(app): Shared) -> Result<&'static str, Refusal> {
     match app.feed.condition() {
@@ -30,7 +30,7 @@ pub(super) async fn readyz(State(app): Shared) -> Result<&'static str, Refusal> 
 /// Describe this member
 ///
 /// The answer is always local.
-#[utoipa::path(get, path = "/v1/status", tag = "operations",
+#[utoipa::path(get, path = "/v1/status", operation_id = "get_status", tag = "operations",
     responses((status = 200, description = "The member's own view of itself.", body = Status)))]
 pub(super) async fn status(State(app): Shared, uri: Uri) -> Answer {
     Query::parse(&uri)?.finish()?;

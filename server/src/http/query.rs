@@ -23,6 +23,12 @@ fn decode(text: &str) -> Option<String> {
 }
 
 /// Parses a name or a prefix.
+/// The lease, member or token in a path. None has anything that needs escaping, so the rest is simply not found.
+pub(super) fn path_id(uri: &Uri) -> &str {
+    let id = uri.path().split('/').nth(3).unwrap_or_default();
+    &id[..id.floor_char_boundary(300)]
+}
+
 pub(super) fn name<T: FromStr<Err = NameError>>(text: &str) -> Result<T, Refusal> {
     name_with(text, str::parse)
 }

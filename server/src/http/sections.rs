@@ -50,7 +50,9 @@ fn entity_tags(headers: &HeaderMap, name: header::HeaderName) -> Option<IfMatch>
         ReadOptions,
     ),
     responses(
-        (status = 200, description = "The section, with an `ETag`.", content((Section = "application/json"), (String = "text/plain"))),
+        (status = 200, description = "The section, or with `raw` or `text` its value alone.",
+            headers(("ETag" = String, description = "For `If-Match` and `If-None-Match`.")),
+            content((Section = "application/json"), (String = "text/plain"))),
         (status = 304, description = "The section still has the tag in `If-None-Match`."),
     ))]
 pub(super) async fn get(State(app): Shared, request: Request) -> Answer {
@@ -188,7 +190,8 @@ impl WriteOptions {
         ("name" = String, Path, description = "The section's name. It may have slashes."),
         ("text" = Option<bool>, Query, description = "Stores the UTF-8 body as a JSON string."),
         WriteOptions,
-        ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
+        ("If-Match" = Option<String>, Header), ("If-None-Match" = Option<String>, Header),
+        ("Idempotency-Key" = Option<String>, Header),
     ),
     request_body(content = Json, description = "The value. It is JSON whatever the `Content-Type` says."),
     responses((status = 200, description = "The write is durable.", body = Written)))]
@@ -221,7 +224,8 @@ pub(super) async fn put(State(app): OnMember, request: Request) -> Answer {
     params(
         ("name" = String, Path, description = "The section's name. It may have slashes."),
         WriteOptions,
-        ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
+        ("If-Match" = Option<String>, Header), ("If-None-Match" = Option<String>, Header),
+        ("Idempotency-Key" = Option<String>, Header),
     ),
     request_body(content((Json = "application/merge-patch+json"), (Patch = "application/json-patch+json"))),
     responses((status = 200, description = "The write is durable.", body = Written)))]
@@ -249,7 +253,8 @@ pub(super) async fn patch(State(app): OnMember, request: Parts, body: Body) -> A
         ("name" = String, Path, description = "The section's name. It may have slashes."),
         ("recursive" = Option<bool>, Query, description = "Deletes the whole prefix, in one commit."),
         WriteOptions,
-        ("If-Match" = Option<String>, Header), ("Idempotency-Key" = Option<String>, Header),
+        ("If-Match" = Option<String>, Header), ("If-None-Match" = Option<String>, Header),
+        ("Idempotency-Key" = Option<String>, Header),
     ),
     responses((status = 200, description = "The delete is durable, or there was nothing to delete.", body = Written)))]
 pub(super) async fn delete(State(app): OnMember, request: Parts, body: Body) -> Answer {

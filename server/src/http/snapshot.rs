@@ -57,7 +57,7 @@ struct Listed {
 }
 
 /// Read all sections under some prefixes
-#[utoipa::path(get, path = "/v1/snapshot", tag = "following",
+#[utoipa::path(get, path = "/v1/snapshot", operation_id = "get_snapshot", tag = "following",
     params(
         ("prefix" = Option<Vec<String>>, Query, description = "Whole leading segments of names. None means everything."),
         ("values" = Option<bool>, Query, description = "`false` leaves the values out."),

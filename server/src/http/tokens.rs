@@ -11,12 +11,11 @@ use waypost_api::{IDEMPOTENCY_KEY_HEADER, Json, Prefix, TokenList, TokenSecret, 
 
 use super::{
     Answer, MemberApp, OnMember, Shared, Source,
-    body::{Received, receive, receive_nothing},
+    body::{Received, fields, receive, receive_nothing},
     caller::{Caller, SECRET_START, bearer},
-    query::{self, Query, shown},
+    query::{self, Query, path_id, shown},
     read::ReadOptions,
     respond,
-    txn::fields,
     write::{idempotency_key, run, run_keyed},
 };
 use crate::{
@@ -48,11 +47,6 @@ struct RotateRequest {
     /// How long the old secret goes on working: up to 30 days, and by default not at all.
     #[serde(default)]
     grace_ms: u64,
-}
-
-/// A name has nothing that needs escaping, so anything else is simply no token.
-fn name(uri: &Uri) -> String {
-    uri.path().split('/').nth(3).unwrap_or_default().chars().take(100).collect()
 }
 
 /// A repeat under an idempotency key must give the same secret, which is stored nowhere. So it is
@@ -111,7 +105,7 @@ pub(super) async fn create(State(app): OnMember, request: Parts, body: Body) -> 
 /// It keeps its name, its grants and its leases.
 #[utoipa::path(post, path = "/v1/tokens/{name}/rotate", tag = "tokens", operation_id = "rotate_token",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
-    request_body = RotateRequest,
+    request_body = Option<RotateRequest>,
     responses((status = 200, description = "The new secret.", body = TokenSecret)))]
 pub(super) async fn rotate(State(app): OnMember, request: Parts, body: Body) -> Answer {
     Query::parse(&request.uri)?.finish()?;
@@ -124,7 +118,7 @@ pub(super) async fn rotate(State(app): OnMember, request: Parts, body: Body) -> 
     if u128::from(grace_ms) > TOKEN_GRACE.as_millis() {
         return Err(Refusal::invalid(format!("grace_ms must be {} (30 days) or less", TOKEN_GRACE.as_millis())));
     }
-    issue(&app, &request, &body, name(&request.uri), TokenChange::Rotate(grace_ms)).await
+    issue(&app, &request, &body, path_id(&request.uri).to_owned(), TokenChange::Rotate(grace_ms)).await
 }
 
 /// Revoke a token
@@ -136,7 +130,11 @@ pub(super) async fn rotate(State(app): OnMember, request: Parts, body: Body) -> 
 pub(super) async fn revoke(State(app): OnMember, request: Parts, body: Body) -> Answer {
     let body = receive_nothing(&app, &request, body).await?;
     Caller::of(&request)?.need_admin()?;
-    let order = TokenOrder { name: name(&request.uri), change: Some(TokenChange::Revoke(())), ..TokenOrder::default() };
+    let order = TokenOrder {
+        name: path_id(&request.uri).to_owned(),
+        change: Some(TokenChange::Revoke(())),
+        ..TokenOrder::default()
+    };
     let cursor = run(&app, &request, &body, Action::Token(order)).await?.cursor();
     Ok(respond::json(cursor, &Written::new(cursor, true)))
 }
@@ -156,7 +154,7 @@ pub(super) async fn list(State(app): OnMember, caller: Caller, uri: Uri) -> Answ
 /// Describe the caller's own token
 ///
 /// The root token is an admin named `root`, and with no tokens everybody is one named `anonymous`.
-#[utoipa::path(get, path = "/v1/whoami", tag = "tokens", params(ReadOptions),
+#[utoipa::path(get, path = "/v1/whoami", operation_id = "whoami", tag = "tokens", params(ReadOptions),
     responses((status = 200, description = "Its name and grants.", body = waypost_api::Token)))]
 pub(super) async fn whoami(State(app): Shared, caller: Caller, uri: Uri) -> Answer {
     let read = ReadOptions::alone(&uri)?;

@@ -13,7 +13,7 @@ use waypost_api::{Code, Json, Name, Patch, Written};
 
 use super::{
     Answer, OnMember,
-    body::receive,
+    body::{fields, receive},
     query::{self, Query},
     respond,
     write::{check_options, submit},
@@ -95,19 +95,6 @@ fn word<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Resu
     T::deserialize(serde::de::value::StringDeserializer::new(String::deserialize(deserializer)?))
 }
 
-/// Reads the fields of an object. `json` is compact and valid.
-pub(super) fn fields<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Refusal> {
-    if !json.starts_with('{') {
-        return Err(Refusal::invalid(format!("{what} must be a JSON object")));
-    }
-    waypost_api::from_slice(json.as_bytes()).map_err(|error| {
-        // The position is in the compacted text, which the caller never saw.
-        let message = error.to_string();
-        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-        Refusal::invalid(format!("{what} is not valid: {}", &message[..message.floor_char_boundary(400)]))
-    })
-}
-
 fn parse_op(json: &str) -> Result<TxnOp, Refusal> {
     let OpBody { op, name, value, merge, patch, if_version, lease, term, clear_fence, force } = fields("the op", json)?;
     let name: Name = query::name(&name)?;
@@ -154,7 +141,7 @@ fn parse(bytes: &[u8]) -> Result<(Txn, bool), Refusal> {
 /// Change several sections in one commit
 ///
 /// A refusal carries `op`, the index of the op at fault.
-#[utoipa::path(post, path = "/v1/txn", tag = "sections",
+#[utoipa::path(post, path = "/v1/txn", operation_id = "run_txn", tag = "sections",
     params(("Idempotency-Key" = Option<String>, Header)),
     request_body = TxnBody,
     responses((status = 200, description = "Every op applied, and the commit is durable.", body = Written)))]

@@ -3,10 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{
-    extract::State,
-    http::{header, request::Parts},
-};
+use axum::{extract::State, http::request::Parts};
 use futures_util::stream;
 use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
@@ -19,7 +16,6 @@ use super::{
     query::{Query, name_with, path_tail, shown},
     read::ReadOptions,
     respond,
-    write::header_text,
 };
 use crate::{
     feed::{Chunks, Computed, Expired, Subject, Watcher},
@@ -61,7 +57,7 @@ pub(super) fn is_external(query: &mut Query) -> Result<bool, Refusal> {
 }
 
 /// Find a service's endpoints
-#[utoipa::path(get, path = "/v1/services/{service}", tag = "views",
+#[utoipa::path(get, path = "/v1/services/{service}", operation_id = "get_service", tag = "views",
     params(
         ("service" = String, Path),
         ("tag" = Option<Vec<String>>, Query, description = "Only endpoints with all of these tags."),
@@ -69,7 +65,7 @@ pub(super) fn is_external(query: &mut Query) -> Result<bool, Refusal> {
         ("network" = Option<String>, Query, description = "`external` puts each external address in the place of the address."),
         FollowOptions, ReadOptions,
     ),
-    responses((status = 200, description = "The view, in `service`.", content((ViewAnswer = "application/json"), (String = "text/event-stream")))))]
+    responses((status = 200, description = "The view, in `service`.", body = ViewAnswer)))]
 pub(super) async fn service(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let (mut subject, mut query) =
         (name_with(&path_tail(&request.uri)?, ServiceQuery::new)?, Query::parse(&request.uri)?);
@@ -79,14 +75,14 @@ pub(super) async fn service(State(app): Shared, caller: Caller, request: Parts) 
 }
 
 /// Find a cluster's masters and instances
-#[utoipa::path(get, path = "/v1/clusters/{cluster}", tag = "views",
+#[utoipa::path(get, path = "/v1/clusters/{cluster}", operation_id = "get_cluster", tag = "views",
     params(
         ("cluster" = String, Path),
         ("buckets" = Option<bool>, Query, description = "Adds which buckets each replicaset holds, and wakes a poll when they move."),
         ("network" = Option<String>, Query, description = "`external` puts each external address in the place of the address."),
         FollowOptions, ReadOptions,
     ),
-    responses((status = 200, description = "The view, in `cluster`.", content((ViewAnswer = "application/json"), (String = "text/event-stream")))))]
+    responses((status = 200, description = "The view, in `cluster`.", body = ViewAnswer)))]
 pub(super) async fn cluster(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let (mut subject, mut query) =
         (name_with(&path_tail(&request.uri)?, ClusterQuery::new)?, Query::parse(&request.uri)?);
@@ -95,13 +91,13 @@ pub(super) async fn cluster(State(app): Shared, caller: Caller, request: Parts) 
 }
 
 /// See who has applied a section
-#[utoipa::path(get, path = "/v1/rollouts/{name}", tag = "views",
+#[utoipa::path(get, path = "/v1/rollouts/{name}", operation_id = "get_rollout", tag = "views",
     params(
         ("name" = String, Path, description = "The section's name. It may have slashes."),
         ("expect" = Option<u64>, Query, description = "How many must have applied it for it to be done; 1 if not given."),
         FollowOptions, ReadOptions,
     ),
-    responses((status = 200, description = "The view, in `rollout`.", content((ViewAnswer = "application/json"), (String = "text/event-stream")))))]
+    responses((status = 200, description = "The view, in `rollout`.", body = ViewAnswer)))]
 pub(super) async fn rollout(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let (mut subject, mut query) =
         (name_with(&path_tail(&request.uri)?, RolloutQuery::new)?, Query::parse(&request.uri)?);
@@ -121,8 +117,7 @@ async fn serve(app: Arc<App>, caller: Caller, request: &Parts, mut query: Query,
     };
     caller.need_read(&format!("{root}{}", path_tail(&request.uri)?))?;
     app.source.need_all_held(&subject.prefixes())?;
-    let is_stream = header_text(&request.headers, header::ACCEPT)
-        .is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream"));
+    let is_stream = events::is_wanted(&request.headers);
 
     let view = match read.view_from(&app, &caller, options.cursor).await {
         Ok(view) => view,

@@ -28,7 +28,7 @@ use crate::{
 /// | `commit` | yes | `Commit`, cut down to the matching changes |
 /// | `progress` | yes | `Progress`, after `heartbeat` of silence |
 /// | `bye` | no | `Bye`. The stream ends; resume on another member |
-#[utoipa::path(get, path = "/v1/watch", tag = "following",
+#[utoipa::path(get, path = "/v1/watch", operation_id = "watch", tag = "following",
     params(
         ("cursor" = Option<Cursor>, Query, description = "Where to resume. With none, the stream starts with a snapshot."),
         ("Last-Event-ID" = Option<String>, Header, description = "Wins over `cursor`."),
@@ -37,7 +37,7 @@ use crate::{
         ("delta" = Option<bool>, Query, description = "Sends a patch in the place of a value, where that is clearly smaller."),
         ReadOptions,
     ),
-    responses((status = 200, description = "The stream.", content_type = "text/event-stream", body = String)))]
+    responses((status = 200, description = "The stream.")))]
 pub(super) async fn watch(State(app): Shared, caller: Caller, request: Parts) -> Answer {
     let mut query = Query::parse(&request.uri)?;
     let options = StreamOptions::parse(&mut query, &request.headers)?;

@@ -42,7 +42,7 @@ impl LocalCopy {
         self.data.lock().status()
     }
 
-    pub(super) fn take(&self, mirrored: &waypost_client::View, update: Option<&Update>) {
+    pub(super) fn take(&self, mirrored: &waypost_client::Sections, update: Option<&Update>) {
         let mut data = self.data.lock();
         data.cursor = mirrored.cursor();
         // Whether upstream can continue a cursor is found out by asking.

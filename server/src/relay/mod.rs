@@ -16,15 +16,15 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use waypost_api::{Code, Name, Prefix, Prefixes, RELAY_HEADER, Role, Status};
-use waypost_client::{Client, ClientBuilder, Error, Mirror, relay};
+use waypost_client::{Client, ClientBuilder, Error, Mirror, MirrorState, relay};
 
 pub(crate) use self::passes::Pass;
 use self::{backfill::Backfill, copy::LocalCopy, passes::Passes};
 use crate::{
     feed::{Condition, Feed},
-    limits::{LEADER_WAIT, QUORUM_CHECK, QUORUM_LOST, RELAY_HOPS, RING_BYTES, TOKEN_RECHECK},
+    limits::{LEADER_WAIT, QUORUM_CHECK, QUORUM_LOST, RELAY_HOPS, RELAY_LAST_TRY, RING_BYTES, TOKEN_RECHECK},
     refusal::Refusal,
-    security::random_bytes,
+    security::random_id,
 };
 
 pub(crate) struct Settings {
@@ -65,7 +65,7 @@ impl Relay {
     /// Nothing is sent until [`Self::run`].
     pub(crate) fn new(settings: Settings) -> anyhow::Result<Arc<Self>> {
         let Settings { name, upstream, prefixes, data_dir, may_be_open } = settings;
-        let id = HeaderValue::from(u64::from_be_bytes(random_bytes()?));
+        let id = HeaderValue::from(random_id()?);
         let passes = Passes::load(data_dir.as_deref())?;
         let upstream = relay::client(data_dir.into_iter().fold(upstream, ClientBuilder::cache_dir), id.clone())?;
         let held = with_drains(prefixes);
@@ -129,7 +129,11 @@ impl Relay {
                 tracing::info!(cursor = %self.feed().view().cursor, "following upstream");
             }
             let _ = following.wait_for(|is_following| !is_following).await;
-            let is_lost = timeout(QUORUM_LOST, following.wait_for(|is_following| *is_following)).await.is_err();
+            let is_long_behind = self.mirror.get().is_some_and(|mirror| {
+                matches!(mirror.state(), MirrorState::Stale { since, .. } if since.elapsed().is_ok_and(|age| age >= QUORUM_LOST))
+            });
+            let grace = if is_long_behind { RELAY_LAST_TRY } else { QUORUM_LOST };
+            let is_lost = timeout(grace, following.wait_for(|is_following| *is_following)).await.is_err();
             if is_lost && self.feed().set_condition(Condition::NoQuorum) {
                 tracing::warn!("out of touch with a quorum; only local reads are served");
             }
@@ -244,6 +248,7 @@ impl Relay {
         let (mut status, upstream) = (self.copy.status(), self.upstream_status.lock().clone());
         (status.name, status.role) = (self.name.clone(), Role::Relay);
         status.oldest_cursor = status.cursor.at(self.feed().oldest_in_memory());
+        status.prefixes = self.held.iter().filter(|prefix| !prefix.as_str().is_empty()).cloned().collect();
         status.watchers = self.feed().watchers() as u64;
         status.leader = upstream.leader.filter(|_| self.feed().condition() == Condition::Live);
         (status.term, status.quota_bytes) = (upstream.term, upstream.quota_bytes);

@@ -8,7 +8,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use self::reload::Reloaded;
 pub(crate) use self::{
-    secrets::{SecretHash, Secrets, hash_secret, is_same, mac, random_bytes},
+    secrets::{SecretHash, Secrets, hash_secret, is_same, mac, random_bytes, random_id},
     tls::{Tls, TlsFiles, server_name},
 };
 use crate::limits::RELOAD_INTERVAL;

@@ -16,6 +16,11 @@ pub(crate) fn hash_secret(secret: &[u8]) -> SecretHash {
     Sha256::digest(secret).into()
 }
 
+/// An id that is never drawn twice.
+pub(crate) fn random_id() -> anyhow::Result<u64> {
+    Ok(u64::from_be_bytes(random_bytes()?).max(1))
+}
+
 pub(crate) fn is_same(a: &[u8], b: &[u8]) -> bool {
     a.ct_eq(b).into()
 }

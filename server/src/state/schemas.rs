@@ -111,8 +111,9 @@ pub(super) fn check(data: &Data, txn: &mut Txn) {
     let mut extents = BTreeMap::new();
     let refused = txn.ops[..resolved].iter().enumerate().filter(|(_, op)| op.sets_value()).find_map(|(index, op)| {
         let errors = match op.schema_prefix() {
-            // Only free-form sections are judged, and those under a standard prefix never rest.
-            Some(prefix) if Standard::of(prefix).is_some() => schemas.by_prefix[prefix].own_errors(),
+            Some(prefix) if Standard::of(prefix).is_some() => {
+                vec![FieldError::new("", "a schema judges free-form sections, and that prefix has only standard ones")]
+            }
             Some(prefix) => {
                 extents.insert(index, Extent::of(data, prefix));
                 errors_of_schema(&schemas.by_prefix[prefix], walk(data, prefix), &written)

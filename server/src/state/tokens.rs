@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use prost::{Message, Oneof};
+use subtle::ConstantTimeEq;
 use waypost_api::{Code, Prefix};
 
 use super::{Context, Effect, Outcome, Output, Rejection, State};
-use crate::{refusal::Refusal, security::is_same};
+use crate::refusal::Refusal;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Token {
@@ -43,7 +44,7 @@ impl Token {
     }
 
     pub(crate) fn accepts(&self, hash: &[u8], time_ms: u64) -> bool {
-        is_same(&self.hash, hash) || (time_ms < self.old_until_ms && is_same(&self.old_hash, hash))
+        self.hash.ct_eq(hash).into() || (time_ms < self.old_until_ms && self.old_hash.ct_eq(hash).into())
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     tokens::{guarded_member, secret},
 };
 
-const EXACT: &str = r#"{"z":9007199254740993,"a":1.10,"m":1e400}"#;
+const EXACT: &str = r#"{"z":9007199254740993,"a":1.10,"m":1e400,"b":123456789012345678901234567890}"#;
 
 /// A backup of several log entries' worth.
 async fn large_backup() -> Vec<u8> {
@@ -95,8 +95,10 @@ async fn a_forced_restore_keeps_what_is_live_and_watchers_and_mirrors_resync() {
         (column(&snapshot["sections"], "name"), column(&snapshot["sections"], "value")),
         (json!(["a", "held", "master"]), json!(["saved", "later", "later"]))
     );
-    until("the mirror resyncs", async || mirror.view().cursor().to_string() == cursor && mirror.get("added").is_none())
-        .await;
+    until("the mirror resyncs", async || {
+        mirror.sections().cursor().to_string() == cursor && mirror.get("added").is_none()
+    })
+    .await;
     group[2].get(&format!("/v1/changes?cursor={before}")).await.problem(410, "cursor_expired");
     assert_eq!(column(&member.get("/v1/tokens").await.ok()["tokens"], "name"), json!(["new"]));
     member.send("DELETE", &format!("/v1/leases/{lease}"), "").await.ok();
@@ -119,13 +121,10 @@ async fn a_cut_damaged_foreign_or_oversized_file_changes_nothing() {
         (&[], "not a Waypost backup"),
         (&backup, "quota"),
     ] {
-        let error = member.client().restore(file, true).await.unwrap_err();
+        let error = member.client().restore(file).force().await.unwrap_err();
         assert!(matches!(&error, Error::Refused(problem) if problem.detail.contains(cause)), "{cause}: {error:?}");
     }
-    assert_eq!(
-        member.client().restore(&backup[..], false).await.unwrap_err().code(),
-        Some(waypost_api::Code::Conflict)
-    );
+    assert_eq!(member.client().restore(&backup[..]).await.unwrap_err().code(), Some(waypost_api::Code::Conflict));
     assert_eq!((member.get("/v1/snapshot").await.cursor(), names(&member).await), (before, json!(["mine"])));
 }
 
@@ -136,7 +135,7 @@ async fn an_interrupted_restore_leaves_the_old_state_and_one_that_meets_an_elect
     for kills_the_receiver in [true, false] {
         let [leader, receiver, _] = group.roles().await;
         let (client, (mut pipe, upload)) = (group[receiver].client(), tokio::io::duplex(1 << 16));
-        let restore = tokio::spawn(async move { client.restore(upload, true).await });
+        let restore = tokio::spawn(async move { client.restore(upload).force().await });
         pipe.write_all(&backup[..4 << 20]).await.unwrap();
         until("some pieces are in the log", async || {
             group[receiver].get("/metrics").await.text.lines().any(|line| {

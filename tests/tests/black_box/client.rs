@@ -42,7 +42,7 @@ async fn every_route_has_a_call() {
         (client.status().await.unwrap().sections, client.members().await.unwrap().leader.as_deref()),
         (2, Some("n1"))
     );
-    assert!(matches!(watch.next().await.unwrap(), Event::Commit(commit) if commit.cursor == start.at(2)));
+    assert!(matches!(watch.recv().await.unwrap(), Event::Commit(commit) if commit.cursor == start.at(2)));
     assert_eq!(client.delete_prefix("a/").dry_run().await.unwrap().changes.unwrap().len(), 2);
 
     let refused = client.txn().delete("b").delete("a/x").if_version(1).await.unwrap_err();

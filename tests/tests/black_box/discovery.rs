@@ -21,7 +21,7 @@ async fn a_presence_puts_its_sections_back_whatever_took_them_and_removes_them_a
     presence.put("b", &2).await.unwrap();
     let are_back = async || until("both are back", async || client.list([""]).await.unwrap().sections.len() == 2).await;
 
-    client.revoke(&client.get("a").await.unwrap().unwrap().lease.unwrap()).await.unwrap();
+    client.revoke_lease(&client.get("a").await.unwrap().unwrap().lease.unwrap()).await.unwrap();
     are_back().await;
     client.delete("a").await.unwrap();
     are_back().await;

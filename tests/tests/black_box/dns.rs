@@ -9,7 +9,7 @@ use waypost_client::{
 };
 use waypost_tests::{Member, Process, free_address, soon};
 
-use crate::peers::Tcp;
+use crate::pool::Tcp;
 
 struct Dns(SocketAddr);
 

@@ -20,10 +20,10 @@ async fn a_resignation_hands_over_at_once_with_a_higher_token() {
         .await;
     first.txn().put("job", &1).await.unwrap();
 
-    let token = first.token();
+    let token = first.fencing_token();
     first.resign().await.unwrap();
     let second = soon("the second to win", waiting).await.unwrap();
-    assert!(second.token() > token && second.is_held());
+    assert!(second.fencing_token() > token && second.is_held());
     member.delete("elections/e").await.ok();
     soon("the second to notice", second.lost()).await;
 }
@@ -44,7 +44,7 @@ async fn a_holder_that_is_cut_off_stands_down_before_another_wins_and_its_guarde
     let late_write = a.txn().put("job", &"a");
     proxy.set(Mode::Silent);
     let c = soon("another to win", member.client().election("e").campaign()).await.unwrap();
-    assert!(!a.is_held() && c.token() > a.token());
+    assert!(!a.is_held() && c.fencing_token() > a.fencing_token());
 
     proxy.set(Mode::Pass);
     assert_eq!(late_write.await.unwrap_err().code(), Some(Code::VersionMismatch));

@@ -99,6 +99,20 @@ async fn consuls_export_is_taken_as_text_or_as_json() {
     import(&["--values", "auto", "--map", "app=typed"]).await.ok();
     assert_eq!(member.read("typed/json?raw=true").await.text, r#"{"z":1.10,"a":1e400}"#);
     assert_eq!(member.read("typed/exact?text=true").await.text, EXACT);
+
+    for holders in ["1", "2"] {
+        let mut lock = Command::new(&program);
+        Process::run(lock.env("CONSUL_HTTP_ADDR", address.to_string()).args([
+            "lock",
+            "-n",
+            holders,
+            holders,
+            &format!("{program} kv export > {export}"),
+        ]))
+        .await
+        .ok();
+        import(&[]).await.failed(&[&format!("{holders}/.lock"), "is a lock"]);
+    }
 }
 
 #[tokio::test]

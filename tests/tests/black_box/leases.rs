@@ -14,7 +14,7 @@ async fn a_lease_that_is_not_renewed_ends_no_sooner_than_its_ttl_and_takes_its_s
     let group = Group::start(&[]).await;
     let [_, follower, other] = group.roles().await;
     let client = group[follower].client();
-    let lease = client.grant(Duration::from_secs(2)).await.unwrap();
+    let lease = client.grant_lease(Duration::from_secs(2)).await.unwrap();
     let written = client
         .txn()
         .put("b", &1)
@@ -28,7 +28,7 @@ async fn a_lease_that_is_not_renewed_ends_no_sooner_than_its_ttl_and_takes_its_s
     let mut stream = group[other].stream(&format!("/v1/watch?cursor={}", written.cursor)).await;
     until("some of its time has gone", async || client.lease(&lease.id).await.unwrap().remaining_ms < 1500).await;
     let sent = Instant::now();
-    assert_eq!(client.renew(&lease.id).await.unwrap(), lease);
+    assert_eq!(client.renew_lease(&lease.id).await.unwrap(), lease);
 
     let gone = |name| json!({"op": "delete", "name": name, "version": 2, "previous": 1, "reason": "lease_expired"});
     assert_eq!(stream.expect("commit").await.data()["changes"], json!([gone("a"), gone("b")]));
@@ -122,7 +122,7 @@ async fn across_elections_and_an_outage_the_abandoned_lease_ends_and_the_live_on
     let presence = client.presence(TTL);
     presence.put("live", &1).await.unwrap();
     let live = client.get("live").await.unwrap();
-    let abandon = async || client.put("abandoned", &1).lease(&client.grant(TTL).await.unwrap().id).await.unwrap();
+    let abandon = async || client.put("abandoned", &1).lease(&client.grant_lease(TTL).await.unwrap().id).await.unwrap();
     let ends =
         async || until("the abandoned lease ends", async || client.get("abandoned").await.unwrap().is_none()).await;
 
@@ -152,7 +152,7 @@ async fn across_elections_and_an_outage_the_abandoned_lease_ends_and_the_live_on
 async fn a_leader_that_is_cut_off_acknowledges_no_renewal_and_one_that_was_paused_ends_no_lease() {
     let group = Group::start(&[]).await;
     let [leader, other, _] = group.roles().await;
-    let lease = group[other].client().grant(Duration::from_secs(600)).await.unwrap();
+    let lease = group[other].client().grant_lease(Duration::from_secs(600)).await.unwrap();
     group.set_links(leader, Mode::Silent);
     group[leader].post(&format!("/v1/leases/{}/renew", lease.id), "").await.problem(503, "unavailable");
 
@@ -171,7 +171,7 @@ async fn a_new_leader_goes_by_an_idle_leases_logged_time_until_a_renewal_is_logg
     const TTL: Duration = Duration::from_secs(3600);
     let mut member = Member::alone(&[]).await;
     let client = member.client();
-    let (idle, renewed) = (client.grant(TTL).await.unwrap().id, client.grant(TTL).await.unwrap().id);
+    let (idle, renewed) = (client.grant_lease(TTL).await.unwrap().id, client.grant_lease(TTL).await.unwrap().id);
     let idle_for = async |lease| TTL - Duration::from_millis(client.lease(lease).await.unwrap().remaining_ms);
     // In two steps, since the whole is nearly as long as a test may wait.
     for seconds in [30, 56] {
@@ -180,7 +180,7 @@ async fn a_new_leader_goes_by_an_idle_leases_logged_time_until_a_renewal_is_logg
         })
         .await;
     }
-    client.renew(&renewed).await.unwrap();
+    client.renew_lease(&renewed).await.unwrap();
     member.kill();
     member.start();
     assert!(idle_for(&idle).await > Duration::from_secs(50));

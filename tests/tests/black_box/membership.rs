@@ -146,7 +146,7 @@ async fn a_survivor_recovers_empty_members_join_it_and_old_ones_stop() {
         group[survivor].start();
         let written = group.client().put("c", &3).await.unwrap();
         soon("the mirror resyncs", mirror.wait_for(written.cursor)).await.unwrap();
-        assert_eq!((group.converged().await.sections, mirror.view().len()), (3, 3));
+        assert_eq!((group.converged().await.sections, mirror.sections().len()), (3, 3));
     }
 }
 

@@ -3,12 +3,12 @@
 use std::{path::Path, time::Duration};
 
 use serde_json::json;
-use waypost_client::{Client, Error, Follow, Mirror, Update};
+use waypost_client::{Client, Delivery, Error, Mirror, Update};
 use waypost_tests::{Group, Member, Mode, PATIENCE, Proxy, soon, until};
 
 use crate::watchers::{live_updates, next_commit};
 
-const WAYS: [Follow; 3] = [Follow::Stream, Follow::LongPoll, Follow::Poll(Duration::from_millis(50))];
+const WAYS: [Delivery; 3] = [Delivery::Stream, Delivery::LongPoll, Delivery::Poll(Duration::from_millis(50))];
 
 fn value(mirror: &Mirror, name: &str) -> String {
     mirror.get(name).map(|section| section.value.to_string()).unwrap_or_default()
@@ -32,7 +32,7 @@ async fn each_way_of_following_gets_every_commit_once_across_the_loss_of_its_mem
     let writer = group[1].client();
     let mut followers = Vec::new();
     for way in WAYS {
-        let mirror = group.client_from(0).build().unwrap().mirror("a").prefix("b").follow(way).await.unwrap();
+        let mirror = group.client_from(0).build().unwrap().mirror("a").prefix("b").delivery(way).await.unwrap();
         followers.push((live_updates(&mirror).await, mirror));
     }
     for n in 1..=20 {
@@ -45,7 +45,10 @@ async fn each_way_of_following_gets_every_commit_once_across_the_loss_of_its_mem
         for n in 1..=20 {
             assert_eq!(next_commit(&mut updates).await, n);
         }
-        assert_eq!((value(&mirror, "a/x"), value(&mirror, "b/x"), mirror.view().len()), ("20".into(), "20".into(), 2));
+        assert_eq!(
+            (value(&mirror, "a/x"), value(&mirror, "b/x"), mirror.sections().len()),
+            ("20".into(), "20".into(), 2)
+        );
     }
 }
 
@@ -76,8 +79,8 @@ async fn a_mirror_that_nobody_polls_stays_current_through_a_restart_and_its_stre
 async fn waiting_for_a_commit_outside_the_prefixes_needs_no_heartbeat_or_poll() {
     let member = Member::alone(&[]).await;
     let client = member.client();
-    for way in [Follow::Stream, Follow::LongPoll, Follow::Poll(Duration::from_secs(3600))] {
-        let mirror = client.mirror("mine").follow(way).await.unwrap();
+    for way in [Delivery::Stream, Delivery::LongPoll, Delivery::Poll(Duration::from_secs(3600))] {
+        let mirror = client.mirror("mine").delivery(way).await.unwrap();
         // At a heartbeat each, these would take longer than the test waits.
         let waits = async {
             for n in 0..40 {
@@ -98,7 +101,7 @@ async fn a_mirror_takes_deltas_and_holds_whole_values() {
     writer.put("big", &json!({"blob": "x".repeat(200_000), "n": 0})).await.unwrap();
     for (n, way) in (1..).zip(WAYS) {
         let mirror =
-            Client::builder([proxy.url()]).discover(false).build().unwrap().mirror("big").follow(way).await.unwrap();
+            Client::builder([proxy.url()]).discover(false).build().unwrap().mirror("big").delivery(way).await.unwrap();
         let before = proxy.answered_bytes();
         mirror.wait_for(writer.merge("big", &json!({"n": n})).await.unwrap().cursor).await.unwrap();
         assert_eq!(mirror.get("big"), writer.get("big").await.unwrap());
@@ -116,7 +119,7 @@ async fn a_mirror_whose_cursor_was_trimmed_swaps_a_snapshot_in() {
         .build()
         .unwrap()
         .mirror("")
-        .follow(Follow::LongPoll)
+        .delivery(Delivery::LongPoll)
         .await
         .unwrap();
     proxy.set(Mode::Silent);
@@ -129,7 +132,7 @@ async fn a_mirror_whose_cursor_was_trimmed_swaps_a_snapshot_in() {
     }
     proxy.set(Mode::Pass);
     while !matches!(soon("the snapshot", updates.recv()).await, Update::Reset(_)) {}
-    assert_eq!((value(&mirror, "a"), mirror.view().len()), ("10".into(), 1));
+    assert_eq!((value(&mirror, "a"), mirror.sections().len()), ("10".into(), 1));
 }
 
 #[tokio::test]
@@ -143,7 +146,7 @@ async fn a_value_that_does_not_parse_keeps_the_last_good_one() {
         (
             port.get().map(|port| *port),
             port.versioned().map(|(_, version)| version),
-            port.error().is_some_and(|error| matches!(error, Error::Decode(_))),
+            port.last_error().is_some_and(|error| matches!(error, Error::Decode(_))),
         )
     };
     assert_eq!(after(client.put("port", &80)).await, (Some(80), Some(1), false));
@@ -229,5 +232,5 @@ async fn an_empty_group_founded_by_accident_does_not_replace_the_data() {
 
     member.put("a/new", 2).await.ok();
     until("there is something there", async || mirror.state().is_live()).await;
-    assert_eq!((value(&mirror, "a/new"), mirror.view().len()), ("2".into(), 1));
+    assert_eq!((value(&mirror, "a/new"), mirror.sections().len()), ("2".into(), 1));
 }

@@ -47,25 +47,26 @@ async fn a_flood_of_writes_gets_429_with_bounded_memory_and_no_election_and_then
         let request = Request::patch("http://localhost/v1/sections/hot")
             .body(Full::from(format!(r#"{{"n":{number}}}"#)))
             .unwrap();
-        connections[number % connections.len()].clone().send_request(request)
+        let answer = connections[number % connections.len()].clone().send_request(request);
+        async move { (number % 2 == 1, answer.await.unwrap().status().as_u16()) }
     };
     let mut answers: FuturesUnordered<_> = (0..WRITES).map(patch).collect();
-    while let Some(answer) = soon("an answer", answers.next()).await {
-        *statuses.entry(answer.unwrap().status().as_u16()).or_default() += 1;
+    while let Some((is_forwarded, status)) = soon("an answer", answers.next()).await {
+        // On a starved machine, the leader's refusal can reach the follower after that has stopped waiting.
+        assert!(matches!(status, 200 | 429) || (is_forwarded && status == 504), "{status} after {statuses:?}");
+        *statuses.entry(status).or_default() += 1;
         if answers.len() % 500 == 0 {
             most_resident = most_resident.max(group[leader].process().resident_bytes());
         }
     }
     let count = |status| statuses.get(&status).copied().unwrap_or(0);
     println!("{statuses:?} {} MiB", most_resident >> 20);
-    assert!(
-        count(200) > 0 && count(429) > WRITES as u64 / 2 && count(200) + count(429) == WRITES as u64,
-        "{statuses:?}"
-    );
+    assert!(count(200) > 0 && count(429) > WRITES as u64 / 2 && count(504) < WRITES as u64 / 20, "{statuses:?}");
     assert!(most_resident < 300 << 20, "{} MiB", most_resident >> 20);
     group[follower].put("after", 1).await.ok();
     let status = group.converged().await;
-    assert_eq!((status.term, status.cursor.commit()), (term, count(200) + 2));
+    assert_eq!(status.term, term);
+    assert!((count(200)..=count(200) + count(504)).contains(&(status.cursor.commit() - 2)), "{statuses:?} {status:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

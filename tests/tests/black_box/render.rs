@@ -37,7 +37,12 @@ async fn templates_read_sections_services_and_clusters_with_their_digits_and_ord
             "{% for k, v in section('app/a')|items %}{{ k }}={{ v }} {% endfor %}\n",
             "z=1.10 big=123456789012345678901234567890 on=true none=null next=other t=<{{ x }}> \n",
         ),
-        ("\u{feff}{{ section('app/a').z > 1 }} {{ section(section('app/a').next)|tojson }}", "true [1, 2]"),
+        ("\u{feff}{{ section('app/a').z > 1 }} {{ section(section('app/a').next)|tojson }}", "true [1,2]"),
+        (
+            "{% set a = section('app/a') %}{{ [a.z, a.on, a.none]|join(' ') }} {{ {'z': a.z, 't': [a.t]}|tojson(indent=1) }}",
+            "1.10 true null {\n \"z\": 1.10,\n \"t\": [\n  \"\\u003c{{ x }}\\u003e\"\n ]\n}",
+        ),
+        ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}{{ service('web')|join(attribute='id') }}", "11"),
         (
             "{{ sections('app')|list|join }} {{ section('absent', default=7) }} {{ section('other', raw=true) }}",
             "app/a 7 [1,2]",
@@ -57,6 +62,8 @@ async fn templates_read_sections_services_and_clusters_with_their_digits_and_ord
     }
     for (template, cause) in [
         ("\n{{ section('app/a').misspelt }}", "in.j2, line 2: `(...).misspelt` is undefined"),
+        ("{{ service('web')|map(attribute='adress')|join(',') }}", "undefined"),
+        ("{{ [section('app/a').misspelt]|tojson }}", "undefined"),
         ("{{ section('absent') }}", "no section \"absent\""),
         ("{{ service('web', tag='old') }}", "has no endpoints"),
         ("{{ service('web', tags='new') }}", "tags"),
@@ -203,4 +210,52 @@ async fn behind_a_loaded_nginx_endpoints_come_drain_and_go_with_no_failed_reques
         is_over.store(true, SeqCst);
     };
     tokio::join!(load, churn);
+}
+
+#[tokio::test]
+async fn apply_waits_for_a_renderer_of_a_prefix_when_sections_come_and_go() {
+    let secrets = waypost_tests::Secrets::new(&[("root", "the-root")]);
+    let member = Member::alone(&["--root-token-file", &secrets.path("root")]).await;
+    let token = member.bearer("the-root").post("/v1/tokens", r#"{"name":"ci","write":["web/hosts"]}"#).await.ok();
+    let dir = Folder::with(&[("token", token["secret"].as_str().unwrap())]);
+    let tree = Folder::with(&[("web/hosts/a.yaml", "port: 80")]);
+    let apply = async || {
+        member.cli(&["apply", tree.root(), "--wait", "--prune", "web/hosts", "--token-file", &dir.path("token")]).await
+    };
+    apply().await.ok();
+    let template = "{% for _, host in sections('web/hosts')|items %}{{ host.port }} {% endfor %}{{ sections('web/hosts')['web/hosts/a'].port }}";
+    let _render =
+        member.start_cli(&["render", &pair(&dir, template), "--ack", "r", "--token-file", &secrets.path("root")]);
+    until("it has acknowledged", async || {
+        member.bearer("the-root").get("/v1/snapshot?prefix=acks").await.ok()["sections"][1].is_object()
+    })
+    .await;
+
+    tree.write("web/hosts/b.yaml", "prot: 81");
+    apply().await.failed(&["r refused \"web/hosts/b\""]);
+    tree.write("web/hosts/b.yaml", "port: 81");
+    tree.write("web/hosts/c.yaml", "port: 82");
+    apply().await.ok();
+    assert_eq!(dir.read("out"), "80 81 82 80");
+
+    fs::remove_file(tree.path("web/hosts/b.yaml")).unwrap();
+    assert!(apply().await.ok().ends_with("applied by 1 subscriber\n"));
+    assert_eq!(dir.read("out"), "80 82 80");
+    fs::remove_file(tree.path("web/hosts/a.yaml")).unwrap();
+    apply().await.failed(&["r refused \"web/hosts/a\""]);
+}
+
+#[tokio::test]
+async fn the_nginx_example_promotes_backups_when_nothing_else_is_left() {
+    let (member, dir) = (Member::alone(&[]).await, Folder::with(&[]));
+    member.put("config/proxy", r#"{"listen":80}"#).await.ok();
+    member.put("services/web/1", r#"{"address":"h:1","priority":1}"#).await.ok();
+    member.put("services/web/2", r#"{"address":"h:2","priority":2}"#).await.ok();
+    let pair = format!("{}:{}", waypost_tests::in_project("examples/nginx/nginx.conf.j2"), dir.path("out"));
+    member.cli(&["render", "--once", &pair]).await.ok();
+    assert!(
+        dir.read("out").contains("server h:1 weight=1;\n        server h:2 weight=1 backup;"),
+        "{}",
+        dir.read("out")
+    );
 }

@@ -57,8 +57,7 @@ async fn a_schema_is_refused_if_a_section_fails_it_and_a_txn_is_judged_by_its_re
     member.merge("schemas/app", r#"{"required":["host"]}"#).await.problem(422, "invalid_section");
     txn(json!([spoil, {"op": "delete", "name": "schemas/app"}])).await.ok();
 
-    member.put("schemas/services", "false").await.ok();
-    member.put("services/web/1", r#"{"address":"a:1"}"#).await.ok();
+    member.put("schemas/services/web", "false").await.problem(422, "invalid_section");
 }
 
 #[tokio::test]

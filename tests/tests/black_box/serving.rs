@@ -136,7 +136,8 @@ async fn metrics_and_the_api_document_describe_the_member() {
         for method in operations.as_object().unwrap().keys() {
             let reply =
                 member.send(&method.to_uppercase(), &format!("{}?unknown", path.replace(['{', '}'], "")), "").await;
-            assert_eq!(reply.status, if path.starts_with("/v1") { 400 } else { 200 }, "{method} {path}");
+            let open = if path == "/docs" { 303 } else { 200 };
+            assert_eq!(reply.status, if path.starts_with("/v1") { 400 } else { open }, "{method} {path}");
         }
     }
 }

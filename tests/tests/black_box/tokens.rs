@@ -38,8 +38,8 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
     for (path, operations) in document["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
             let (method, target) = (method.to_uppercase(), path.replace("{id}", &lease).replace(['{', '}'], ""));
-            if ["/healthz", "/readyz", "/metrics"].contains(&&**path) {
-                assert_eq!(member.get(path).await.status, 200);
+            if ["/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", "/ui"].contains(&&**path) {
+                assert_eq!(member.get(&path.replace("/docs", "/docs/")).await.status, 200);
                 continue;
             }
             assert!(operation["security"].is_array(), "{method} {path}");

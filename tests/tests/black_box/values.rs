@@ -27,7 +27,7 @@ async fn digits_survive_every_path_and_a_restart() {
     let last = client.put("v/client", &value.parse::<waypost_api::Json>().unwrap()).await.unwrap();
 
     mirror.wait_for(last.cursor).await.unwrap();
-    assert_eq!(mirror.view().iter().map(|section| section.value.as_str()).collect::<Vec<_>>(), [&value; 7]);
+    assert_eq!(mirror.sections().iter().map(|section| section.value.as_str()).collect::<Vec<_>>(), [&value; 7]);
     let mut streamed = String::new();
     for _ in 0..last.cursor.commit() {
         streamed += &stream.expect("commit").await.text;

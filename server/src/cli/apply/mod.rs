@@ -123,7 +123,7 @@ impl Apply {
         let awaited: Vec<&Name> = match (self.wait, &*plan.edits) {
             (false, _) => Vec::new(),
             (true, []) => plan.tree.keys().collect(),
-            (true, edits) => edits.iter().filter(|edit| edit.new.is_some()).map(|edit| &edit.name).collect(),
+            (true, edits) => edits.iter().map(|edit| &edit.name).collect(),
         };
         let subscribers = if self.wait { Some(Subscribers::note(&client, &awaited).await?) } else { None };
 
@@ -132,9 +132,10 @@ impl Apply {
         let Some(subscribers) = subscribers else { return Ok(()) };
         let version = |name: &Name| match plan.present.sections.get(name) {
             Some(section) if !written.changed => section.version,
+            _ if !plan.tree.contains_key(name) => 0,
             _ => written.cursor.commit(),
         };
-        let summary = subscribers.wait(&client, version, self.timeout).await?;
+        let summary = subscribers.wait(&client, written.cursor, version, self.timeout).await?;
         if connect.json { Ok(()) } else { output::line(summary) }
     }
 }

@@ -1,16 +1,19 @@
-//! What there is to look at in the demo: some configuration, a service and a sharded cluster.
+//! What there is to look at in the demo: some configuration with subscribers, services and a sharded cluster.
 //!
 //! The demo itself speaks for the endpoints and the instances. Nothing listens at their addresses.
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use waypost_client::{Client, Error, Presence};
 
 /// How often the masters of `rs1` change places.
 pub(super) const FAILOVER_INTERVAL: Duration = Duration::from_secs(15);
 
-const ZONES: [(&str, &str); 2] = [("a", "east"), ("b", "west")];
+const ZONES: [(&str, &str); 3] = [("a", "east"), ("b", "west"), ("c", "north")];
+const REPLICASETS: [usize; 3] = [1, 2, 3];
+const LIMITS: &str = "config/limits";
 
 fn address(replicaset: usize, instance: usize) -> String {
     format!("127.0.0.1:33{replicaset}{instance}")
@@ -21,12 +24,43 @@ fn topology() -> Value {
         let instances = ZONES.iter().enumerate().map(|(at, (letter, zone))| {
             (format!("rs{number}-{letter}"), json!({"address": address(number, at), "zone": zone}))
         });
-        json!({"instances": instances.collect::<serde_json::Map<_, _>>()})
+        (format!("rs{number}"), json!({"instances": instances.collect::<Value>()}))
     };
-    json!({"bucket_count": 3000, "zones": {"east": {"west": 10}, "west": {"east": 10}}, "replicasets": {"rs1": replicaset(1), "rs2": replicaset(2)}})
+    let zones =
+        json!({"east": {"west": 10, "north": 5}, "west": {"east": 10, "north": 5}, "north": {"east": 5, "west": 5}});
+    json!({"bucket_count": 3000, "zones": zones, "replicasets": REPLICASETS.map(replicaset).into_iter().collect::<Value>()})
+}
+
+fn endpoints() -> [(&'static str, Value); 6] {
+    [
+        ("api/api-1", json!({"address": "127.0.0.1:8081", "zone": "east"})),
+        ("api/api-2", json!({"address": "127.0.0.1:8082", "zone": "east"})),
+        ("api/api-3", json!({"address": "127.0.0.1:8083", "zone": "west", "tags": ["canary"]})),
+        (
+            "api/api-4",
+            json!({"address": "127.0.0.1:8084", "zone": "west", "healthy": false, "detail": "connection refused"}),
+        ),
+        ("search/search-1", json!({"address": "127.0.0.1:8091", "zone": "east"})),
+        ("search/search-2", json!({"address": "127.0.0.1:8092", "zone": "north", "priority": 1})),
+    ]
+}
+
+/// Acknowledges each version of the limits after `delay`, so that a rollout takes long enough to be seen.
+async fn subscribe(client: &Client, name: &str, delay: Duration) -> Result<(), Error> {
+    let mirror = client.mirror(LIMITS).subscriber(name).await?;
+    let mut updates = mirror.updates();
+    loop {
+        if let Some(limits) = mirror.get(LIMITS) {
+            tokio::time::sleep(delay).await;
+            // If the user has killed too many members, the mirror sends it once they are back.
+            let _ = mirror.acknowledge(LIMITS, limits.version).await;
+        }
+        updates.recv().await;
+    }
 }
 
 pub(super) struct Examples {
+    client: Client,
     presence: Presence,
     term: u64,
 }
@@ -35,28 +69,27 @@ impl Examples {
     /// Leaves what is in a kept data directory as it is.
     pub(super) async fn start(client: &Client) -> Result<Self, Error> {
         if client.list([""]).await?.cursor.commit() == 0 {
+            let positive = json!({"type": "integer", "minimum": 1});
+            let schema = json!({"properties": {"burst": positive, "requests_per_second": positive}});
             let examples = client
                 .txn()
-                .put("config/limits", &json!({"burst": 20, "requests_per_second": 100}))
+                .put(format!("schemas/{LIMITS}"), &schema)
+                .put(LIMITS, &json!({"burst": 20, "requests_per_second": 100}))
                 .put("config/features", &json!({"dark_mode": true, "new_checkout": false}))
                 .put("config/motd", "Welcome to Waypost")
                 .put("clusters/shop/topology", &topology())
-                .put("clusters/shop/buckets/rs1", &json!({"ranges": [[1, 1500]]}))
-                .put("clusters/shop/buckets/rs2", &json!({"ranges": [[1501, 3000]]}));
+                .put("clusters/shop/buckets/rs1", &json!({"ranges": [[1, 1000]]}))
+                .put("clusters/shop/buckets/rs2", &json!({"ranges": [[1001, 2000]]}))
+                .put("clusters/shop/buckets/rs3", &json!({"ranges": [[2001, 3000]]}));
             examples.note("example data").await?;
         }
-        let examples = Self { presence: client.presence(Duration::from_secs(10)), term: 1 };
-        for (number, zone) in [(1, "east"), (2, "east"), (3, "west")] {
-            examples
-                .presence
-                .put(
-                    format!("services/api/api-{number}"),
-                    &json!({"address": format!("127.0.0.1:808{number}"), "zone": zone}),
-                )
-                .await?;
+        let examples = Self { client: client.clone(), presence: client.presence(Duration::from_secs(10)), term: 1 };
+        for (name, registration) in endpoints() {
+            examples.presence.put(format!("services/{name}"), &registration).await?;
         }
-        examples.report(1).await?;
-        examples.report(2).await?;
+        for replicaset in REPLICASETS {
+            examples.report(replicaset).await?;
+        }
         Ok(examples)
     }
 
@@ -64,7 +97,7 @@ impl Examples {
     async fn report(&self, replicaset: usize) -> Result<(), Error> {
         let master = usize::from(self.term.is_multiple_of(2));
         let mut result = Ok(());
-        for (at, role) in [(master, "master"), (1 - master, "replica")] {
+        for (at, role) in [(master, "master"), (1 - master, "replica"), (2, "replica")] {
             let report = json!({"replicaset": format!("rs{replicaset}"), "address": address(replicaset, at), "role": role, "term": self.term});
             result = result.and(
                 self.presence.put(format!("clusters/shop/instances/rs{replicaset}-{}", ZONES[at].0), &report).await,
@@ -73,7 +106,14 @@ impl Examples {
         result
     }
 
-    pub(super) async fn keep_failing_over(mut self) {
+    pub(super) async fn keep_going(self) {
+        let client = self.client.clone();
+        let routers = [("router-1", 0), ("router-2", 1), ("router-3", 4)];
+        let routers = routers.map(|(name, seconds)| subscribe(&client, name, Duration::from_secs(seconds)));
+        tokio::join!(join_all(routers), self.keep_failing_over());
+    }
+
+    async fn keep_failing_over(mut self) {
         loop {
             tokio::time::sleep(FAILOVER_INTERVAL).await;
             self.term += 1;

@@ -158,7 +158,7 @@ async fn show(members: &mut [Member], dir: &Path) -> anyhow::Result<()> {
     output::table(["MEMBER", "URL", "PROCESS", "ROLE"], rows)?;
     output::bytes(advice(&urls, dir)?.as_bytes())?;
 
-    let _failing_over = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(examples.keep_failing_over()));
+    let _going = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(examples.keep_going()));
     loop {
         let member = first_to_need_attention(members).await;
         if member.process.take().is_some() {
@@ -195,7 +195,7 @@ fn advice(urls: &[String], dir: &Path) -> anyhow::Result<String> {
     let [first, second, third] = [&urls[0], &urls[1], &urls[2]];
     Ok(format!(
         r#"
-Waypost is running. In other terminals, try:
+Waypost is running. Open {first}/ui, or in other terminals, try:
 
   curl -N '{third}/v1/watch?prefix=config'
   curl -X PATCH {second}/v1/sections/config/limits -d '{{"burst": 50}}'

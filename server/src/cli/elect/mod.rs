@@ -63,7 +63,7 @@ impl Elect {
                 office = election.campaign() => office?,
                 () = stop.asked() => return Ok(ExitCode::SUCCESS),
             };
-            tracing::info!(election = self.name.as_str(), fence = office.token(), "elected");
+            tracing::info!(election = self.name.as_str(), fencing_token = office.fencing_token(), "elected");
             let end = self.hold(&office, &mut stop).await;
             // Only now that nothing of the command is left may another start.
             tokio::select! {
@@ -101,7 +101,7 @@ impl Elect {
         let mut command = Command::new(&self.command[0]);
         command
             .args(&self.command[1..])
-            .env("WAYPOST_FENCE", office.token().to_string())
+            .env("WAYPOST_FENCE", office.fencing_token().to_string())
             .process_group(guard.group.as_raw_pid());
         // Reading the terminal from a background group would only stop it.
         if std::io::stdin().is_terminal() {

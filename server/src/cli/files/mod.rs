@@ -101,7 +101,7 @@ pub(super) fn by_extension(path: &Path) -> anyhow::Result<Json> {
     if format != Format::Text {
         return format.parse(&bytes);
     }
-    let text = decode(&bytes)?.replace("\r\n", "\n");
+    let text = decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n");
     ensure!(!text.is_empty(), "it is empty, at line 1; for an empty string, write \"\" in a .json file");
     Ok(Json::string(&text))
 }

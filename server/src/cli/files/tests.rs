@@ -54,10 +54,10 @@ fn a_file_gives_the_same_value_however_it_was_saved() {
 fn what_is_ambiguous_or_beyond_json_names_its_line() {
     let cases: [(Format, &[u8], &str); 12] = [
         (Format::Yaml, b"a: 1\nb: 2\na: 3\n", "duplicate key \"a\" at line 3"),
-        (Format::Yaml, b"a: 1\n---\nb: 2", "a second document"),
+        (Format::Yaml, b"a: 1\n---\nb: 2", "a second document, at line 2"),
         (Format::Yaml, b"# nothing\n", "it has no value"),
         (Format::Yaml, b"a: 1\nb: .inf\n", "put it in quotes at line 2"),
-        (Format::Yaml, b"a: !Ref b\n", "the tag !Ref at line 1"),
+        (Format::Yaml, b"a: !Ref b\n", "in quotes, at line 1"),
         (Format::Yaml, b"a: !!int b\n", "not a valid !!int"),
         (Format::Yaml, b"a: 1\n  b: 2\n", "at line 2"),
         (Format::Yaml, b"&a [*a]", "refers to the value that it is in"),

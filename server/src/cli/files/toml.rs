@@ -13,7 +13,7 @@ pub(super) fn parse(text: &str) -> anyhow::Result<Json> {
     let root = DeTable::parse(text).map_err(|error| {
         anyhow!("{} at line {}", error.message().trim_end(), line(text, error.span().unwrap_or_default().start))
     })?;
-    ensure!(!root.get_ref().is_empty(), "it has only comments");
+    ensure!(!root.get_ref().is_empty(), "it has only comments, from line 1");
     converted(&table(text, root.get_ref())?)
 }
 

@@ -72,15 +72,17 @@ impl Reader {
         let named = |part: Option<&std::ffi::OsStr>| {
             part.and_then(|part| part.to_str()).map(|part| format!("{above}{part}")).context("its name is not UTF-8")
         };
-        let kind = fs::metadata(path).context("it cannot be read, or is a link to nothing")?;
-        if kind.is_dir() {
+        let kind = fs::metadata(path).context("it cannot be read, or is a link to nothing");
+        // A broken link with no extension may have led to a folder, whose sections would then be pruned.
+        if kind.as_ref().map_or(path.extension().is_none(), fs::Metadata::is_dir) {
+            kind?;
             return self.folder(path, &(named(path.file_name())? + "/"));
         }
         if Format::of(path).is_none() {
             output::complain(&format!("skipped {}: it is not .json, .yaml, .yml, .toml or .txt", path.display()));
             return Ok(());
         }
-        ensure!(kind.is_file(), "it is not a regular file");
+        ensure!(kind?.is_file(), "it is not a regular file");
         let name = named(path.file_stem())?;
         let name: Name = name.parse().with_context(|| format!("{name:?} cannot name a section"))?;
         match self.tree.entry(name) {

@@ -38,25 +38,33 @@ struct Reader<'a> {
     events: Parser<'a, StrInput<'a>>,
     /// The line of the last event.
     line: usize,
+    /// Where the last document started.
+    document_line: usize,
     anchors: HashMap<usize, Node>,
     /// A few lines of aliases of aliases can otherwise fill the machine.
     aliased_bytes: usize,
 }
 
 pub(super) fn parse(text: &str) -> anyhow::Result<Json> {
-    let mut reader = Reader { events: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), aliased_bytes: 0 };
+    let mut reader = Reader {
+        events: Parser::new_from_str(text),
+        line: 1,
+        document_line: 1,
+        anchors: HashMap::new(),
+        aliased_bytes: 0,
+    };
     let mut root = None;
     // A document with nothing in it, as after a closing `---`, does not count.
     while let Some(node) = reader.node(0).map_err(|error| anyhow!("{error} at line {}", reader.line))? {
         if !matches!(&node, Node::Scalar { json, text, .. } if json == "null" && text.is_empty()) {
             ensure!(
                 root.replace(node).is_none(),
-                "it has a second document, which ends at line {}; a section is one document",
-                reader.line
+                "it has a second document, at line {}; a section is one document",
+                reader.document_line
             );
         }
     }
-    converted(&root.context("it has no value; write null or {} if that is what you mean")?.json())
+    converted(&root.context("it has no value, from line 1; write null or {} if that is what you mean")?.json())
 }
 
 impl Reader<'_> {
@@ -81,6 +89,10 @@ impl Reader<'_> {
                 Event::MappingStart { .. } => self.mapping(depth + 1)?,
                 Event::Alias { anchor_id, .. } => self.alias(*anchor_id)?,
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                Event::DocumentStart { .. } => {
+                    self.document_line = self.line;
+                    continue;
+                }
                 _ => continue,
             };
             if let Some(anchor) = event.anchor_id() {
@@ -139,7 +151,8 @@ fn core_tag(tag: &Tag) -> anyhow::Result<&str> {
     match tag.core_suffix() {
         Some(name @ ("str" | "int" | "float" | "bool" | "null" | "map" | "seq")) => Ok(name),
         _ if tag.original() == "!" => Ok("str"),
-        _ => bail!("JSON cannot hold the tag {}", tag.original()),
+        // It is not shown, since a password that starts with `!` reads as one.
+        _ => bail!("JSON cannot hold a tag, so put text that starts with ! in quotes,"),
     }
 }
 

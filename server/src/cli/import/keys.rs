@@ -64,7 +64,9 @@ fn value(bytes: &[u8], values: Values) -> Result<Json, String> {
 
 fn section(key: &Key, mappings: &[Mapping], values: Values) -> Result<(Name, Json), String> {
     if key.is_leased {
-        return Err("it has a lease, and would outlive its program here; have that register with Waypost".into());
+        return Err(
+            "it has a lease or is a lock, and would outlive its program here; have that register with Waypost".into()
+        );
     }
     let (name, value) = (name(&key.key, mappings)?, value(&key.value, values)?);
     match Standard::of(name.as_str()).and_then(|standard| standard.check(&value).into_iter().next()) {

@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::cli::output;
 
+/// How Consul's locks and semaphores mark their keys. An export leaves their sessions out.
+const CONSUL_LOCK_FLAGS: [u64; 2] = [0x2ddc_cbc0_58a5_0c18, 0xe0f6_9a2b_aa41_4de0];
+
 pub(super) struct Key {
     pub(super) key: Vec<u8>,
     pub(super) value: Vec<u8>,
@@ -29,7 +32,8 @@ impl Row {
     fn into_key(self, key: Vec<u8>) -> anyhow::Result<Key> {
         let value = BASE64_STANDARD.decode(self.value.unwrap_or_default());
         let value = value.with_context(|| format!("the value of {:?} is not base64", String::from_utf8_lossy(&key)))?;
-        Ok(Key { key, value, is_leased: !self.lease.is_null() && self.lease != 0 && self.lease != "0" })
+        let has_lease = !self.lease.is_null() && self.lease != 0 && self.lease != "0";
+        Ok(Key { key, value, is_leased: has_lease || CONSUL_LOCK_FLAGS.contains(&self.flags) })
     }
 }
 
@@ -47,6 +51,9 @@ pub(super) fn etcd(text: &str) -> anyhow::Result<Vec<Key>> {
     ensure!(text.trim_start().starts_with('{'), wrong);
     let export: Export = serde_json::from_str(text).context(wrong)?;
     ensure!(!export.more, "etcd had more keys than it holds; export again without --limit");
+    if export.kvs.len() > 1 && export.kvs.iter().all(|row| row.value.is_none()) {
+        output::complain("every value in it is empty, as in an export with --keys-only");
+    }
     let key = |row: Row| {
         let key = BASE64_STANDARD.decode(&row.key).with_context(|| format!("the key {:?} is not base64", row.key))?;
         row.into_key(key)
@@ -56,7 +63,7 @@ pub(super) fn etcd(text: &str) -> anyhow::Result<Vec<Key>> {
 
 pub(super) fn consul(text: &str) -> anyhow::Result<Vec<Key>> {
     let rows: Vec<Row> = serde_json::from_str(text).context("it is not the output of consul kv export")?;
-    for row in rows.iter().filter(|row| row.flags != 0) {
+    for row in rows.iter().filter(|row| row.flags != 0 && !CONSUL_LOCK_FLAGS.contains(&row.flags)) {
         output::complain(&format!("the flags of {:?}, {}, are not kept", row.key, row.flags));
     }
     // Its web page makes these, to show an empty folder.

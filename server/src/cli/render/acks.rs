@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use waypost_api::{Ack, Name};
 use waypost_client::{Client, Error, Presence};
 
-use crate::cli::output;
+use super::templates::Reads;
+use crate::cli::{output, prefix_acks};
 
 /// How long a rollout goes on counting a renderer that has died, or has run once.
 const TTL: Duration = Duration::from_secs(15);
@@ -22,18 +23,30 @@ impl Acks {
     }
 
     /// With an `error`, the versions that are not in the files already are refused.
-    pub(super) async fn send(&mut self, versions: BTreeMap<Name, u64>, error: Option<String>) {
+    pub(super) async fn send(&mut self, Reads { mut versions, whole, sections, .. }: Reads, error: Option<String>) {
         // A template that failed has not read all that it needs.
+        if error.is_some() {
+            for name in self.sent.keys().filter(|name| sections.get(name).is_none()) {
+                versions.entry(name.clone()).or_insert(0);
+            }
+        }
         let unread = self.sent.extract_if(.., |name, _| error.is_none() && !versions.contains_key(name));
         let mut due: Vec<(Name, Option<Ack>)> = unread.map(|(name, _)| (name, None)).collect();
         for (name, version) in versions {
-            let (ack, sent) = (Ack::new(version, error.clone()), self.sent.get(&name));
-            if sent != Some(&ack) && sent != Some(&Ack::new(version, None)) {
+            let [ack, applied] = [error.clone(), None].map(|error| {
+                let mut ack = Ack::new(version, error);
+                if whole.contains(&name) {
+                    prefix_acks::mark(&mut ack);
+                }
+                ack
+            });
+            if self.sent.get(&name).is_none_or(|sent| *sent != ack && *sent != applied) {
                 self.sent.insert(name.clone(), ack.clone());
                 due.push((name, Some(ack)));
             }
         }
-        for (name, ack) in due {
+        // Those that are taken back go last, so that it never seems to have vanished.
+        for (name, ack) in due.into_iter().rev() {
             let place = format!("acks/{name}/{}", self.subscriber);
             let result = match ack {
                 Some(ack) => self.presence.put(place, &ack).await,

@@ -2,6 +2,7 @@
 
 mod acks;
 mod install;
+mod printer;
 mod sources;
 mod templates;
 
@@ -76,7 +77,7 @@ impl Renderer {
             Err(error) => Err(error),
         };
         if let Some(acks) = &mut self.acks {
-            acks.send(rendered.reads.versions, result.as_ref().err().map(|error| format!("{error:#}"))).await;
+            acks.send(rendered.reads, result.as_ref().err().map(|error| format!("{error:#}"))).await;
         }
         result
     }

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use waypost_api::{Prefix, Prefixes};
-use waypost_client::{Client, Mirror, Update, Updates, View};
+use waypost_client::{Client, Mirror, Sections, Update, Updates};
 
 use super::templates::{Rendered, Templates};
 use crate::limits::PREFIXES;
@@ -27,7 +27,7 @@ impl Sources {
         let mut wanted = Vec::new();
         loop {
             let rendered =
-                templates.render(self.mirror.as_ref().map_or_else(View::default, |(mirror, _)| mirror.view()));
+                templates.render(self.mirror.as_ref().map_or_else(Sections::default, |(mirror, _)| mirror.sections()));
             if rendered.reads.prefixes.iter().all(|prefix| covers(&self.followed, prefix)) {
                 return Ok(rendered);
             }

@@ -1,7 +1,7 @@
-//! The templates, and the functions through which they read. Only this file names minijinja.
+//! The templates, and the functions through which they read.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     path::PathBuf,
     sync::Arc,
@@ -9,17 +9,16 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, Output, State, UndefinedBehavior, Value,
-    syntax::SyntaxConfig,
-    value::{Kwargs, ValueKind},
+    AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Kwargs,
 };
 use parking_lot::Mutex;
 use serde::Serialize;
 use waypost_api::{
     Address, ClusterQuery, Json, Name, NameError, Part, Prefix, Section, ServiceQuery, Standard, ViewQuery,
 };
-use waypost_client::View;
+use waypost_client::Sections;
 
+use super::printer::Printer;
 use crate::cli::files;
 
 pub(super) struct Templates {
@@ -34,6 +33,10 @@ pub(super) struct Reads {
     pub(super) prefixes: BTreeSet<Prefix>,
     /// The sections to acknowledge. An absent one is at version 0.
     pub(super) versions: BTreeMap<Name, u64>,
+    /// Those of them that were read with everything below them.
+    pub(super) whole: BTreeSet<Name>,
+    /// What they were read from.
+    pub(super) sections: Sections,
 }
 
 pub(super) struct Rendered {
@@ -44,10 +47,9 @@ pub(super) struct Rendered {
 
 #[derive(Default)]
 struct Reader {
-    view: View,
+    view: Sections,
     reads: Reads,
-    /// How each decimal was written, by its bits, so that 1.10 counts as a number and prints as it was.
-    spellings: HashMap<u64, Option<String>>,
+    printer: Printer,
 }
 
 fn invalid(detail: String) -> Error {
@@ -67,20 +69,10 @@ impl Reader {
         json.fold(|part| match part {
             Part::Null => Value::from(()),
             Part::Boolean(boolean) => boolean.into(),
-            Part::Number(text) => self.number(text),
+            Part::Number(text) => self.printer.number(text),
             Part::Text(text) => text.into(),
             Part::Array(items) => items.into_iter().collect(),
             Part::Object(members) => Value::from_pairs(members),
-        })
-    }
-
-    fn number(&mut self, text: &str) -> Value {
-        let whole = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<i128>().map(Value::from));
-        whole.unwrap_or_else(|_| {
-            let number = text.parse::<f64>().unwrap_or_default();
-            let spelling = self.spellings.entry(number.to_bits()).or_insert_with(|| Some(text.into()));
-            spelling.take_if(|other| other != text);
-            number.into()
         })
     }
 
@@ -107,6 +99,10 @@ impl Reader {
     fn sections(&mut self, prefix: &str) -> Result<Value, Error> {
         let (prefix, view) = (named(prefix, str::parse::<Prefix>)?, self.view.clone());
         self.reads.prefixes.insert(prefix.clone());
+        if let Ok(name) = prefix.as_str().parse::<Name>() {
+            self.note(&name);
+            self.reads.whole.insert(name);
+        }
         let pairs = view.iter().filter(|section| prefix.matches(section.name.as_str())).map(|section| {
             self.note(&section.name);
             (section.name.as_str(), self.value(&section.value))
@@ -154,22 +150,6 @@ impl Reader {
         }
         self.encode(&cluster)
     }
-
-    /// Jinja's `True` and `None` are no use in most files.
-    fn print(&self, out: &mut Output<'_>, value: &Value) -> Result<(), Error> {
-        let spelling = || self.spellings.get(&f64::try_from(value.clone()).ok()?.to_bits())?.as_ref();
-        Ok(match value.kind() {
-            ValueKind::Bool => write!(out, "{}", value.is_true()),
-            ValueKind::None => out.write_str("null"),
-            ValueKind::Number
-                if !value.is_integer()
-                    && let Some(text) = spelling() =>
-            {
-                out.write_str(text)
-            }
-            _ => write!(out, "{value}"),
-        }?)
-    }
 }
 
 fn add_functions(environment: &mut Environment<'static>, reader: &Arc<Mutex<Reader>>, allow_empty: bool) {
@@ -184,9 +164,24 @@ fn add_functions(environment: &mut Environment<'static>, reader: &Arc<Mutex<Read
     add("sections", |reader, prefix, _, _| reader.sections(prefix));
     add("service", Reader::service);
     add("cluster", |reader, name, options, _| reader.cluster(name, options));
-    let (listing, printing) = (reader.clone(), reader.clone());
+    let [listing, printing, joining, encoding] = [(); 4].map(|()| reader.clone());
     environment.add_function("services", move || listing.lock().services());
-    environment.set_formatter(move |out, _: &mut State<'_, '_>, value| printing.lock().print(out, value));
+    environment.set_formatter(move |out, _: &mut State<'_, '_>, value| {
+        Ok(out.write_str(&printing.lock().printer.text(value)?)?)
+    });
+    // The library's own turn a misspelt field into a gap, and round numbers.
+    environment.add_filter("join", move |items: &Value, joiner: Option<&str>, options: Kwargs| {
+        let attribute = options.get::<Option<&str>>("attribute")?;
+        let items = items.try_iter()?.map(|item| attribute.map_or(Ok(item.clone()), |name| item.get_attr(name)));
+        let items: Vec<_> = items.collect();
+        let texts: Result<Vec<_>, _> =
+            items.into_iter().map(|item| joining.lock().printer.defined_text(&item?)).collect();
+        options.assert_all_used().and(texts).map(|texts| texts.join(joiner.unwrap_or_default()))
+    });
+    environment.add_filter("tojson", move |value: &Value, options: Kwargs| {
+        let indent = options.get::<Option<usize>>("indent")?;
+        options.assert_all_used().and_then(|()| encoding.lock().printer.json(value, indent))
+    });
 
     let address = |text: &str| text.parse::<Address>().map_err(|why| invalid(format!("{text:?}: {why}")));
     environment.add_filter("host", move |text: &str| address(text).map(|address| address.host().to_owned()));
@@ -209,11 +204,12 @@ impl Templates {
         Ok(Self { environment, names, reader })
     }
 
-    pub(super) fn render(&self, view: View) -> Rendered {
+    pub(super) fn render(&self, view: Sections) -> Rendered {
         self.reader.lock().view = view;
         // Every one, so that all their sections are followed although one fails.
         let texts: Vec<_> = self.names.iter().map(|name| self.environment.get_template(name)?.render(())).collect();
-        let reads = std::mem::take(&mut *self.reader.lock()).reads;
+        let Reader { reads, view, .. } = std::mem::take(&mut *self.reader.lock());
+        let reads = Reads { sections: view, ..reads };
         Rendered { texts: texts.into_iter().collect::<Result<_, _>>().map_err(plain), reads }
     }
 }

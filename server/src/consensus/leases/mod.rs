@@ -19,7 +19,8 @@ use super::{
     Group,
     peer::messages::{Answer, Ask, LeaseAnswer, LeaseQuestion},
     proposer::Proposed,
-    replica::{Replica, Retry},
+    replica::Replica,
+    retry::Retry,
 };
 use crate::{
     limits::{LEADER_WAIT, LEASE_TICK},

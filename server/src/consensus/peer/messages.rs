@@ -21,7 +21,7 @@ pub(crate) struct Request {
     #[prost(fixed64, tag = 3)]
     pub(crate) recipient: u64,
     /// `None` if it is of a kind that a later release added.
-    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    #[prost(oneof = "Ask", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     pub(crate) ask: Option<Ask>,
 }
 
@@ -56,13 +56,15 @@ pub(crate) enum Ask {
     /// This is mine. What is yours at that cursor?
     #[prost(message, tag = 16)]
     Digest(Digest),
+    #[prost(message, tag = 17)]
+    Status(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Reply {
     #[prost(uint64, tag = 1)]
     pub(crate) serial: u64,
-    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Answer", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub(crate) answer: Option<Answer>,
 }
 
@@ -97,6 +99,9 @@ pub(crate) enum Answer {
     Lease(LeaseAnswer),
     #[prost(message, tag = 13)]
     Digest(Digest),
+    /// The body of `/v1/status`, which is as fixed as these messages are.
+    #[prost(string, tag = 14)]
+    Status(String),
 }
 
 /// Remove this member, or make it the leader.

@@ -171,6 +171,10 @@ async fn answer(group: &Group, request: Request, arriving: Arriving) -> anyhow::
         Ask::Write(_) | Ask::Lease(_) => bail!("a client's request is not for this thread"),
         Ask::Member(order) => replica()?.obey(&order).await?,
         Ask::Digest(theirs) => replica()?.compare_digest(&theirs).map_or(Answer::Pending(()), Answer::Digest),
+        Ask::Status(()) => {
+            replica()?;
+            Answer::Status(serde_json::to_string(&group.status())?)
+        }
         Ask::Join(joiner) => replica()?.admit(joiner).await?,
     })
 }

@@ -7,7 +7,7 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use waypost_client::{Client, Code, Cursor, Error, Follow, Json, Section, Update, api};
+use waypost_client::{Client, Code, Cursor, Delivery, Error, Json, Section, Update, api};
 
 use super::{Load, rest, url};
 use crate::{
@@ -63,7 +63,7 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
         }
     }
     for (follow, prefix) in
-        [(Follow::Stream, ""), (Follow::LongPoll, "large"), (Follow::Poll(Duration::from_millis(300)), "")]
+        [(Delivery::Stream, ""), (Delivery::LongPoll, "large"), (Delivery::Poll(Duration::from_millis(300)), "")]
     {
         let (kind, rng) = (format!("mirror by {follow:?}"), rng.fork());
         tasks.spawn(new(format!("relayed {kind}"), prefix, rng.clone()).mirror(follow, true));
@@ -183,7 +183,7 @@ impl Follower {
         let watch = self.cursor.iter().fold(client.watch([self.prefix]), |watch, cursor| watch.cursor(*cursor));
         let (mut watch, mut pages) = (if is_local { watch.local() } else { watch }.await?, Vec::new());
         loop {
-            match watch.next().await? {
+            match watch.recv().await? {
                 waypost_client::Event::Snapshot(mut page) => {
                     pages.append(&mut page.sections);
                     if !page.more {
@@ -200,14 +200,14 @@ impl Follower {
     }
 
     /// The client crate's own following, with deltas.
-    async fn mirror(mut self, follow: Follow, is_relayed: bool) {
+    async fn mirror(mut self, delivery: Delivery, is_relayed: bool) {
         // The leaf lacks the prefix, and must be passed over. With only one member, the mirror is mostly on relays.
         let builder = if is_relayed {
             Client::builder([LEAF, TWIN, FIRST, 0].map(url)).discover(false)
         } else {
             Client::builder((0..lab::HOSTS).map(url))
         };
-        let start = async { builder.build()?.mirror(self.prefix).follow(follow).await };
+        let start = async { builder.build()?.mirror(self.prefix).delivery(delivery).await };
         let mirror = match start.await {
             Ok(mirror) => mirror,
             Err(error) => return self.load.note_incident(format!("a mirror did not start: {error}")),

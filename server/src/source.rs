@@ -14,7 +14,7 @@ pub(crate) enum Source {
 
 impl Source {
     /// Returns once the feed holds every write that was acknowledged before the call.
-    pub(super) async fn catch_up(&self, is_for_a_relay: bool) -> Result<(), Refusal> {
+    pub(crate) async fn catch_up(&self, is_for_a_relay: bool) -> Result<(), Refusal> {
         match self {
             Self::Member { group, .. } => group.catch_up().await,
             Self::Relay(relay) => Box::pin(relay.catch_up(!is_for_a_relay)).await,
@@ -22,7 +22,7 @@ impl Source {
     }
 
     /// Returns once the feed holds what `is_enough` asks for, whether or not there is a quorum.
-    pub(super) async fn wait_for_copy(&self, is_enough: impl Fn() -> bool) {
+    pub(crate) async fn wait_for_copy(&self, is_enough: impl Fn() -> bool) {
         match self {
             Self::Member { group, .. } => group.wait_for_copy(is_enough).await,
             Self::Relay(relay) => Box::pin(relay.wait_for_copy(is_enough)).await,
@@ -42,11 +42,11 @@ impl Source {
         if let Self::Relay(relay) = self { relay.need_held(name) } else { Ok(()) }
     }
 
-    pub(super) fn need_all_held(&self, prefixes: &Prefixes) -> Result<(), Refusal> {
+    pub(crate) fn need_all_held(&self, prefixes: &Prefixes) -> Result<(), Refusal> {
         prefixes.iter().try_for_each(|prefix| self.need_held(prefix.as_str()))
     }
 
-    pub(super) fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         match self {
             Self::Member { group, .. } => group.status(),
             Self::Relay(relay) => relay.status(),

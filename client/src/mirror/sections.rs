@@ -6,7 +6,7 @@ use waypost_api::{Change, Commit, Cursor, Name, Op, Section};
 
 /// The mirrored sections at one cursor. It never changes, and cloning it is cheap.
 #[derive(Clone, Default)]
-pub struct View {
+pub struct Sections {
     cursor: Cursor,
     sections: imbl::OrdMap<Name, Section>,
 }
@@ -15,7 +15,7 @@ pub struct View {
 #[derive(Debug, PartialEq)]
 pub(super) struct Diverged;
 
-impl View {
+impl Sections {
     /// The state that this is a copy of.
     pub fn cursor(&self) -> Cursor {
         self.cursor
@@ -54,7 +54,7 @@ impl View {
         Self { cursor, sections: self.sections.clone() }
     }
 
-    /// The view after `commit`, whose deltas are turned into puts.
+    /// The sections after `commit`, whose deltas are turned into puts.
     pub(super) fn after(&self, commit: &mut Commit) -> Result<Self, Diverged> {
         let mut next = self.at(commit.cursor);
         for change in &mut commit.changes {
@@ -76,8 +76,8 @@ impl View {
     }
 }
 
-impl fmt::Debug for View {
+impl fmt::Debug for Sections {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("View").field("cursor", &self.cursor).field("sections", &self.sections.len()).finish()
+        f.debug_struct("Sections").field("cursor", &self.cursor).field("sections", &self.sections.len()).finish()
     }
 }

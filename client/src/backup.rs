@@ -1,0 +1,137 @@
+//! Taking a backup, and restoring one. Both need an admin.
+
+use std::{fmt, io, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::future::BoxFuture;
+use http::Method;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use waypost_api::{Cursor, Written};
+
+use crate::{
+    Client, Error,
+    admin::{bare, outcome},
+    transport::{Call, Reply},
+};
+
+/// How long a backup may make no progress. The last step of a large restore is the slowest.
+const STALL: Duration = Duration::from_secs(60);
+
+/// A backup that is taken when this is awaited. It gives its cursor.
+#[must_use = "nothing is sent until it is awaited"]
+pub struct Backup<'a> {
+    client: &'a Client,
+    call: Call,
+    out: Box<dyn AsyncWrite + Send + Unpin + 'a>,
+}
+
+impl Backup<'_> {
+    /// Takes it from one member's copy, with or without a quorum.
+    pub fn local(self) -> Self {
+        Self { call: Call { min_cursor: self.client.seen(), ..self.call.local() }, ..self }
+    }
+}
+
+impl<'a> IntoFuture for Backup<'a> {
+    type Output = Result<Cursor, Error>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.client.download(self.call, self.out))
+    }
+}
+
+/// A restore that starts when this is awaited.
+#[must_use = "nothing is sent until it is awaited"]
+pub struct Restore<'a> {
+    client: &'a Client,
+    backup: Box<dyn AsyncRead + Send + Unpin + 'a>,
+    force: bool,
+}
+
+impl Restore<'_> {
+    /// Replaces the sections that the group holds, which otherwise make it refuse.
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
+    }
+}
+
+impl<'a> IntoFuture for Restore<'a> {
+    type Output = Result<Written, Error>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.client.upload(self.backup, self.force))
+    }
+}
+
+impl fmt::Debug for Backup<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Backup").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Restore<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Restore").field("force", &self.force).finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    /// Writes a backup to `out`. After an error, discard what was written.
+    pub fn backup<'a>(&'a self, out: impl AsyncWrite + Send + Unpin + 'a) -> Backup<'a> {
+        Backup { client: self, call: Call::get("/v1/backup"), out: Box::new(out) }
+    }
+
+    /// Loads a backup into the group, whole or not at all, as the start of a new epoch. It is read
+    /// once, so there is one attempt.
+    pub fn restore<'a>(&'a self, backup: impl AsyncRead + Send + Unpin + 'a) -> Restore<'a> {
+        Restore { client: self, backup: Box::new(backup), force: false }
+    }
+
+    async fn download(&self, call: Call, mut out: impl AsyncWrite + Unpin) -> Result<Cursor, Error> {
+        let mut reply: Reply = self.call_with(&call, |reply, _| std::future::ready(Ok(reply))).await?;
+        let unwritten = |error: io::Error| Error::File(format!("cannot write the backup: {error}"));
+        while let Some(piece) =
+            timeout(STALL, reply.piece()).await.map_err(|_| reply.broken("the backup has stalled"))??
+        {
+            out.write_all(&piece).await.map_err(unwritten)?;
+        }
+        out.flush().await.map_err(unwritten)?;
+        Ok(reply.cursor.ok_or_else(|| reply.broken("the answer is not Waypost's"))?)
+    }
+
+    async fn upload(&self, mut backup: impl AsyncRead + Unpin, force: bool) -> Result<Written, Error> {
+        let endpoint =
+            self.call_with(&Call::get("/v1/members"), |reply, _| std::future::ready(Ok(reply.endpoint))).await?;
+        let call = bare(Method::POST, "/v1/restore")?.with("force", force);
+        let (pieces, body) = mpsc::channel::<Bytes>(1);
+        let send = async move {
+            loop {
+                let mut piece = BytesMut::with_capacity(64 << 10);
+                match backup.read_buf(&mut piece).await {
+                    Err(error) => return Error::File(format!("cannot read the backup: {error}")),
+                    Ok(0) => break,
+                    Ok(_) => {}
+                }
+                match timeout(STALL, pieces.send(piece.freeze())).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(_)) => break,
+                    Err(_) => return Error::Unavailable("the member has stopped taking the backup".into()),
+                }
+            }
+            drop(pieces);
+            sleep(STALL).await;
+            Error::OutcomeUnknown("the member has not said what became of the restore".into())
+        };
+        let answer = async { self.transport().upload(&endpoint, &call, body).await?.json::<Written>(STALL).await };
+        tokio::select! {
+            written = answer => written.inspect(|written| self.saw(written.cursor, true)).map_err(outcome),
+            error = send => Err(error),
+        }
+    }
+}

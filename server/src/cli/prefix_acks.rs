@@ -1,0 +1,14 @@
+//! How `render` tells `apply --wait` that it follows a whole prefix, and so will answer for a new section there.
+
+use waypost_api::{Ack, Json};
+
+const META: &str = r#"{"prefix":true}"#;
+
+pub(super) fn mark(ack: &mut Ack) {
+    ack.meta = Some(Json::trusted(META));
+}
+
+pub(super) fn is_marked(ack: &Ack) -> bool {
+    let meta = ack.meta.as_ref().and_then(|meta| meta.decode::<serde_json::Value>().ok());
+    meta.is_some_and(|meta| meta["prefix"] == true)
+}

@@ -1,0 +1,83 @@
+//! What the commands that write one section share.
+
+use super::Connect;
+
+/// The options that every command that writes takes.
+#[derive(clap::Args)]
+pub(super) struct WriteFlags {
+    /// Only if the section is at this version; 0 means absent
+    #[arg(long, value_name = "N")]
+    if_version: Option<u64>,
+    /// Raise the name's fence to this term. A fenced name refuses a lower term, or none
+    #[arg(long, value_name = "N")]
+    term: Option<u64>,
+    /// Drop the name's fence
+    #[arg(long)]
+    clear_fence: bool,
+    /// Let a topology change its bucket_count
+    #[arg(long)]
+    force: bool,
+    /// Say why, for the section's history
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Check everything and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl WriteFlags {
+    /// Sends `write`, and says what became of `name`.
+    pub(super) async fn send(
+        &self,
+        connect: &Connect,
+        name: &str,
+        mut write: waypost_client::Write,
+    ) -> anyhow::Result<()> {
+        if let Some(version) = self.if_version {
+            write = write.if_version(version);
+        }
+        if let Some(note) = &self.note {
+            write = write.note(note);
+        }
+        if let Some(term) = self.term {
+            write = write.term(term);
+        }
+        if self.clear_fence {
+            write = write.clear_fence();
+        }
+        if self.force {
+            write = write.force();
+        }
+        if self.dry_run {
+            write = write.dry_run();
+        }
+        let written = write.await.inspect_err(|error| explain(connect, error))?;
+        if connect.json {
+            return super::output::json(&written);
+        }
+        let lines = match (&written.changes, written.version, written.changed) {
+            (Some(changes), _, true) => {
+                changes.iter().map(|change| format!("would {}", super::output::change(change))).collect()
+            }
+            (_, Some(version), true) => vec![format!("{name} is now at version {version}")],
+            (_, Some(version), false) => vec![format!("{name} is unchanged, at version {version}")],
+            (_, None, true) => vec![format!("deleted {name} in commit {}", written.cursor.commit())],
+            (_, None, false) => vec![format!("there is no {name} to delete")],
+        };
+        lines.iter().try_for_each(super::output::line)
+    }
+}
+
+/// Lists each fault of an invalid section, of which the error's own line has only the first.
+pub(super) fn explain(connect: &Connect, error: &waypost_client::Error) {
+    match error {
+        waypost_client::Error::Refused(problem) if connect.json => drop(super::output::json(problem)),
+        waypost_client::Error::Refused(problem) if problem.errors.len() > 1 => {
+            problem
+                .errors
+                .iter()
+                .for_each(|fault| super::output::complain(&format!("{}: {}", fault.path, fault.message)));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,135 @@
+//! `/openapi.json` and `/docs`
+
+mod headers;
+mod problems;
+mod streams;
+
+use axum::{Json, Router};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, Ref, RefOr, Schema,
+        path::PathItem,
+        schema::AnyOfBuilder,
+        security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+    },
+};
+use utoipa_swagger_ui::{Config, SwaggerUi};
+use waypost_api::{Bye, Problem, Progress, SnapshotPage};
+
+use super::{
+    backup, changes, history, leases, lists, members, metrics, operations, sections, snapshot, tokens, txn, ui, views,
+    watch,
+};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Waypost",
+        description = "Versioned JSON sections, and complete streams of their changes. A method that \
+        a route does not take gets 405 `method_not_allowed`, and an unknown route 404 `not_found`."
+    ),
+    paths(
+        sections::get,
+        sections::put,
+        sections::patch,
+        sections::delete,
+        txn::txn,
+        history::history,
+        history::log,
+        snapshot::snapshot,
+        changes::changes,
+        watch::watch,
+        leases::grant,
+        leases::renew,
+        leases::get,
+        leases::revoke,
+        lists::services,
+        views::service,
+        lists::clusters,
+        views::cluster,
+        views::rollout,
+        tokens::create,
+        tokens::list,
+        tokens::rotate,
+        tokens::revoke,
+        tokens::whoami,
+        members::list,
+        members::remove,
+        members::lead,
+        members::recover,
+        backup::backup,
+        backup::restore,
+        operations::status,
+        operations::healthz,
+        operations::readyz,
+        metrics::metrics,
+        ui::page,
+        document,
+        viewer,
+    ),
+    components(schemas(Problem, SnapshotPage, Progress, Bye))
+)]
+struct Handlers;
+
+/// What the handlers say of themselves, and what many of them share.
+pub(super) fn build() -> openapi::OpenApi {
+    let mut document = Handlers::openapi();
+    document.info.license = None;
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    // That is how the Rust client reads what a later release has added. No server sends it.
+    for schema in components.schemas.values_mut() {
+        if let RefOr::T(Schema::Object(object)) = schema {
+            object.enum_values.iter_mut().for_each(|values| values.retain(|value| value != "unknown"));
+        }
+    }
+    for (route, path) in &mut document.paths.paths {
+        let methods = [
+            ("GET", &mut path.get),
+            ("PUT", &mut path.put),
+            ("PATCH", &mut path.patch),
+            ("POST", &mut path.post),
+            ("DELETE", &mut path.delete),
+        ];
+        for (method, operation) in methods {
+            let Some(operation) = operation else { continue };
+            operation.security = route.starts_with("/v1").then(|| vec![SecurityRequirement::new("token", [""; 0])]);
+            problems::add(method, route, operation);
+            streams::add(route, operation);
+            headers::add(method, route, operation);
+        }
+    }
+    document.paths.paths.entry("/v1/sections/{name}".into()).and_modify(refine_sections);
+    document
+}
+
+/// What the handlers' attributes cannot say.
+fn refine_sections(path: &mut PathItem) {
+    if let Some(parameters) = path.delete.as_mut().and_then(|delete| delete.parameters.as_mut()) {
+        parameters.retain(|parameter| !matches!(parameter, RefOr::T(it) if ["lease", "force"].contains(&&*it.name)));
+    }
+    if let Some(RefOr::T(found)) = path.get.as_mut().and_then(|get| get.responses.responses.get_mut("200")) {
+        let either = AnyOfBuilder::new().item(Ref::from_schema_name("Section")).item(Ref::from_schema_name("Json"));
+        let content = openapi::Content::new(Some(Schema::AnyOf(either.build())));
+        found.content.insert("application/json".into(), content.into());
+    }
+}
+
+/// Get this document
+#[utoipa::path(get, path = "/openapi.json", tag = "operations", operation_id = "openapi",
+    responses((status = 200, description = "It is OpenAPI 3.1.", body = Object)))]
+pub(super) async fn document() -> Json<openapi::OpenApi> {
+    Json(build())
+}
+
+/// Browse this document
+#[utoipa::path(get, path = "/docs", tag = "operations", operation_id = "docs",
+    responses(
+        (status = 303, description = "To `/docs/`."),
+        (status = 200, description = "The viewer, once that is followed.", body = String, content_type = "text/html"),
+    ))]
+pub(super) fn viewer<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    // It would otherwise send the document's address to an online validator.
+    SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none")).into()
+}

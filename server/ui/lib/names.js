@@ -1,0 +1,104 @@
+// Every section's name and version, in the order of a tree.
+
+/** No name has this character, and in the place of a slash it sorts `a/b` before `a-b`. */
+const SLASH = "\0";
+/** With more new or deleted names than this, sorting afresh is quicker than moving each into place. */
+const MOVES = 200;
+
+/** @type {(name: string) => string} */
+const keyOf = (name) => name.replaceAll("/", SLASH);
+/** @type {(key: string) => string} */
+const nameOf = (key) => key.replaceAll(SLASH, "/");
+
+export class Names {
+  /** @type {Map<string, number>} */
+  #versions = new Map();
+  /** @type {string[] | null} */
+  #sorted = null;
+  #moves = 0;
+  /** Rises whenever a name comes or goes. */
+  shape = 0;
+
+  get size() {
+    return this.#versions.size;
+  }
+
+  /** @type {(name: string) => number} */
+  version = (name) => this.#versions.get(keyOf(name)) ?? 0;
+
+  /**
+   * @param {string} name
+   * @param {number} version 0 deletes it.
+   */
+  set(name, version) {
+    const key = keyOf(name);
+    const existed = this.#versions.has(key);
+    if (version) this.#versions.set(key, version);
+    else this.#versions.delete(key);
+    if (existed === version > 0) return;
+    this.shape++;
+    if (++this.#moves > MOVES) this.#sorted = null;
+    this.#sorted?.splice(this.#firstFrom(key), Number(existed), ...(existed ? [] : [key]));
+  }
+
+  /** @returns {string[]} */
+  #keys() {
+    this.#moves = 0;
+    return (this.#sorted ??= [...this.#versions.keys()].sort());
+  }
+
+  /**
+   * @param {string} key
+   * @returns {number}
+   */
+  #firstFrom(key) {
+    const keys = this.#sorted ?? [];
+    let [low, high] = [0, keys.length];
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (keys[middle] < key) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  /**
+   * The segments that follow `parent`, each with the number of sections below it.
+   * @param {string} parent `""` is the root.
+   * @returns {{segment: string, below: number}[]}
+   */
+  children(parent) {
+    const [keys, start] = [this.#keys(), parent ? keyOf(parent) + SLASH : ""];
+    const children = [];
+    for (let at = this.#firstFrom(start); keys[at]?.startsWith(start);) {
+      const slash = keys[at].indexOf(SLASH, start.length);
+      const key = slash < 0 ? keys[at++] : keys[at].slice(0, slash);
+      const end = keys[at]?.startsWith(key + SLASH) ? this.#firstFrom(`${key}\x01`) : at;
+      children.push({ segment: key.slice(start.length), below: end - at });
+      at = end;
+    }
+    return children;
+  }
+
+  /**
+   * @param {string} parent
+   * @returns {string[]}
+   */
+  below(parent) {
+    return this.#keys()
+      .slice(this.#firstFrom(keyOf(parent) + SLASH), this.#firstFrom(`${keyOf(parent)}\x01`))
+      .map(nameOf);
+  }
+
+  /**
+   * The names that have every word of `text`, in any letter case.
+   * @param {string} text
+   * @returns {string[]}
+   */
+  search(text) {
+    const words = keyOf(text).toLowerCase().split(/\s+/);
+    return this.#keys()
+      .filter((key) => words.every((word) => key.toLowerCase().includes(word)))
+      .map(nameOf);
+  }
+}

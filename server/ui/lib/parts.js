@@ -1,0 +1,123 @@
+// The small pieces that pages share.
+
+import { h } from "./dom.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {"good" | "warn" | "bad" | "accent" | "plain"} Tone */
+
+/** A list draws this many rows, and says how many more there are. */
+export const ROWS = 300;
+
+/** @type {(page: string, name?: string) => string} */
+export const href = (page, name) => `#/${page}${name ? `/${encodeURIComponent(name)}` : ""}`;
+
+/** @type {(tone: Tone, text: string) => HTMLElement} */
+export const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text);
+
+/** @type {(tone: Tone, ...children: Child[]) => HTMLElement} */
+export const notice = (tone, ...children) => h("div", { class: `notice ${tone}`, role: "alert" }, ...children);
+
+/** @type {(error: unknown) => HTMLElement} */
+export const failure = (error) => notice("bad", error instanceof Error ? error.message : String(error));
+
+/** @type {(title: string, ...hint: Child[]) => HTMLElement} */
+export const empty = (title, ...hint) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, ...hint));
+
+/** @type {(text: string, click: () => unknown, style?: string, key?: string) => HTMLButtonElement} */
+export const button = (text, click, style = "", key = text) =>
+  h("button", { type: "button", class: style, "data-key": key, click }, text);
+
+/** @type {(name: string, text?: string) => HTMLElement} */
+export const sectionLink = (name, text = name) => h("a", { href: href("sections", name), "data-key": name }, text);
+
+/** @type {(title: string, ...rest: Child[]) => HTMLElement} */
+export const heading = (title, ...rest) => h("header", { class: "heading" }, h("h1", {}, title), ...rest);
+
+/** @type {(value: number) => string} */
+export const count = (value) => value.toLocaleString("en");
+
+/** @type {(value: number, noun: string) => string} */
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @type {(total: number) => Child} */
+export const andMore = (total) => total > ROWS && h("p", { class: "muted more" }, `and ${count(total - ROWS)} more`);
+
+/** @type {(pairs: [string, string | number][]) => HTMLElement} */
+export const figures = (pairs) =>
+  h(
+    "dl",
+    { class: "figures" },
+    pairs.map(([label, value]) =>
+      h("div", {}, h("dt", {}, label), h("dd", {}, typeof value === "number" ? count(value) : value)),
+    ),
+  );
+
+/**
+ * @param {string} iso
+ * @returns {HTMLElement}
+ */
+export function time(iso) {
+  const date = new Date(iso);
+  const isToday = date.toDateString() === new Date().toDateString();
+  const text = date.toLocaleString([], {
+    dateStyle: isToday ? undefined : "medium",
+    timeStyle: "medium",
+    hourCycle: "h23",
+  });
+  return h("time", { datetime: iso, title: iso }, text);
+}
+
+/**
+ * @template Item
+ * @param {string[]} columns
+ * @param {Item[]} items
+ * @param {(item: Item) => Child[]} cells
+ * @returns {HTMLElement}
+ */
+export function table(columns, items, cells) {
+  const head = h(
+    "tr",
+    {},
+    columns.map((column) => h("th", { scope: "col" }, column)),
+  );
+  const rows = items.slice(0, ROWS).map((item) =>
+    h(
+      "tr",
+      {},
+      cells(item).map((cell) => h("td", {}, cell)),
+    ),
+  );
+  return h(
+    "div",
+    { class: "card table" },
+    h("table", {}, h("thead", {}, head), h("tbody", {}, rows)),
+    andMore(items.length),
+  );
+}
+
+/**
+ * A bar of shares, each from a start to an end between 0 and 1.
+ * @param {{from: number, to: number, style: string, title: string}[]} shares
+ * @returns {HTMLElement}
+ */
+export function bar(shares) {
+  const pieces = shares.map(({ from, to, style, title }) => {
+    const piece = h("span", { class: style, title });
+    Object.assign(piece.style, { left: `${100 * from}%`, width: `${100 * (to - from)}%` });
+    return piece;
+  });
+  return h("div", { class: "bar", "aria-hidden": "true" }, pieces);
+}
+
+/**
+ * A bar that is divided by counts.
+ * @param {[Tone, string, number][]} parts
+ * @returns {HTMLElement}
+ */
+export function tally(parts) {
+  const total = parts.reduce((sum, [, , value]) => sum + value, 0) || 1;
+  let at = 0;
+  const shares = parts.map(([style, title, value]) => ({ from: at / total, to: (at += value) / total, style, title }));
+  const labels = parts.map(([, label, value]) => /** @type {[string, number]} */ ([label, value]));
+  return h("div", { class: "card summary" }, figures(labels), bar(shares.filter(({ from, to }) => to > from)));
+}

@@ -1,0 +1,52 @@
+//! A real MQTT broker, and its command-line clients.
+
+use std::{net::SocketAddr, process::Command};
+
+use tempfile::TempDir;
+
+use crate::{Process, free_address, listens};
+
+pub struct Mosquitto {
+    pub address: SocketAddr,
+    pub dir: TempDir,
+}
+
+impl Mosquitto {
+    #[expect(clippy::new_without_default)]
+    pub fn new() -> Self {
+        let (address, dir) = (free_address(), TempDir::new().unwrap());
+        // `user` counts only for root, who would otherwise lose the right to the directory.
+        let config = "allow_anonymous true\npersistence true\nuser root\nmax_queued_messages 0\nmax_inflight_messages 200\nset_tcp_nodelay true";
+        std::fs::write(dir.path().join("config"), format!("listener {} {}\n{config}\n", address.port(), address.ip()))
+            .unwrap();
+        Self { address, dir }
+    }
+
+    pub async fn start(&self) -> Process {
+        let broker = Process::start(Command::new("mosquitto").current_dir(&self.dir).args(["-c", "config"]));
+        listens(self.address).await;
+        broker
+    }
+
+    pub fn tool(&self, program: &str, topic: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args([
+            "-h",
+            &self.address.ip().to_string(),
+            "-p",
+            &self.address.port().to_string(),
+            "-q",
+            "1",
+            "-t",
+            topic,
+        ]);
+        command
+    }
+
+    /// A subscriber with a durable session. With `-E` it only subscribes.
+    pub fn reader(&self, topic: &str) -> Command {
+        let mut command = self.tool("mosquitto_sub", topic);
+        command.args(["-c", "-i", "reader"]);
+        command
+    }
+}

@@ -1,0 +1,125 @@
+//! Files that the first release wrote, from `tests/fixtures`.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::{Map, Value, json};
+use waypost_tests::{Folder, Http, Member, Mosquitto, Process, example, free_address, in_project, until};
+
+use crate::column;
+
+const EXACT: &str = r#"{"z":1.10,"a":9007199254740993,"text":"naïve ☃"}"#;
+
+fn sample(name: &str) -> String {
+    in_project(&format!("tests/fixtures/format-1/{name}"))
+}
+
+async fn copy(name: &str, to: impl AsRef<Path>) {
+    Process::run(Command::new("cp").args(["-R", &sample(name)]).arg(to.as_ref())).await.ok();
+}
+
+fn answers() -> Map<String, Value> {
+    serde_json::from_slice(&fs::read(sample("answers.json")).unwrap()).unwrap()
+}
+
+fn as_app(member: &Member) -> Http {
+    member.bearer(fs::read_to_string(sample("token")).unwrap().trim())
+}
+
+/// A later release may add fields.
+fn includes(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| includes(now, then)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| includes(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+fn guarded(files: &Folder) -> Member {
+    Member::new("n1", &["--root-token-file", &files.write("root", "the-root-token-of-this-test")])
+}
+
+/// What no read shows whole: the digits, the token's secret, the fence and the schema.
+async fn keeps_its_rules(member: &Member, root: &Http) {
+    assert_eq!(as_app(member).read("config/exact?raw=true").await.text.trim(), EXACT);
+    as_app(member).read("fenced").await.problem(403, "forbidden");
+    assert_eq!(root.put("fenced?term=6", 1).await.problem(409, "stale_term")["term"], 7);
+    root.put("config/limits", r#"{"burst":0}"#).await.problem(422, "invalid_section");
+    root.put("config/limits", r#"{"burst":1}"#).await.ok();
+}
+
+#[tokio::test]
+async fn a_data_directory_of_format_1_opens_whole() {
+    let files = Folder::with(&[]);
+    let mut member = guarded(&files);
+    copy("member", member.data_dir()).await;
+    member.start();
+    member.ready().await;
+    let root = member.bearer(&files.read("root"));
+    assert!(answers().len() > 5);
+    for (target, then) in answers() {
+        let now = root.get(&target).await.ok();
+        assert!(includes(&now, &then), "{target} was {then}, and is {now}");
+    }
+    let leased = root.read("services/api/api-1").await.ok();
+    let lease = leased["lease"].as_str().unwrap();
+    as_app(&member).post(&format!("/v1/leases/{lease}/renew"), "").await.ok();
+    keeps_its_rules(&member, &root).await;
+}
+
+#[tokio::test]
+async fn a_backup_of_format_1_restores_whole() {
+    let files = Folder::with(&[]);
+    let mut member = guarded(&files);
+    member.start();
+    member.ready().await;
+    member.cli(&["restore", &sample("backup"), "--token-file", &files.path("root")]).await.ok();
+    let (root, mut answers) = (member.bearer(&files.read("root")), answers());
+    let sections = answers["/v1/snapshot"]["sections"].as_array_mut().unwrap();
+    sections.retain(|section| section["lease"].is_null());
+    let (now, then) = (root.get("/v1/snapshot").await.ok()["sections"].take(), json!(sections));
+    for field in ["name", "value"] {
+        assert_eq!(column(&now, field), column(&then, field));
+    }
+    for version in answers["/v1/history/config/limits"]["history"].as_array().unwrap() {
+        let target = format!("/v1/sections/config/limits?version={}", version["version"]);
+        assert_eq!(root.get(&target).await.ok()["value"], answers[&target]["value"], "{target}");
+    }
+    keeps_its_rules(&member, &root).await;
+}
+
+#[tokio::test]
+async fn a_relay_and_a_mirror_start_from_files_of_format_1_with_no_upstream() {
+    let nowhere = format!("http://{}", free_address());
+    let mut relay = Member::new_relay(&nowhere, &[]);
+    copy("relay", relay.data_dir()).await;
+    relay.start();
+    let target = "/v1/snapshot?prefix=config&consistency=local";
+    let is_served = async || as_app(&relay).try_send("GET", target, "").await.is_ok_and(|reply| reply.status == 200);
+    until("the relay has read its files", is_served).await;
+    let mut then = answers()["/v1/snapshot"].take();
+    then["sections"].as_array_mut().unwrap().retain(|section| section["name"].as_str().unwrap().starts_with("config/"));
+    let now = as_app(&relay).get(target).await.ok();
+    assert!(includes(&now, &then), "it was {then}, and is {now}");
+
+    let files = Folder::with(&[]);
+    copy("cache", files.path("cache")).await;
+    let program = Process::start(example("limits").current_dir(files.root()).env("WAYPOST_ENDPOINTS", nowhere));
+    program.prints("burst: 50\n").await;
+}
+
+#[tokio::test]
+async fn an_outbox_of_format_1_delivers_what_it_holds_and_no_more() {
+    let (mosquitto, files) = (Mosquitto::new(), Folder::with(&[]));
+    copy("outbox", files.path("outbox")).await;
+    let _broker = mosquitto.start().await;
+    Process::run(mosquitto.reader("readings").arg("-E")).await.ok();
+    let mut program = example("mqtt-outbox");
+    program.args([mosquitto.address.to_string(), files.path("outbox")]);
+    Process::start(&mut program).with_input("six\n").finish().await.ok();
+    let delivered = Process::run(mosquitto.reader("readings").args(["-C", "4"])).await.ok();
+    assert_eq!(delivered, "three\nfour\nfünf\nsix\n");
+}
