@@ -7,12 +7,10 @@ const MOVES = 200;
 
 /** @type {(name: string) => string} */
 const keyOf = (name) => name.replaceAll("/", SLASH);
-/** @type {(key: string) => string} */
-const nameOf = (key) => key.replaceAll(SLASH, "/");
 
 export class Names {
-  /** @type {Map<string, number>} */
-  #versions = new Map();
+  /** @type {Map<string, {name: string, version: number}>} By key. Turning each key back would slow a search. */
+  #entries = new Map();
   /** @type {string[] | null} */
   #sorted = null;
   #moves = 0;
@@ -20,11 +18,14 @@ export class Names {
   shape = 0;
 
   get size() {
-    return this.#versions.size;
+    return this.#entries.size;
   }
 
   /** @type {(name: string) => number} */
-  version = (name) => this.#versions.get(keyOf(name)) ?? 0;
+  version = (name) => this.#entries.get(keyOf(name))?.version ?? 0;
+
+  /** @type {(key: string) => string} */
+  #nameOf = (key) => this.#entries.get(key)?.name ?? "";
 
   /**
    * @param {string} name
@@ -32,9 +33,9 @@ export class Names {
    */
   set(name, version) {
     const key = keyOf(name);
-    const existed = this.#versions.has(key);
-    if (version) this.#versions.set(key, version);
-    else this.#versions.delete(key);
+    const existed = this.#entries.has(key);
+    if (version) this.#entries.set(key, { name, version });
+    else this.#entries.delete(key);
     if (existed === version > 0) return;
     this.shape++;
     if (++this.#moves > MOVES) this.#sorted = null;
@@ -44,7 +45,7 @@ export class Names {
   /** @returns {string[]} */
   #keys() {
     this.#moves = 0;
-    return (this.#sorted ??= [...this.#versions.keys()].sort());
+    return (this.#sorted ??= [...this.#entries.keys()].sort());
   }
 
   /**
@@ -87,7 +88,7 @@ export class Names {
   below(parent) {
     return this.#keys()
       .slice(this.#firstFrom(keyOf(parent) + SLASH), this.#firstFrom(`${keyOf(parent)}\x01`))
-      .map(nameOf);
+      .map(this.#nameOf);
   }
 
   /**
@@ -96,9 +97,11 @@ export class Names {
    * @returns {string[]}
    */
   search(text) {
-    const words = keyOf(text).toLowerCase().split(/\s+/);
+    const words = keyOf(text)
+      .split(/\s+/)
+      .map((word) => new RegExp(word.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), "i"));
     return this.#keys()
-      .filter((key) => words.every((word) => key.toLowerCase().includes(word)))
-      .map(nameOf);
+      .filter((key) => words.every((word) => word.test(key)))
+      .map(this.#nameOf);
   }
 }

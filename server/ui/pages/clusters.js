@@ -149,7 +149,7 @@ export const clusters = viewPage({
       h("code", {}, "waypost register --cluster"),
       ".",
     ),
-  painter(sieve, catalog) {
+  painter(sieve) {
     /** @type {Map<string, string | null>} */
     const masters = new Map();
     /** @type {Failover[]} */
@@ -167,6 +167,9 @@ export const clusters = viewPage({
       const isGrave = (/** @type {Alert} */ { code }) => GRAVE.includes(code);
       const alerts = cluster.alerts.toSorted((a, b) => Number(isGrave(b)) - Number(isGrave(a)));
       const topology = `clusters/${cluster.name}/topology`;
+      const hasTopology = replicasets.some(([, { instances }]) =>
+        Object.values(instances).some(({ declared }) => declared),
+      );
       const alerting = new Set(alerts.map(({ replicaset }) => replicaset));
       const [filter, listed] = sieve.sift(
         [...replicasets.entries()],
@@ -192,7 +195,7 @@ export const clusters = viewPage({
           alerts.length > 0
             ? badge(isGrave(alerts[0]) ? "bad" : "warn", counted(alerts.length, "alert"))
             : badge("good", "no alerts"),
-          h("div", { class: "actions" }, catalog.names.version(topology) > 0 && sectionLink(topology, "Topology")),
+          h("div", { class: "actions" }, hasTopology && sectionLink(topology, "Topology")),
         ),
         summary(cluster),
         ...(replicasets.length > FEW ? [...notices, ...drawing] : [...drawing, ...notices]),

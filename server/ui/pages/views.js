@@ -17,20 +17,19 @@ import { Sieve } from "../lib/sieve.js";
  * @property {import("../lib/api.js").Query} query
  * @property {(catalog: Catalog) => [string, number][]} list Each name, with a count of its parts.
  * @property {() => HTMLElement} none
- * @property {(sieve: Sieve, catalog: Catalog) => (view: any) => Child[] | Promise<Child[]>} painter Made afresh for each name.
+ * @property {(sieve: Sieve) => (view: any) => Child[] | Promise<Child[]>} painter Made afresh for each name.
  */
 
 /**
  * @param {Kind} kind
- * @param {Catalog} catalog
  * @param {string} name
  * @param {HTMLElement} body
  * @param {AbortSignal} signal
  */
-function followView(kind, catalog, name, body, signal) {
+function followView(kind, name, body, signal) {
   /** @type {Record<string, unknown>} */
   let latest = {};
-  const paint = kind.painter(new Sieve(() => hear("view", latest)), catalog);
+  const paint = kind.painter(new Sieve(() => hear("view", latest)));
   /** @type {unknown} */
   let owed;
   let isPainting = false;
@@ -92,7 +91,7 @@ export const viewPage = (kind) => (root, catalog, pageSignal) => {
     shown = name;
     drawList();
     fill(body, name !== "" && h("p", { class: "muted" }, "Loading…"));
-    if (name) return followView(kind, catalog, name, body, signal);
+    if (name) return followView(kind, name, body, signal);
     catalog.follow(signal, () => {
       if (all.length > 0) location.replace(href(kind.page, all[0][0]));
       else if (catalog.cursor && !body.firstChild) fill(body, kind.none());

@@ -184,6 +184,9 @@ async fn the_keyboard_reaches_any_of_100_000_sections_and_only_those_in_sight_ar
     browser.press(&["/", "NY/5432", key::DOWN, key::DOWN, key::ENTER]).await;
     browser.shows(".value", "54321").await;
     assert_eq!(browser.texts("[role=treeitem]").await.len(), 10);
+    browser.evaluate("document.querySelector('aside input').select()").await;
+    browser.press(&["."]).await;
+    browser.shows(".tree", "No name matches").await;
 
     let background = "getComputedStyle(document.body).backgroundColor";
     let light = browser.evaluate(background).await;
