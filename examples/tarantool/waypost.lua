@@ -34,7 +34,8 @@ function Client:request(method, path, body, timeout)
     if status == 200 then
         return json.decode(response.body)
     end
-    log.warn('waypost: %s %s: %d %s', method, url, status, ok and (response.body or response.reason) or tostring(response))
+    local cause = ok and (response.body or response.reason) or tostring(response)
+    log.warn('waypost: %s %s: %d %s', method, url, status, cause)
     -- The HTTP client reports its own timeout as 408.
     if status >= 500 or status == 408 or status == 429 then
         self.current = self.current % #self.endpoints + 1
