@@ -111,7 +111,7 @@ impl Election {
 ///
 /// It is lost by this machine's own clock before its lease can have ended. A program that is
 /// paused can still act after that, so guard what matters: with [`Office::txn`] in Waypost, and
-/// with [`Office::token`] elsewhere. Dropping it tries to resign.
+/// with [`Office::fencing_token`] elsewhere. Dropping it tries to resign.
 pub struct Office {
     client: Client,
     section: Name,
