@@ -127,14 +127,8 @@ impl Server {
     }
 
     async fn turn_away(self: Arc<Self>, stream: TcpStream, _place: OwnedSemaphorePermit) -> io::Result<()> {
-        let connection = match self.app.security.tls {
-            Some(_) => timeout(LINGER, self.open(stream)).await??.0,
-            None => {
-                // Clients take an answer that comes before their request for a broken connection.
-                let _ = timeout(LINGER / 8, stream.readable()).await;
-                Either::Left(Socket::new(stream))
-            }
-        };
+        // Clients take an answer before their request for a broken connection, so a silent one is just closed.
+        let (connection, _) = timeout(LINGER, self.open(stream)).await??;
         let detail = "this server has as many connections as its open-file limit allows; use another";
         refuse(connection, Refusal::new(Code::Overloaded, detail)).await
     }

@@ -1,9 +1,13 @@
 //! Starting a member, and its operational routes.
 
-use std::{fs, process::Command};
+use std::{fs, io, process::Command};
 
 use serde_json::Value;
-use waypost_tests::{Finished, Member, Process, free_address, waypost};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use waypost_tests::{Finished, Member, Process, free_address, soon, until_ok, waypost};
 
 #[track_caller]
 pub(crate) fn fails_with_one_line(finished: &Finished, code: i32, cause: &str) {
@@ -153,12 +157,24 @@ async fn connections_beyond_the_file_limit_get_429_and_the_member_recovers() {
             .args(serve.get_args()),
     );
     member.ready().await;
+    // Each is seen to have one of the 100 places, which the probes above may not have left yet.
+    let hold = async || {
+        let mut connection = TcpStream::connect(member.address).await?;
+        connection.write_all(b"GET /v1/watch HTTP/1.1\r\nhost: localhost\r\n\r\n").await?;
+        let mut status = [0; 12];
+        connection.read_exact(&mut status).await?;
+        (&status == b"HTTP/1.1 200").then_some(connection).ok_or(io::Error::other("turned away"))
+    };
     let mut held = Vec::new();
-    for _ in 0..110 {
-        held.push(tokio::net::TcpStream::connect(member.address).await.unwrap());
+    for _ in 0..100 {
+        held.push(until_ok("there is a place", &hold).await);
     }
-    member.answers("/healthz", 429).await;
     member.get("/v1/status").await.problem(429, "overloaded");
+
+    // However slow a client is, it gets no answer before its request.
+    let (mut silent, mut answer) = (TcpStream::connect(member.address).await.unwrap(), String::new());
+    soon("the member to close it", silent.read_to_string(&mut answer)).await.unwrap();
+    assert_eq!(answer, "");
     held.clear();
     member.ready().await;
 }
