@@ -54,9 +54,28 @@ intact() {
   done
 }
 
+# are_gone UID…: whether no member's pod has any of them.
+are_gone() {
+  local uid present
+  present=$(pods .metadata.uid) || return
+  for uid; do
+    [[ $present != *"$uid"* ]] || { echo "the pod $uid is still there" >&2; return 1; }
+  done
+}
+
+# delete_pods ORDINAL…: deletes those members' pods, and waits until they are gone.
+# kubectl's own wait can mistake a replacement for the old pod, and then never ends (kubernetes/kubernetes#135562).
+delete_pods() {
+  local lines uids
+  lines=$(kubectl get pod "${@/#/waypost-}" --no-headers -o custom-columns=:.metadata.uid)
+  mapfile -t uids <<<"$lines"
+  kubectl delete pod "${@/#/waypost-}" --wait=false
+  eventually are_gone "${uids[@]}"
+}
+
 lose_volumes() {
   kubectl delete pvc "${@/#/data-waypost-}" --wait=false
-  kubectl delete pod "${@/#/waypost-}"
+  delete_pods "$@"
 }
 
 # A change to a pod makes the kubelet update its Secrets at once, and not within a minute or two.

@@ -9,7 +9,7 @@ start_client
 
 for ordinal in 0 1 2; do
   claim "pod $ordinal comes back"
-  kubectl delete pod waypost-$ordinal
+  delete_pods $ordinal
   client waypost put test/after "$ordinal"
   intact 3
 done
@@ -18,7 +18,7 @@ claim "all come back on new addresses, and a watcher finds them"
 client bash -c 'waypost watch test/after >watched 2>&1 </dev/null &'
 eventually client grep -q snapshot watched
 before=$(pods .status.podIP)
-kubectl delete pods --selector "$MEMBERS"
+delete_pods 0 1 2
 intact 3
 [[ $(pods .status.podIP) != "$before" ]] || fail "the pods kept their addresses, so this shows nothing"
 client waypost put test/after '"moved"'

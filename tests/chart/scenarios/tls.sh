@@ -62,5 +62,5 @@ done
 prints "0 0 0" restarts
 
 claim "members make new connections under the new CA"
-kubectl delete pod waypost-1
+delete_pods 1
 intact 3
