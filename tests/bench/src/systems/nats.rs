@@ -126,17 +126,9 @@ fn sequence(reply_to: &[u8]) -> Option<u64> {
 
 impl super::Watcher for Watcher {
     async fn next(&mut self) -> anyhow::Result<(u64, Content)> {
-        loop {
-            let message = self.0.next().await?;
-            if !message.headers.starts_with(b"NATS/1.0 100") {
-                let version = sequence(&message.reply_to).context("a message has no sequence number")?;
-                return Ok((version, Content::Whole(message.payload)));
-            }
-            // A heartbeat, or a request to confirm that this side keeps up.
-            if !message.reply_to.is_empty() {
-                self.0.nudge(&message.reply_to).await?;
-            }
-        }
+        let message = self.0.next().await?;
+        let version = sequence(&message.reply_to).context("a message has no sequence number")?;
+        Ok((version, Content::Whole(message.payload)))
     }
 
     fn bytes_received(&self) -> u64 {

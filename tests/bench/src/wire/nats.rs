@@ -51,7 +51,7 @@ impl NatsConnection {
     }
 
     /// Publishes an empty message.
-    pub(crate) async fn nudge(&mut self, subject: &[u8]) -> anyhow::Result<()> {
+    async fn nudge(&mut self, subject: &[u8]) -> anyhow::Result<()> {
         self.wire.output().extend([b"PUB ", subject, b" 0\r\n\r\n"].concat());
         self.wire.flush().await
     }
@@ -69,7 +69,21 @@ impl NatsConnection {
         self.next().await
     }
 
+    /// Passes over a consumer's heartbeats, which can come even before the answer that made it.
     pub(crate) async fn next(&mut self) -> anyhow::Result<Message> {
+        loop {
+            let message = self.read().await?;
+            if !message.headers.starts_with(b"NATS/1.0 100") {
+                return Ok(message);
+            }
+            // With a subject to reply to, it is a request to confirm that this side keeps up.
+            if !message.reply_to.is_empty() {
+                self.nudge(&message.reply_to).await?;
+            }
+        }
+    }
+
+    async fn read(&mut self) -> anyhow::Result<Message> {
         loop {
             let line = self.wire.line().await?;
             let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -90,5 +104,29 @@ impl NatsConnection {
                 _ => bail!("NATS said {}", String::from_utf8_lossy(&line)),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_heartbeat_is_not_taken_for_an_answer() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            let heartbeat = "HMSG events 2 31 31\r\nNATS/1.0 100 Idle Heartbeat\r\n\r\n\r\n";
+            stream.write_all(format!("INFO {{}}\r\n{heartbeat}MSG inbox 1 4\r\nmade\r\n").as_bytes()).await.unwrap();
+            stream
+        };
+        let client = async {
+            let mut connection = NatsConnection::connect(listener.local_addr().unwrap()).await.unwrap();
+            connection.request(&["make"], b"").await.unwrap()
+        };
+        let (_stream, answer) = tokio::join!(server, client);
+        assert_eq!(answer.payload, "made");
     }
 }
