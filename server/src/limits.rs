@@ -37,6 +37,10 @@ pub(crate) const HEAD_BYTES: usize = 96 << 10;
 pub(crate) const BODY_WAIT: Duration = Duration::from_secs(30);
 /// A reader that takes nothing for this long is cut off.
 pub(crate) const READER_STALL: Duration = Duration::from_secs(30);
+/// What the kernel queues for a reader beyond the bytes in flight. Left alone it takes 4 MiB for each one that
+/// stalls, and filling a crowd's queues puts every stream behind the ring.
+#[cfg(target_os = "linux")]
+pub(crate) const UNSENT_BYTES: u32 = 256 << 10;
 /// How long a closing connection discards input, so that a reset does not destroy the answer.
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
 /// Descriptors that clients cannot use up: RocksDB's files and the peers' connections.
@@ -100,6 +104,9 @@ pub(crate) const BATCH_BYTES: usize = 128 << 10;
 pub(crate) const BATCH_COMMITS: usize = 2048;
 /// The same for bytes that it reads from disk.
 pub(crate) const BATCH_DISK_BYTES: usize = 4 << 20;
+/// Large commits from disk that are kept for the next slow reader. It is room for several buffers' worth,
+/// or a reader that fills its socket would push out what the next one needs.
+pub(crate) const REREAD_BYTES: usize = 16 << 20;
 /// Watchers that read the disk at once, so that a crowd of them leaves it to the writes.
 pub(crate) const DISK_READERS: usize = 4;
 /// A page of a snapshot in a stream.

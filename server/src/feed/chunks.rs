@@ -1,6 +1,7 @@
 //! Bytes on their way to one reader.
 
 use bytes::{Bytes, BytesMut};
+use waypost_api::{Json, Section};
 
 /// Below this, copying is cheaper than one more part in a vectored write.
 const SHARE_FROM_BYTES: usize = 2048;
@@ -11,6 +12,15 @@ pub(crate) struct Chunks {
     parts: Vec<Bytes>,
     tail: BytesMut,
     len: usize,
+}
+
+/// Lends a value's own text to [`Bytes`].
+struct Text(Json);
+
+impl AsRef<[u8]> for Text {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_str().as_bytes()
+    }
 }
 
 impl Chunks {
@@ -24,6 +34,22 @@ impl Chunks {
 
     pub(crate) fn json(&mut self, value: &impl serde::Serialize) {
         serde_json::to_writer(self, value).expect("wire types serialize, and memory takes any write");
+    }
+
+    /// The same as [`Self::json`], without a copy of a large value.
+    pub(crate) fn section(&mut self, section: &Section) {
+        if section.value.as_str().len() < SHARE_FROM_BYTES {
+            return self.json(section);
+        }
+        let mut hollow = section.clone();
+        let value = Bytes::from_owner(Text(std::mem::replace(&mut hollow.value, Json::string(""))));
+        let hollow = serde_json::to_string(&hollow).expect("wire types serialize");
+        // Inside a string, the quotes would be escaped.
+        let (before, after) = hollow.split_once(r#""value":"""#).expect("a section has a value");
+        self.text(before);
+        self.text(r#""value":"#);
+        self.share(&value, &value);
+        self.text(after);
     }
 
     /// Appends `piece`, which lies within `whole`.

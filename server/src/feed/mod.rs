@@ -6,6 +6,7 @@
 mod chunks;
 mod entry;
 mod index;
+mod reread;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -23,13 +24,13 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use waypost_api::{Commit, Cursor};
 
-use self::index::Index;
 pub(crate) use self::{
     chunks::Chunks,
     entry::{Entry, Framing},
     views::{Computed, Subject, ViewCache},
     watcher::{Expired, Watcher},
 };
+use self::{index::Index, reread::Reread};
 use crate::{limits::DISK_READERS, sections::Sections};
 
 /// The sections at one cursor.
@@ -96,6 +97,7 @@ pub(crate) struct Feed {
     condition: AtomicU8,
     log: Arc<dyn CommitLog>,
     disk_readers: Semaphore,
+    reread: Reread,
 }
 
 impl Feed {
@@ -109,6 +111,7 @@ impl Feed {
             condition: AtomicU8::new(Condition::NoQuorum as u8),
             log,
             disk_readers: Semaphore::new(DISK_READERS),
+            reread: Reread::default(),
         }
     }
 

@@ -198,6 +198,41 @@ fn readers_share_the_bytes_of_a_large_commit() {
 }
 
 #[test]
+fn readers_share_the_bytes_of_a_large_section() {
+    let mut section = Section::new(Name::trusted("a/value"), 7, Json::string(&"x".repeat(9000)));
+    section.term = Some(3);
+    let mut out = Chunks::default();
+    out.section(&section);
+    let parts = out.into_parts();
+    assert_eq!(parts.concat(), serde_json::to_vec(&section).unwrap());
+    assert!(parts.iter().any(|part| part.as_ptr() == section.value.as_str().as_ptr()));
+}
+
+#[tokio::test]
+async fn a_crowd_reads_large_commits_from_disk_once_and_few_are_kept() {
+    let world = World::new(0);
+    let value = Json::string(&"x".repeat(500_000));
+    for _ in 0..40 {
+        world.publish(&["big".into()], &value);
+    }
+    let read = async |prefixes, count| {
+        let (mut watcher, mut entries) = (Watcher::new(world.feed.clone(), prefix(prefixes), START), Vec::new());
+        while watcher.cursor().commit() < count {
+            entries.extend(watcher.advance().await.unwrap());
+        }
+        entries
+    };
+    let (first, second) = (read("big", 10).await, read("", 10).await);
+    assert!(second.iter().map(|entry| entry.number()).eq(1..=10));
+    assert!(first.iter().zip(&second).all(|(one, other)| Arc::ptr_eq(one, other)));
+    assert!(read("other", 10).await.is_empty());
+    assert_eq!(world.list.reads.load(Ordering::Relaxed), 10);
+
+    drop((second, read("big", 30).await));
+    assert_eq!(Arc::strong_count(&first[0]), 1);
+}
+
+#[test]
 fn a_delta_is_sent_only_on_request_and_where_it_is_clearly_smaller() {
     let value = |filler: &str, n| format!(r#"{{"big":"{}","n":{n}}}"#, filler.repeat(500)).parse::<Json>().unwrap();
     let commit = World::new(0).record(&["like".into(), "unlike".into(), "new".into()], &value("x", 2));

@@ -133,11 +133,17 @@ impl Watcher {
 
     async fn read_disk(&self, head: u64) -> Result<Batch, Expired> {
         let _turn = self.feed.turn_at_the_disk().await;
-        let (log, prefixes, cursor) = (self.feed.log.clone(), self.prefixes.clone(), self.cursor);
+        if let Some(entry) = self.feed.reread.get(self.cursor.at(self.cursor.commit() + 1)) {
+            let mut batch = Batch::after(self.cursor);
+            batch.look_at(&entry, &self.prefixes);
+            return Ok(batch);
+        }
+        let (feed, prefixes, cursor) = (self.feed.clone(), self.prefixes.clone(), self.cursor);
         let batch = crate::blocking(move || {
             let (mut batch, mut read_bytes) = (Batch::after(cursor), 0);
-            batch.through = log.read(cursor, head, &mut |commit| {
-                let entry = Arc::new(Entry::new(commit, Vec::new()));
+            batch.through = feed.log.read(cursor, head, &mut |commit| {
+                let entry = Entry::new(commit, Vec::new());
+                let entry = if entry.concerns(&prefixes) { feed.reread.share(entry) } else { Arc::new(entry) };
                 read_bytes += entry.bytes;
                 batch.look_at(&entry, &prefixes) && read_bytes < BATCH_DISK_BYTES
             });

@@ -113,6 +113,9 @@ impl Server {
     /// Also returns whether the client speaks HTTP/2.
     async fn open(&self, stream: TcpStream) -> io::Result<(Connection, bool)> {
         stream.set_nodelay(true)?;
+        // Only a saving, so a kernel that lacks the option is no reason to refuse the client.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(crate::limits::UNSENT_BYTES);
         let start = first_bytes(&stream).await?;
         let socket = Socket::new(stream);
         // No HTTP/1 method starts as HTTP/2's preface does.

@@ -33,7 +33,7 @@ impl SectionWriter {
             }
             out.text(if self.array_bytes > 0 { "," } else { "" });
             if self.values {
-                out.json(&stored.section);
+                out.section(&stored.section);
             } else {
                 out.json(&SectionInfo::from(&stored.section));
             }
