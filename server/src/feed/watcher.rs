@@ -133,6 +133,7 @@ impl Watcher {
 
     async fn read_disk(&self, head: u64) -> Result<Batch, Expired> {
         let _turn = self.feed.turn_at_the_disk().await;
+        // After the wait, since those ahead in a crowd have read it meanwhile.
         if let Some(entry) = self.feed.reread.get(self.cursor.at(self.cursor.commit() + 1)) {
             let mut batch = Batch::after(self.cursor);
             batch.look_at(&entry, &self.prefixes);
@@ -142,8 +143,7 @@ impl Watcher {
         let batch = crate::blocking(move || {
             let (mut batch, mut read_bytes) = (Batch::after(cursor), 0);
             batch.through = feed.log.read(cursor, head, &mut |commit| {
-                let entry = Entry::new(commit, Vec::new());
-                let entry = if entry.concerns(&prefixes) { feed.reread.share(entry) } else { Arc::new(entry) };
+                let entry = feed.reread.share(Entry::new(commit, Vec::new()), &prefixes);
                 read_bytes += entry.bytes;
                 batch.look_at(&entry, &prefixes) && read_bytes < BATCH_DISK_BYTES
             });

@@ -144,3 +144,35 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
     println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);
     assert!(with < without + (50 << 20), "{} MiB, from {}", with >> 20, without >> 20);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hundred_readers_that_resume_from_disk_and_stall_share_its_large_commits() {
+    let mut member = Member::alone(&[]).await;
+    let start = member.put("big", 0).await.cursor();
+    for n in 1..=20 {
+        member.put("big", format!("[{n},\"{}\"]", "x".repeat(1_000_000))).await.ok();
+    }
+    member.stop().await;
+    member.start();
+    member.ready().await;
+    let without = member.process().resident_bytes();
+
+    let mut stalled = Vec::new();
+    for _ in 0..100 {
+        let mut socket = TcpStream::connect(member.address).await.unwrap();
+        let request = format!("GET /v1/watch?cursor={start} HTTP/1.1\r\nhost: localhost\r\n\r\n");
+        socket.write_all(request.as_bytes()).await.unwrap();
+        stalled.push(socket);
+    }
+    for socket in &stalled {
+        until("its first commit begins", async || {
+            let mut head = [0; 2000];
+            let length = soon("an answer", socket.peek(&mut head)).await.unwrap();
+            String::from_utf8_lossy(&head[..length]).contains(r#"[1,"xxx"#)
+        })
+        .await;
+    }
+    let with = member.process().resident_bytes();
+    println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);
+    assert!(with < without + (50 << 20), "{} MiB, from {}", with >> 20, without >> 20);
+}
