@@ -1,21 +1,16 @@
 //! The members' processes, and what an operator would do with them.
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    path::PathBuf,
-    process::{Child, Stdio},
-    time::Duration,
-};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::bail;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 use waypost_client::api::{Members, Role, Status};
 
 use crate::{
     lab::{self, PEER_PORT},
     load::Load,
+    process::Process,
 };
 
 /// How long a group with no faults may take to be whole again.
@@ -27,7 +22,7 @@ pub(crate) struct Group {
     pub(crate) logs: PathBuf,
     /// The hosts that should be members.
     pub(crate) hosts: BTreeSet<usize>,
-    pub(crate) processes: [Option<Child>; lab::HOSTS],
+    pub(crate) processes: [Option<Process>; lab::HOSTS],
     /// Hosts whose members have been given cause to stop by themselves.
     pub(crate) may_stop: BTreeSet<usize>,
 }
@@ -37,10 +32,6 @@ pub(crate) fn name(host: usize) -> String {
 }
 
 impl Group {
-    fn log(&self, host: usize) -> PathBuf {
-        self.logs.join(format!("{}.log", name(host)))
-    }
-
     /// Does nothing if it runs.
     pub(crate) fn start(&mut self, host: usize) -> anyhow::Result<()> {
         if self.processes[host].is_some() {
@@ -62,18 +53,13 @@ impl Group {
             .args(&self.flags)
             .arg("--data-dir")
             .arg(lab::disk(host).join("data"));
-        self.processes[host] = Some(
-            command
-                .stdin(Stdio::null())
-                .stderr(File::options().create(true).append(true).open(self.log(host))?)
-                .spawn()?,
-        );
+        self.processes[host] = Some(Process::start(command, name(host), &self.logs)?);
         Ok(())
     }
 
-    pub(crate) fn signal(&self, host: usize, signal: Signal) {
-        if let Some(child) = &self.processes[host] {
-            let _ = kill_process(Pid::from_child(child), signal);
+    pub(crate) fn signal(&mut self, host: usize, signal: Signal) {
+        if let Some(process) = &mut self.processes[host] {
+            process.signal(signal);
         }
     }
 
@@ -81,19 +67,13 @@ impl Group {
     pub(crate) fn kill(&mut self, hosts: &[usize]) -> anyhow::Result<()> {
         self.notice_exits()?;
         hosts.iter().for_each(|host| self.signal(*host, Signal::KILL));
-        for mut child in hosts.iter().filter_map(|host| self.processes[*host].take()) {
-            child.wait()?;
-        }
+        hosts.iter().for_each(|host| self.processes[*host] = None);
         Ok(())
     }
 
     pub(crate) async fn stop(&mut self, host: usize) -> anyhow::Result<()> {
-        self.signal(host, Signal::CONT);
-        self.signal(host, Signal::TERM);
-        let deadline = Instant::now() + RECOVERY;
-        while self.processes[host].as_mut().map(Child::try_wait).transpose()?.is_some_and(|status| status.is_none()) {
-            anyhow::ensure!(Instant::now() < deadline, "{} does not stop at SIGTERM", name(host));
-            sleep(Duration::from_millis(10)).await;
+        if let Some(process) = &mut self.processes[host] {
+            process.stop().await?;
         }
         self.notice_exits()
     }
@@ -101,12 +81,11 @@ impl Group {
     /// Fails if a member has stopped with no cause, or with anything but a clear message.
     pub(crate) fn notice_exits(&mut self) -> anyhow::Result<()> {
         for host in 0..lab::HOSTS {
-            let Some(status) = self.processes[host].as_mut().map(Child::try_wait).transpose()?.flatten() else {
+            let Some((status, last_words)) = self.processes[host].as_mut().map(Process::exit).transpose()?.flatten()
+            else {
                 continue;
             };
             self.processes[host] = None;
-            let log = String::from_utf8_lossy(&fs::read(self.log(host))?).into_owned();
-            let last_words = log.lines().rev().take(3).collect::<Vec<_>>().join(" / ");
             let is_clear = ["No space left", "is damaged", "has been removed", "has lost entries"]
                 .iter()
                 .any(|cause| last_words.contains(cause));
@@ -151,13 +130,5 @@ impl Group {
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        for child in self.processes.iter_mut().flatten() {
-            let _ = child.kill().and_then(|()| child.wait());
-        }
     }
 }

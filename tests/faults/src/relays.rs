@@ -2,15 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{Child, Stdio},
     time::Duration,
 };
 
 use anyhow::{bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 use waypost_client::api::{Changes, Snapshot, Status};
 
@@ -19,6 +18,7 @@ use crate::{
     history::is_under,
     lab,
     load::{Load, sections, url},
+    process::Process,
 };
 
 /// Follows the members, and failing them its twin.
@@ -52,7 +52,7 @@ fn data_dir(host: usize) -> PathBuf {
 pub(crate) struct Relays {
     program: PathBuf,
     logs: PathBuf,
-    processes: BTreeMap<usize, Child>,
+    processes: BTreeMap<usize, Process>,
 }
 
 impl Relays {
@@ -70,10 +70,6 @@ impl Relays {
             }
         }
         Ok(relays)
-    }
-
-    fn log(&self, host: usize) -> PathBuf {
-        self.logs.join(format!("{}.log", name(host)))
     }
 
     /// Does nothing if it runs.
@@ -95,22 +91,19 @@ impl Relays {
         if host == LEAF {
             command.arg("--no-discovery").args(prefixes(host).iter().flat_map(|prefix| ["--prefix", prefix]));
         }
-        let log = File::options().create(true).append(true).open(self.log(host))?;
-        self.processes.insert(host, command.stdin(Stdio::null()).stderr(log).spawn()?);
+        self.processes.insert(host, Process::start(command, name(host), &self.logs)?);
         Ok(())
     }
 
-    pub(crate) fn signal(&self, host: usize, signal: Signal) {
-        if let Some(child) = self.processes.get(&host) {
-            let _ = kill_process(Pid::from_child(child), signal);
+    pub(crate) fn signal(&mut self, host: usize, signal: Signal) {
+        if let Some(process) = self.processes.get_mut(&host) {
+            process.signal(signal);
         }
     }
 
     pub(crate) fn kill(&mut self, host: usize) -> anyhow::Result<()> {
         self.notice_exits()?;
-        if let Some(mut child) = self.processes.remove(&host) {
-            child.kill().and_then(|()| child.wait())?;
-        }
+        self.processes.remove(&host);
         Ok(())
     }
 
@@ -123,43 +116,23 @@ impl Relays {
     }
 
     pub(crate) async fn stop(&mut self, host: usize) -> anyhow::Result<()> {
-        self.signal(host, Signal::CONT);
-        self.signal(host, Signal::TERM);
-        let deadline = Instant::now() + RECOVERY;
-        while let Some(child) = self.processes.get_mut(&host) {
-            match child.try_wait()? {
-                // One that has only just started has no handler yet.
-                Some(status) if status.success() || status.signal() == Some(Signal::TERM.as_raw()) => {
-                    drop(self.processes.remove(&host))
-                }
-                Some(_) => self.notice_exits()?,
-                None => {}
-            }
-            ensure!(Instant::now() < deadline, "{} does not stop at SIGTERM", name(host));
-            sleep(Duration::from_millis(10)).await;
+        let Some(process) = self.processes.get_mut(&host) else { return Ok(()) };
+        let status = process.stop().await?;
+        // One that has only just started has no handler yet.
+        if status.success() || status.signal() == Some(Signal::TERM.as_raw()) {
+            self.processes.remove(&host);
         }
-        Ok(())
+        self.notice_exits()
     }
 
     /// No fault gives a relay cause to stop by itself.
     pub(crate) fn notice_exits(&mut self) -> anyhow::Result<()> {
-        for host in lab::RELAYS {
-            if let Some(status) = self.processes.get_mut(&host).map(Child::try_wait).transpose()?.flatten() {
-                self.processes.remove(&host);
-                let log = String::from_utf8_lossy(&fs::read(self.log(host))?).into_owned();
-                let last_words = log.lines().rev().take(3).collect::<Vec<_>>().join(" / ");
-                bail!("{} stopped by itself ({status}): {last_words}", name(host));
+        for (host, process) in &mut self.processes {
+            if let Some((status, last_words)) = process.exit()? {
+                bail!("{} stopped by itself ({status}): {last_words}", name(*host));
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for Relays {
-    fn drop(&mut self) {
-        for child in self.processes.values_mut() {
-            let _ = child.kill().and_then(|()| child.wait());
-        }
     }
 }
 

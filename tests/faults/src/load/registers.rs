@@ -34,11 +34,12 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
         });
     }
     let (load, mut rng) = (load.clone(), rng.fork());
-    // Values that are large enough to be sent as deltas.
+    // Values that are large enough to be sent as deltas, and now and then to be shared by those who read them from disk.
     tasks.spawn(async move {
         while load.goes_on() {
             rest(&mut rng, 200).await;
-            let value = json!({"padding": "x".repeat(400), "number": load.next_id()});
+            let padding = "x".repeat(if rng.u8(..20) == 0 { 140_000 } else { 400 });
+            let value = json!({"number": load.next_id(), "padding": padding});
             load.call(
                 load.any_host(&mut rng),
                 "PUT",
