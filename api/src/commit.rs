@@ -242,6 +242,8 @@ pub enum ByeReason {
     NoQuorum,
     /// The stream's token is no longer valid.
     Unauthenticated,
+    /// The member has no room for a stream that reconnects.
+    Overloaded,
     /// Something that a later release added.
     #[serde(other)]
     Unknown,

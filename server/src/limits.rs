@@ -1,7 +1,7 @@
 //! The limits that shape the server, each with the reason for its number. Those that are part of the HTTP
 //! contract come from `waypost_api::limits`.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 pub(crate) use waypost_api::limits::*;
 
@@ -45,6 +45,10 @@ pub(crate) const UNSENT_BYTES: u32 = 256 << 10;
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
 /// Descriptors that clients cannot use up: RocksDB's files and the peers' connections.
 pub(crate) const RESERVED_FILES: u64 = 2 * ROCKSDB_OPEN_FILES as u64;
+/// Connections over the limit that are being told so at once. The fewest come out of the reserved files.
+pub(crate) const REFUSALS: RangeInclusive<usize> = 32..=256;
+/// Requests at once on such a connection. HTTP/2 tells the client that any more were not taken.
+pub(crate) const REFUSED_STREAMS: u32 = 100;
 /// Streams on one HTTP/2 connection, where a proxy may carry many watchers.
 pub(crate) const HTTP2_STREAMS: u32 = 4096;
 /// How long requests get to finish when the member stops.
@@ -98,7 +102,7 @@ pub(crate) const LEASE_BATCH: usize = 2000;
 
 /// Recent commits held in memory: seconds of the heaviest load, and hours of a usual one.
 pub(crate) const RING_BYTES: usize = 32 << 20;
-/// What a watcher sends in one write, and so about what a stalled one holds.
+/// What a watcher sends in one write, and so about what a stalled one holds, unless one commit is larger.
 pub(crate) const BATCH_BYTES: usize = 128 << 10;
 /// How many commits a watcher looks at before it lets others run.
 pub(crate) const BATCH_COMMITS: usize = 2048;

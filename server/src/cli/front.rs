@@ -15,7 +15,7 @@ use super::{flags, logging::Logging, signals::Stop};
 use crate::{
     feed::{Condition, Feed},
     http::{Allowed, App, Capacity, Server},
-    limits::RESERVED_FILES,
+    limits::{REFUSALS, RESERVED_FILES},
     security::{Security, TlsFiles},
     source::Source,
 };
@@ -43,6 +43,9 @@ pub(super) struct Front {
     /// Listen beyond loopback without tokens, so that anybody may write
     #[arg(long, env = "WAYPOST_INSECURE", value_parser = BoolishValueParser::new())]
     pub(super) insecure: bool,
+    /// How many clients may be connected at once, if the open-file limit allows as many
+    #[arg(long, env = "WAYPOST_MAX_CONNECTIONS", value_name = "N", default_value = "100000", value_parser = value_parser!(u32).range(1..))]
+    max_connections: u32,
     /// How many requests and streams may be open on HTTP/2 at once. Each takes about 8 KiB
     #[arg(long, env = "WAYPOST_MAX_REQUESTS", value_name = "N", default_value = "50000", value_parser = value_parser!(u32).range(1..))]
     max_requests: u32,
@@ -100,7 +103,7 @@ fn raise_file_limit() {
 }
 
 /// How many connections the open-file limit allows.
-fn max_connections() -> usize {
+fn files_for_connections() -> usize {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20);
     files.saturating_sub(RESERVED_FILES).max(files / 4) as usize
 }
@@ -198,8 +201,11 @@ impl Front {
         let own = own_addresses.iter().filter_map(|address| host(address).ok());
         let allowed =
             Allowed { origins: self.cors_origin.clone(), hosts: own.chain(self.allow_host.clone()).collect() };
+        let files = files_for_connections();
+        let connections = files.min(self.max_connections as usize);
         let capacity = Capacity {
-            connections: max_connections(),
+            connections,
+            refusals: (files - connections).clamp(*REFUSALS.start(), *REFUSALS.end()),
             http2_requests: self.max_requests as usize,
             idle_timeout: self.idle_timeout,
         };

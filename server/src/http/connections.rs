@@ -6,7 +6,7 @@ use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
-    http::{Method, Request, StatusCode, Version},
+    http::{Method, Request, Version},
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
@@ -17,29 +17,25 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
-    io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{sleep, timeout},
 };
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
-use waypost_api::Code;
 
 use super::{
     App, Routes,
     events::{self, Events},
-    gate,
+    gate::{self, Full},
     http2::Activity,
     socket::{self, Connection, Socket},
+    turn_away,
 };
 use crate::{
     limits::{HANDSHAKE_WAIT, HEAD_BYTES, HTTP2_STREAMS, LINGER, SHUTDOWN_WAIT},
     refusal::Refusal,
 };
-
-/// Connections over the limit that are being told so at once. Any more are just closed.
-const REFUSALS_AT_ONCE: usize = 32;
 
 /// The first byte of every TLS connection.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -51,6 +47,8 @@ type Takeover = (Vec<u8>, Events);
 #[derive(Clone, Copy)]
 pub(crate) struct Capacity {
     pub(crate) connections: usize,
+    /// Connections beyond those that are being told so at once. Any more wait in the kernel's queue.
+    pub(crate) refusals: usize,
     /// On all HTTP/2 connections together. On HTTP/1.1 each request has a connection.
     pub(crate) http2_requests: usize,
     /// How long a connection may idle, or take over its headers.
@@ -91,8 +89,10 @@ impl Server {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let (places, refusals) =
-            (Arc::new(Semaphore::new(self.app.capacity.connections)), Arc::new(Semaphore::new(REFUSALS_AT_ONCE)));
+        let (places, refusals) = (
+            Arc::new(Semaphore::new(self.app.capacity.connections)),
+            Arc::new(Semaphore::new(self.app.capacity.refusals)),
+        );
         loop {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -102,10 +102,10 @@ impl Server {
                     continue;
                 }
             };
-            if let Ok(place) = places.clone().try_acquire_owned() {
-                self.tasks.spawn(self.clone().connection(stream, place));
-            } else if let Ok(place) = refusals.clone().try_acquire_owned() {
-                tokio::spawn(self.clone().turn_away(stream, place));
+            tokio::select! {
+                biased;
+                Ok(place) = places.clone().acquire_owned() => drop(self.tasks.spawn(self.clone().connection(stream, place))),
+                Ok(place) = refusals.clone().acquire_owned() => drop(tokio::spawn(self.clone().turn_away(stream, place))),
             }
         }
     }
@@ -121,7 +121,9 @@ impl Server {
         // No HTTP/1 method starts as HTTP/2's preface does.
         let Some(tls) = &self.app.security.tls else { return Ok((Either::Left(socket), &start == b"PRI")) };
         if start[0] != TLS_HANDSHAKE {
-            refuse(Either::Left(socket), Refusal::invalid("this server speaks TLS; use https://")).await?;
+            let refuse =
+                |_| async { Ok(Refusal::invalid("this server speaks TLS; use https://").into_response()) }.boxed();
+            turn_away::http1(Either::Left(socket), refuse).await;
             return Err(io::ErrorKind::InvalidData.into());
         }
         let stream = timeout(HANDSHAKE_WAIT, Box::pin(tls.get().acceptor.accept(socket))).await??;
@@ -131,9 +133,14 @@ impl Server {
 
     async fn turn_away(self: Arc<Self>, stream: TcpStream, _place: OwnedSemaphorePermit) -> io::Result<()> {
         // Clients take an answer before their request for a broken connection, so a silent one is just closed.
-        let (connection, _) = timeout(LINGER, self.open(stream)).await??;
-        let detail = "this server has as many connections as its open-file limit allows; use another";
-        refuse(connection, Refusal::new(Code::Overloaded, detail)).await
+        let (connection, is_http2) = timeout(LINGER, self.open(stream)).await??;
+        let answer = |request| self.clone().respond(request, Some(Full::Connections), None).boxed();
+        if is_http2 {
+            turn_away::http2(connection, answer).await;
+        } else {
+            turn_away::http1(connection, answer).await;
+        }
+        Ok(())
     }
 
     async fn connection(self: Arc<Self>, stream: TcpStream, place: OwnedSemaphorePermit) -> io::Result<()> {
@@ -170,7 +177,7 @@ impl Server {
         stopping: &CancellationToken,
     ) -> (Connection, Option<Takeover>) {
         let (takeovers, mut takeover) = mpsc::channel(1);
-        let service = service_fn(|request| self.clone().respond(request, Some(takeovers.clone())).boxed());
+        let service = service_fn(|request| self.clone().respond(request, None, Some(takeovers.clone())).boxed());
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(self.app.capacity.idle_timeout).max_buf_size(HEAD_BYTES);
         let mut connection = builder.serve_connection(TokioIo::new(socket), service);
@@ -190,21 +197,12 @@ impl Server {
         let (activity, idle_timeout) = (Activity::new(), self.app.capacity.idle_timeout);
         let service = service_fn(|request: Request<Incoming>| {
             let (server, permit) = (self.clone(), self.http2_places.clone().try_acquire_owned().ok());
-            // A busy member must not look dead.
-            let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
-            let place = (permit.is_some() || is_probe).then(|| activity.begin(permit));
+            let full = permit.is_none().then_some(Full::Requests);
+            let place = activity.begin(permit);
             async move {
-                let Some(place) = place else {
-                    let refusal = Refusal::new(
-                        Code::Overloaded,
-                        "this server has as many requests as --max-requests allows; use another",
-                    );
-                    server.app.metrics.responded(StatusCode::TOO_MANY_REQUESTS);
-                    return Ok::<_, Infallible>(refusal.into_response());
-                };
                 // Boxed, so that a request that is turned away costs little.
-                let response = Box::pin(server.respond(request, None)).await?;
-                Ok(response.map(|body| place.hold_for(body)))
+                let response = Box::pin(server.respond(request, full, None)).await?;
+                Ok::<_, Infallible>(response.map(|body| place.hold_for(body)))
             }
         });
         let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -227,14 +225,19 @@ impl Server {
     async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
+        full: Option<Full>,
         takeovers: Option<mpsc::Sender<Takeover>>,
     ) -> Result<Response, Infallible> {
-        let (is_get, is_chunkable) = (request.method() == Method::GET, request.version() == Version::HTTP_11);
-        let mut response = gate::admit(&self.app, request.map(Body::new), &self.routes).await;
+        let (method, is_chunkable) = (request.method().clone(), request.version() == Version::HTTP_11);
+        let mut response = gate::admit(&self.app, request.map(Body::new), full, &self.routes).await;
         self.app.metrics.responded(response.status());
-        let Some(events) = events::detach(&mut response).filter(|_| is_get) else { return Ok(response) };
+        // On HTTP/2, hyper would send the body of a refusal that no route has seen.
+        if method == Method::HEAD {
+            *response.body_mut() = Body::empty();
+        }
+        let Some(events) = events::detach(&mut response).filter(|_| method == Method::GET) else { return Ok(response) };
         if let Some(takeovers) = takeovers.filter(|_| is_chunkable) {
-            let head = socket::head(&response.into_parts().0, "transfer-encoding: chunked");
+            let head = socket::head(&response.into_parts().0);
             let _ = takeovers.send((head, events)).await;
             // The connection now drops hyper, and this future with it.
             return std::future::pending().await;
@@ -254,15 +257,4 @@ async fn first_bytes(stream: &TcpStream) -> io::Result<[u8; 3]> {
         // Peeked bytes leave the socket readable, so there is nothing to wait on.
         sleep(Duration::from_millis(50)).await;
     }
-}
-
-/// Answers without reading the request, and closes.
-async fn refuse(mut connection: Connection, refusal: Refusal) -> io::Result<()> {
-    let (parts, body) = refusal.into_response().into_parts();
-    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(io::Error::other)?;
-    connection
-        .write_all(&[&socket::head(&parts, &format!("content-length: {}", body.len())), &body[..]].concat())
-        .await?;
-    socket::close_gently(connection).await;
-    Ok(())
 }

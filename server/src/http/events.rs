@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
-    http::{HeaderMap, HeaderValue, header},
+    extract::Request,
+    http::{HeaderMap, HeaderValue, Method, header},
     response::Response,
 };
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
-use waypost_api::{Bye, ByeReason, Cursor, Progress};
+use waypost_api::{Bye, ByeReason, Code, Cursor, Progress};
 
 use super::{
     Answer, App,
@@ -81,13 +82,19 @@ impl StreamOptions {
 }
 
 fn turn_away(feed: &Feed, last_id: Option<Cursor>, refusal: Refusal) -> Answer {
-    let reason = if feed.condition() == Condition::Stopping { ByeReason::ShuttingDown } else { ByeReason::NoQuorum };
+    let reason = match feed.condition() {
+        Condition::Stopping => ByeReason::ShuttingDown,
+        _ if refusal.0.code == Code::Overloaded => ByeReason::Overloaded,
+        _ => ByeReason::NoQuorum,
+    };
     Ok(response(last_id.ok_or(refusal)?, futures_util::stream::iter([bye(reason)])))
 }
 
 /// As [`StreamOptions::turn_away`], for any request, before its route is known.
-pub(super) fn turn_away_unread(feed: &Feed, headers: &HeaderMap, refusal: Refusal) -> Answer {
-    turn_away(feed, headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()), refusal)
+pub(super) fn turn_away_unread(feed: &Feed, request: &Request, refusal: Refusal) -> Answer {
+    // To a write, 200 would say that it applied.
+    let last_id = request.headers().get("last-event-id").filter(|_| request.method() == Method::GET);
+    turn_away(feed, last_id.and_then(|id| id.to_str().ok()?.parse().ok()), refusal)
 }
 
 /// Why a watcher must go elsewhere, if it must.

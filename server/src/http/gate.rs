@@ -1,4 +1,4 @@
-//! What every request passes first: the guards against browsers, and the check of its token.
+//! What every request passes first: the guards against browsers, the want of room, and the check of its token.
 
 use std::net::IpAddr;
 
@@ -16,6 +16,23 @@ use crate::refusal::Refusal;
 pub(crate) struct Allowed {
     pub(crate) origins: Vec<String>,
     pub(crate) hosts: Vec<String>,
+}
+
+/// The limit that leaves no room for a request.
+#[derive(Clone, Copy)]
+pub(super) enum Full {
+    Connections,
+    Requests,
+}
+
+impl From<Full> for Refusal {
+    fn from(full: Full) -> Self {
+        let what = match full {
+            Full::Connections => "connections as --max-connections or its open-file limit",
+            Full::Requests => "requests as --max-requests",
+        };
+        Self::new(Code::Overloaded, format!("this server has as many {what} allows; use another"))
+    }
 }
 
 fn lists(list: &[String], text: &str) -> bool {
@@ -39,21 +56,21 @@ fn authority(request: &Request) -> Option<String> {
     request.uri().authority().map(Authority::to_string).or_else(header)
 }
 
-pub(super) async fn admit(app: &App, request: Request, routes: &Routes) -> Response {
+pub(super) async fn admit(app: &App, request: Request, full: Option<Full>, routes: &Routes) -> Response {
     match request.headers().get(header::ORIGIN).cloned() {
-        Some(origin) => Box::pin(admit_page(app, request, routes, origin)).await,
-        None => pass(app, request, routes).await.into_response(),
+        Some(origin) => Box::pin(admit_page(app, request, full, routes, origin)).await,
+        None => pass(app, request, full, routes).await.into_response(),
     }
 }
 
-async fn admit_page(app: &App, request: Request, routes: &Routes, origin: HeaderValue) -> Response {
+async fn admit_page(app: &App, request: Request, full: Option<Full>, routes: &Routes, origin: HeaderValue) -> Response {
     let text = String::from_utf8_lossy(origin.as_bytes());
     if text
         .split_once("://")
         .zip(authority(&request))
         .is_some_and(|((_, theirs), own)| theirs.eq_ignore_ascii_case(&own))
     {
-        return pass(app, request, routes).await.into_response();
+        return pass(app, request, full, routes).await.into_response();
     }
     if !lists(&app.allowed.origins, &text) {
         let detail = format!("pages from {} may not use this server; allow them with --cors-origin", shown(&text));
@@ -70,7 +87,7 @@ async fn admit_page(app: &App, request: Request, routes: &Routes, origin: Header
         ];
         (StatusCode::NO_CONTENT, preflight).into_response()
     } else {
-        pass(app, request, routes).await.into_response()
+        pass(app, request, full, routes).await.into_response()
     };
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
@@ -95,7 +112,11 @@ fn check_host(app: &App, request: &Request) -> Result<(), Refusal> {
     }
 }
 
-async fn pass(app: &App, mut request: Request, routes: &Routes) -> Answer {
+async fn pass(app: &App, mut request: Request, full: Option<Full>, routes: &Routes) -> Answer {
+    // A busy server must not look dead.
+    if let Some(full) = full.filter(|_| !matches!(request.uri().path(), "/healthz" | "/readyz")) {
+        return events::turn_away_unread(&app.feed, &request, full.into());
+    }
     if !request.uri().path().starts_with("/v1") {
         check_host(app, &request)?;
         return Ok(routes.call(request).await);
@@ -103,7 +124,7 @@ async fn pass(app: &App, mut request: Request, routes: &Routes) -> Answer {
     let caller = match Caller::identify(app, request.headers()).await {
         Ok(caller) => caller,
         Err(refusal) if refusal.0.code == Code::Unavailable => {
-            return events::turn_away_unread(&app.feed, request.headers(), refusal);
+            return events::turn_away_unread(&app.feed, &request, refusal);
         }
         Err(refusal) => return Err(refusal),
     };

@@ -25,6 +25,7 @@ mod sections;
 mod snapshot;
 mod socket;
 mod tokens;
+mod turn_away;
 mod txn;
 mod ui;
 mod views;

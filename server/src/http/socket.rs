@@ -93,9 +93,10 @@ async fn send_chunk(connection: &mut Connection, chunks: Chunks) -> io::Result<(
     Ok(())
 }
 
-/// The head of a response after which the connection closes. `framing` is its length's header.
-pub(super) fn head(response: &Parts, framing: &str) -> Vec<u8> {
-    let mut head = format!("HTTP/1.1 {}\r\nconnection: close\r\n{framing}\r\n", response.status).into_bytes();
+/// The head of a chunked response after which the connection closes.
+pub(super) fn head(response: &Parts) -> Vec<u8> {
+    let mut head =
+        format!("HTTP/1.1 {}\r\nconnection: close\r\ntransfer-encoding: chunked\r\n", response.status).into_bytes();
     for (name, value) in &response.headers {
         head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
     }

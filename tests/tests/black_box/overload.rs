@@ -1,6 +1,6 @@
 //! More than a member can take, and clients that take their time.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, io, process::Command, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
@@ -13,9 +13,11 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use waypost_tests::{Group, Member, soon, until};
+use waypost_tests::{Group, Http, Member, Process, Secrets, raise_file_limit, soon, until, until_ok};
 
 use crate::STEADY;
+
+const PAGE: &str = "https://app.example";
 
 async fn h2c(member: &Member) -> SendRequest<Full<Bytes>> {
     let (sender, connection) =
@@ -34,39 +36,148 @@ async fn until_closed(member: &Member, start: &[u8]) -> String {
     String::from_utf8_lossy(&answer).into()
 }
 
+/// Sends them all at once, and returns how many got each status.
+async fn flood(member: &Member, requests: impl Iterator<Item = Request<Full<Bytes>>>) -> BTreeMap<u16, u64> {
+    let connections = join_all((0..12).map(|_| h2c(member))).await;
+    let sent = requests.zip(connections.iter().cycle()).map(|(request, sender)| sender.clone().send_request(request));
+    let (mut answers, mut statuses) = (sent.collect::<FuturesUnordered<_>>(), BTreeMap::new());
+    while let Some(answer) = soon("an answer", answers.next()).await {
+        *statuses.entry(answer.unwrap().status().as_u16()).or_default() += 1;
+    }
+    statuses
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_writes_gets_429_with_bounded_memory_and_no_election_and_then_all_is_well() {
-    const WRITES: usize = 20_000;
+    // Ten times what a member takes at once.
+    const WRITES: u64 = 20_480;
     let group = Group::start(STEADY).await;
     let [leader, follower, _] = group.roles().await;
-    let (term, mut statuses, mut most_resident) = (group[leader].status().await.term, BTreeMap::<u16, u64>::new(), 0);
-    let connections = join_all((0..12).map(|number| h2c(&group[[leader, follower][number % 2]]))).await;
-    // Patches to one section take turns, so these are sent far faster than they can apply.
+    let term = group[leader].status().await.term;
     group[leader].put("hot", "{}").await.ok();
-    let patch = |number: usize| {
-        let request = Request::patch("http://localhost/v1/sections/hot")
-            .body(Full::from(format!(r#"{{"n":{number}}}"#)))
-            .unwrap();
-        let answer = connections[number % connections.len()].clone().send_request(request);
-        async move { (number % 2 == 1, answer.await.unwrap().status().as_u16()) }
-    };
-    let mut answers: FuturesUnordered<_> = (0..WRITES).map(patch).collect();
-    while let Some((is_forwarded, status)) = soon("an answer", answers.next()).await {
+    let (mut applied, mut unknown) = (0, 0);
+    for target in [leader, follower] {
+        // Patches to one section take turns, so these are sent far faster than they can apply.
+        let patches = (0..WRITES).map(|number| {
+            let body = Full::from(format!(r#"{{"n":[{target},{number}]}}"#));
+            Request::patch("http://localhost/v1/sections/hot").body(body).unwrap()
+        });
+        let statuses = flood(&group[target], patches).await;
+        let (count, peak) =
+            (|status| statuses.get(&status).copied().unwrap_or(0), group[target].process().peak_resident_bytes());
+        println!("{statuses:?} {} MiB", peak >> 20);
+        assert!(count(200) > 0 && count(429) > WRITES / 2, "{statuses:?}");
         // On a starved machine, the leader's refusal can reach the follower after that has stopped waiting.
-        assert!(matches!(status, 200 | 429) || (is_forwarded && status == 504), "{status} after {statuses:?}");
-        *statuses.entry(status).or_default() += 1;
-        if answers.len() % 500 == 0 {
-            most_resident = most_resident.max(group[leader].process().resident_bytes());
-        }
+        assert!(count(504) <= if target == follower { WRITES / 10 } else { 0 }, "{statuses:?}");
+        assert_eq!(count(200) + count(429) + count(504), WRITES, "{statuses:?}");
+        assert!(peak < 300 << 20, "{} MiB", peak >> 20);
+        (applied, unknown) = (applied + count(200), unknown + count(504));
     }
-    let count = |status| statuses.get(&status).copied().unwrap_or(0);
-    println!("{statuses:?} {} MiB", most_resident >> 20);
-    assert!(count(200) > 0 && count(429) > WRITES as u64 / 2 && count(504) < WRITES as u64 / 20, "{statuses:?}");
-    assert!(most_resident < 300 << 20, "{} MiB", most_resident >> 20);
     group[follower].put("after", 1).await.ok();
     let status = group.converged().await;
     assert_eq!(status.term, term);
-    assert!((count(200)..=count(200) + count(504)).contains(&(status.cursor.commit() - 2)), "{statuses:?} {status:?}");
+    assert!((applied..=applied + unknown).contains(&(status.cursor.commit() - 2)), "{applied} {unknown} {status:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() {
+    // Ten times the bytes that a member takes at once.
+    const WRITES: u64 = 1280;
+    let group = Group::start(STEADY).await;
+    let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
+    let term = leader.status().await.term;
+    let value = Bytes::from(format!(r#""{}""#, "x".repeat((1 << 20) - 2)));
+    let puts = (0..WRITES).map(|number| {
+        Request::put(format!("http://localhost/v1/sections/large/{number}")).body(Full::new(value.clone())).unwrap()
+    });
+    let (statuses, peak) = (flood(leader, puts).await, leader.process().peak_resident_bytes());
+    println!("{statuses:?} {} MiB", peak >> 20);
+    let [applied, refused, unknown] = [200, 429, 504].map(|status| statuses.get(&status).copied().unwrap_or(0));
+    // A slow disk may need more than 5 s for those that were taken.
+    assert!(applied > 0 && refused > WRITES / 2 && applied + refused + unknown == WRITES, "{statuses:?}");
+    // What applied stays in memory as sections.
+    assert!(peak >> 20 < 1024 + applied + unknown, "{} MiB after {statuses:?}", peak >> 20);
+    until("it takes writes again", async || follower.put("after", 1).await.status == 200).await;
+    let status = group.converged().await;
+    assert_eq!(status.term, term);
+    assert!((applied..=applied + unknown).contains(&(status.cursor.commit() - 1)), "{statuses:?} {status:?}");
+}
+
+/// Neither an orchestrator nor a browser may give up on a member that has no room.
+async fn is_full_but_alive(http: &Http) {
+    for probe in ["/healthz", "/readyz"] {
+        assert_eq!(http.get(probe).await.text, "ok\n");
+    }
+    let head = http.send("HEAD", "/v1/status", "").await;
+    assert_eq!((head.status, head.text.as_str()), (429, ""));
+
+    let browser = http.header("origin", PAGE).header("last-event-id", "7f3a9c21d04e-42");
+    let mut reconnect = browser.stream("/v1/watch").await;
+    assert_eq!(reconnect.headers["access-control-allow-origin"], PAGE);
+    let bye = reconnect.expect("bye").await;
+    assert_eq!((bye.data()["reason"].as_str(), bye.retry.is_some()), (Some("overloaded"), true));
+    assert!(reconnect.next().await.is_none());
+    browser.put("refused", 1).await.problem(429, "overloaded");
+}
+
+/// Takes one of the member's places, and keeps nearly as much unfinished header there as it may.
+async fn take_a_place(member: &Member) -> io::Result<TcpStream> {
+    let (mut socket, mut status) = (TcpStream::connect(member.address).await?, [0; 12]);
+    let get = "GET /v1/status HTTP/1.1\r\nhost: localhost\r\n";
+    socket.write_all(format!("{get}\r\n{get}x: {}", "1".repeat(90_000)).as_bytes()).await?;
+    socket.read_exact(&mut status).await?;
+    (&status == b"HTTP/1.1 200").then_some(socket).ok_or(io::Error::other(status.escape_ascii().to_string()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_election() {
+    raise_file_limit();
+    let flags = ["--max-connections", "200", "--idle-timeout", "10m", "--cors-origin", PAGE];
+    let group = Group::start(&[STEADY, &flags].concat()).await;
+    let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
+    let (term, before) = (leader.status().await.term, leader.process().resident_bytes());
+    let mut held = Vec::new();
+    for _ in 0..200 {
+        held.push(until_ok("there is a place", async || take_a_place(leader).await).await);
+    }
+    let http2 = leader.h2c();
+    let (by_http1, by_http2) = tokio::join!(
+        join_all((0..1000).map(|_| soon("an answer", take_a_place(leader)))),
+        join_all((0..1000).map(|_| http2.put("refused", 1)))
+    );
+    by_http1.into_iter().for_each(|place| assert_eq!(place.unwrap_err().to_string(), "HTTP/1.1 429"));
+    for reply in by_http2 {
+        reply.problem(429, "overloaded");
+        assert_eq!(reply.header("retry-after"), "1");
+    }
+    // The headers that were sent come to 103 MiB.
+    let added = leader.process().peak_resident_bytes() - before;
+    println!("{} MiB more", added >> 20);
+    assert!(added < 64 << 20, "{} MiB more", added >> 20);
+    assert_eq!(follower.put("a", 1).await.ok()["version"], 1);
+    is_full_but_alive(leader).await;
+    is_full_but_alive(&http2).await;
+
+    held.clear();
+    until("there is room again", async || leader.get("/v1/status").await.status == 200).await;
+    assert_eq!(group.converged().await.term, term);
+}
+
+#[tokio::test]
+async fn a_connection_over_the_limit_gets_its_429_over_tls_in_either_version() {
+    let [ca, cert, key] = Secrets::certificates().await;
+    let files = Secrets::new(&[("ca", &ca), ("cert", &cert), ("key", &key)]);
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| files.path(name));
+    let mut member = Member::new("n1", &["--tls-cert", &cert, "--tls-key", &key, "--max-connections", "1"]);
+    member.start();
+    // The member takes connections in order, so this first one has the place.
+    let _held = until_ok("it listens", async || TcpStream::connect(member.address).await).await;
+    for (flag, version) in [("--http2", "2"), ("--http1.1", "1.1")] {
+        let flags = ["-sS", "--noproxy", "*", "--cacert", &ca, flag, "-w", "%{http_version} %{http_code}"];
+        let url = format!("https://{}/v1/status", member.address);
+        let output = Process::run(Command::new("curl").args(flags).arg(url)).await.ok();
+        assert!(output.contains("--max-connections") && output.ends_with(&format!("\n{version} 429")), "{output}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,7 +209,7 @@ async fn oversized_input_from_many_clients_is_refused_in_bounded_memory() {
 
 #[tokio::test]
 async fn streams_within_http2_connections_count_against_a_limit_too() {
-    let member = Member::alone(&["--max-requests", "50"]).await;
+    let member = Member::alone(&["--max-requests", "50", "--cors-origin", PAGE]).await;
     let mut connection = h2c(&member).await;
     let mut watch = async || {
         connection.send_request(Request::get("http://localhost/v1/watch").body(Full::default()).unwrap()).await.unwrap()
@@ -108,7 +219,7 @@ async fn streams_within_http2_connections_count_against_a_limit_too() {
         held.push(watch().await);
     }
     assert!(held.iter().all(|response| response.status() == 200) && watch().await.status() == 429);
-    assert_eq!(member.h2c().get("/healthz").await.status, 200);
+    is_full_but_alive(&member.h2c()).await;
     held.clear();
     until("there is room again", async || watch().await.status() == 200).await;
 }

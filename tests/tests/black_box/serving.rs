@@ -170,11 +170,12 @@ async fn connections_beyond_the_file_limit_get_429_and_the_member_recovers() {
         held.push(until_ok("there is a place", &hold).await);
     }
     member.get("/v1/status").await.problem(429, "overloaded");
+    member.h2c().get("/v1/status").await.problem(429, "overloaded");
 
     // However slow a client is, it gets no answer before its request.
     let (mut silent, mut answer) = (TcpStream::connect(member.address).await.unwrap(), String::new());
     soon("the member to close it", silent.read_to_string(&mut answer)).await.unwrap();
     assert_eq!(answer, "");
     held.clear();
-    member.ready().await;
+    until_ok("there is a place again", &hold).await;
 }

@@ -130,15 +130,15 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
     mean_resident_while_writing(WRITES / 5).await;
     let without = mean_resident_while_writing(WRITES / 5).await;
 
-    let mut stalled = Vec::new();
-    for _ in 0..100 {
-        let mut socket = TcpStream::connect(member.address).await.unwrap();
-        socket.write_all(b"GET /v1/watch HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
-        stalled.push(socket);
-    }
-    until("they all watch", async || member.status().await.watchers == 101).await;
-    let mut with = 0;
+    let (mut stalled, mut with) = (Vec::new(), 0);
     for _ in 0..10 {
+        // On a slow machine they are cut off before the end, so others take their places.
+        for _ in member.status().await.watchers..101 {
+            let mut socket = TcpStream::connect(member.address).await.unwrap();
+            socket.write_all(b"GET /v1/watch HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+            soon("its stream to begin", socket.peek(&mut [0])).await.unwrap();
+            stalled.push(socket);
+        }
         with = with.max(mean_resident_while_writing(WRITES / 10).await);
     }
     println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);

@@ -93,43 +93,4 @@ mod tests {
             assert_eq!((read(&damaged).await, read(&outgoing.0[..at]).await), (None, None));
         }
     }
-
-    #[test]
-    fn fuzz_peer_messages_through_to_the_state() {
-        use futures_util::FutureExt;
-
-        use super::super::messages::{Append, Ask, Reply, Request};
-        use crate::{
-            consensus::{founding::first_entry, types::Entry},
-            state::*,
-            storage::records::Founding,
-        };
-
-        let ops = [Verb::Put, Verb::DeletePrefix].map(|verb| TxnOp { term: Some(1), ..TxnOp::new(verb, "a/b", "1") });
-        let write = |action| Ask::Write(Command { action: Some(action), ..Command::default() });
-        let founding = Founding { members: [(1, Default::default())].into(), ..Founding::default() };
-        let asks = [
-            write(Action::Txn(Txn { ops: ops[..1].into(), note: None, schemas: 0 })),
-            write(Action::Txn(Txn { ops: ops[1..].into(), note: None, schemas: 0 })),
-            write(Action::Grant(Grant { id: "l".into(), ttl_ms: 1000 })),
-            Ask::Append(Append { entries: vec![first_entry(&founding)], ..Append::default() }),
-        ];
-        let mut state = State::default();
-        waypost_fuzz::fuzz(
-            &asks.map(|ask| Request { ask: Some(ask), ..Request::default() }.encode_to_vec()),
-            |bytes| {
-                let _ = Reader::new(bytes).next::<Reply>().now_or_never();
-                let framed = [&(bytes.len() as u32).to_be_bytes()[..], bytes, &xxh3_64(bytes).to_be_bytes()].concat();
-                match Reader::new(&framed[..]).next::<Request>().now_or_never().unwrap().map(|request| request.ask) {
-                    Ok(Some(Ask::Write(command))) if command.is_understood() => {
-                        state.apply(&Context::new(1, 1 << 16), 1, command, &mut Output::default()).is_some()
-                    }
-                    Ok(Some(Ask::Append(append))) => {
-                        append.entries.into_iter().all(|entry| Entry::try_from(entry).is_ok())
-                    }
-                    _ => false,
-                }
-            },
-        );
-    }
 }

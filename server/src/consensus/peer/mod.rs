@@ -1,6 +1,8 @@
 //! How members talk to each other: requests and replies over TCP, many at once on a connection.
 
 mod frame;
+#[cfg(test)]
+mod fuzz;
 mod handshake;
 mod link;
 pub(super) mod messages;
