@@ -37,6 +37,16 @@ pub struct Commit {
     pub note: Option<String>,
     /// `None` for a delete.
     pub changes: BTreeMap<String, Option<Value>>,
+    /// The rest of each change.
+    pub details: BTreeMap<String, Details>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Details {
+    pub version: u64,
+    pub previous: u64,
+    /// Its lease, term and reason.
+    pub marks: String,
 }
 
 /// A register's version, and its fields.
@@ -87,19 +97,21 @@ pub enum Answer {
     Mismatch,
     /// A patch or a delete found no section.
     Absent,
-    /// 429, 503 or no connection.
-    NotApplied,
+    /// 429 or 503.
+    Refused,
+    /// There was no connection.
+    NotSent,
     /// 504, or no answer.
     Unknown,
 }
 
 impl Answer {
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::NotApplied | Self::Unknown)
+        !matches!(self, Self::Refused | Self::NotSent | Self::Unknown)
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Watcher {
     pub kind: String,
     pub prefix: String,
@@ -107,6 +119,8 @@ pub struct Watcher {
     /// The snapshots that a relay gave or may have given, by their place in `events`. With each is
     /// the oldest cursor that the relay had in memory just after, if that is known.
     pub relay_snapshots: BTreeMap<usize, Option<u64>>,
+    /// The answers that claimed to be current: when each was asked for, and its cursor's number.
+    pub complete: Vec<(i64, u64)>,
 }
 
 pub fn is_under(name: &str, prefix: &str) -> bool {

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Parser;
 use waypost_faults::{check, lab, run};
 
@@ -50,10 +50,18 @@ fn main() -> anyhow::Result<ExitCode> {
             .with_context(|| format!("seed {seed}, whose logs are in {logs:?}"))?;
         drop(runtime);
         let (mut violations, counts) = (check::violations(&history), run::counts(&history, &logs));
-        let missing =
-            ["reads", "writes", "commits delivered", "leases", "guarded writes", "relayed reads", "relayed writes"]
-                .into_iter()
-                .filter(|what| counts.get(*what).is_none_or(|count| *count == 0));
+        let missing = [
+            "reads",
+            "writes",
+            "commits delivered",
+            "answers that claimed to be complete",
+            "leases",
+            "guarded writes",
+            "relayed reads",
+            "relayed writes",
+        ]
+        .into_iter()
+        .filter(|what| counts.get(*what).is_none_or(|count| *count == 0));
         violations.extend(missing.map(|what| ("the load", format!("there were no {what} to check"))));
         if !violations.is_empty() {
             serde_json::to_writer(BufWriter::new(File::create(logs.join("history.json"))?), &history)?;
@@ -73,6 +81,10 @@ fn main() -> anyhow::Result<ExitCode> {
         if started.elapsed() >= Duration::from_secs(60) * options.minutes {
             break;
         }
+    }
+    // One seed may have none of these.
+    for what in ["resyncs by snapshot", "snapshots installed"] {
+        ensure!(totals["seeds"] < 10 || totals.get(what) > Some(&0), "there were no {what} to check");
     }
     println!("No violation in {:.1} minutes:", started.elapsed().as_secs_f64() / 60.0);
     totals.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));

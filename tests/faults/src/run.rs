@@ -131,7 +131,7 @@ async fn is_settled(group: &Group, load: &Load) -> Result<(), String> {
 
 /// How much of each thing a run did.
 pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
-    use crate::history::Answer::{NotApplied, Unknown};
+    use crate::history::Answer::{Refused, Unknown};
     let attempts =
         |wanted| history.writes.iter().flat_map(|write| &write.attempts).filter(|answer| **answer == wanted).count();
     let events = || history.watchers.iter().flat_map(|watcher| watcher.events.iter().skip(1));
@@ -143,10 +143,11 @@ pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
     let mut counts: BTreeMap<String, usize> = [
         ("reads", history.reads.len()),
         ("writes", history.writes.len()),
-        ("attempts that were refused", attempts(NotApplied)),
+        ("attempts that got 429 or 503", attempts(Refused)),
         ("attempts with an unknown outcome", attempts(Unknown)),
         ("commits", history.commits.len()),
         ("commits delivered", events().filter(|event| matches!(event, Event::Commit(_))).count()),
+        ("answers that claimed to be complete", history.watchers.iter().map(|watcher| watcher.complete.len()).sum()),
         ("resyncs by snapshot", events().filter(|event| matches!(event, Event::Snapshot(..))).count()),
         (
             "resyncs by snapshot, through relays",

@@ -3,11 +3,17 @@
 use serde_json::{Value, json};
 use waypost_faults::{check::violations, history::*};
 
+/// Commits 2 and 5 replace what 1 and 3 wrote.
+fn details(version: u64) -> Details {
+    Details { version, previous: [0, 0, 1, 0, 0, 3, 4][version as usize], marks: String::new() }
+}
+
 fn commit(number: u64, note: Option<u64>, changes: &[(&str, Option<Value>)]) -> Commit {
     Commit {
         number,
         note: note.map(|id| id.to_string()),
         changes: changes.iter().map(|(name, value)| ((*name).into(), value.clone())).collect(),
+        details: changes.iter().map(|(name, _)| ((*name).into(), details(number))).collect(),
     }
 }
 
@@ -55,13 +61,14 @@ fn sound() -> History {
             ),
             write(2, None, vec![(0, Edit::Patch("f".into()))], vec![Answer::Unknown]),
             write(3, Some((0, 1)), vec![(0, Edit::Delete)], vec![Answer::Mismatch]),
-            write(4, None, vec![(0, Edit::Put)], vec![Answer::NotApplied]),
+            write(4, None, vec![(0, Edit::Put)], vec![Answer::Refused]),
         ],
         watchers: vec![Watcher {
             kind: "stream".into(),
             prefix: "registers".into(),
             events,
             relay_snapshots: [].into(),
+            complete: vec![(200, 1), (600, 2)],
         }],
         leases: vec![Lease { section: OFFICE.into(), safe_until: 500 }],
         digests: ["n1", "n2"].map(|member| (member.into(), "e-5".into(), "d".into())).into(),
@@ -95,13 +102,16 @@ fn a_relay_may_give_a_snapshot_for_a_cursor_from_before_its_memory() {
 #[test]
 fn each_doctored_history_fails_its_check() {
     type Doctor = fn(&mut History);
-    let cases: [(&str, &str, Doctor); 27] = [
+    let cases: [(&str, &str, Doctor); 31] = [
         ("recovery", "no recovery", |history| history.end = None),
         ("recovery", "a crash", |history| history.incidents.push("n1 stopped".into())),
         ("recovery", "a hole", |history| _ = history.commits.remove(&3)),
         ("recovery", "a lost section", |history| _ = history.end.as_mut().unwrap().1.remove(GUARDED)),
+        ("recovery", "a wrong previous version", |history| {
+            history.commits.get_mut(&5).unwrap().0.details.get_mut(OFFICE).unwrap().previous = 0
+        }),
         ("durability", "a lost write", |history| history.writes[3].attempts = vec![Answer::Applied(3)]),
-        ("refusals", "a 503 that applied", |history| history.writes[1].attempts = vec![Answer::NotApplied]),
+        ("refusals", "a 503 that applied", |history| history.writes[1].attempts = vec![Answer::Refused]),
         ("idempotency", "two commits", |history| history.commits.get_mut(&4).unwrap().0.note = Some("1".into())),
         ("idempotency", "two outcomes", |history| history.writes[0].attempts.push(Answer::Mismatch)),
         ("linearizability", "a stale read", |history| {
@@ -114,6 +124,10 @@ fn each_doctored_history_fails_its_check() {
         ("watches", "a repeat", |history| history.watchers[0].events.insert(2, sound().watchers[0].events[1].clone())),
         ("watches", "a cursor that goes back", |history| history.watchers[0].events.push(Event::Progress(4))),
         ("watches", "a watcher left behind", |history| history.watchers[0].events.truncate(2)),
+        ("watches", "a false claim to be complete", |history| history.watchers[0].complete.push((201, 1))),
+        ("watches", "a change with another lease", |history| {
+            history.commits.get_mut(&2).unwrap().0.details.get_mut("registers/0/0").unwrap().marks = "l".into()
+        }),
         ("watches", "a split commit", |history| {
             history.watchers[0].events[1] =
                 Event::Commit(commit(1, Some(1), &[("registers/0/0", Some(json!({"put": 1})))]))
@@ -143,6 +157,9 @@ fn each_doctored_history_fails_its_check() {
         ("leases", "no end", |history| history.leases[0].section = GUARDED.into()),
         ("fencing", "a deposed holder", |history| {
             _ = history.commits.insert(6, (commit(6, None, &[(GUARDED, Some(json!({"token": 3})))]), 600))
+        }),
+        ("fencing", "a second holder", |history| {
+            history.commits.get_mut(&5).unwrap().0.changes.insert(OFFICE.into(), Some(json!("b")));
         }),
         ("digests", "a divergence", |history| history.digests[1].2 = "other".into()),
     ];

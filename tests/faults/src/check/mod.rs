@@ -48,7 +48,14 @@ fn recovery(history: &History) -> Verdict {
     let (last, at_the_end) = history.end.as_ref().ok_or("the group did not recover")?;
     let mut sections = Sections::new();
     for number in 1..=*last {
-        apply(&mut sections, &history.commits.get(&number).ok_or(format!("no member gave commit {number}"))?.0);
+        let (commit, _) = history.commits.get(&number).ok_or(format!("no member gave commit {number}"))?;
+        for (name, details) in &commit.details {
+            let previous = sections.get(name).map_or(0, |(version, _)| *version);
+            holds((details.version, details.previous) == (number, previous), || {
+                format!("commit {number} found {name} at version {previous}, and says {details:?}")
+            })?;
+        }
+        apply(&mut sections, commit);
     }
     let differs = sections.keys().chain(at_the_end.keys()).find(|name| sections.get(*name) != at_the_end.get(*name));
     holds(differs.is_none(), || format!("at the end, {differs:?} is not what the commits add up to"))

@@ -5,7 +5,19 @@ use crate::history::{Commit, Event, History, Sections, Watcher, is_under};
 
 pub(super) fn check(history: &History) -> Verdict {
     history.watchers.iter().try_for_each(|watcher| {
-        check_one(history, watcher).map_err(|why| format!("the {} of {:?} {why}", watcher.kind, watcher.prefix))
+        check_one(history, watcher)
+            .and_then(|()| is_complete(history, watcher))
+            .map_err(|why| format!("the {} of {:?} {why}", watcher.kind, watcher.prefix))
+    })
+}
+
+/// An answer that claims to be current leaves out no commit that anybody had seen before it was asked for.
+fn is_complete(history: &History, watcher: &Watcher) -> Verdict {
+    watcher.complete.iter().try_for_each(|&(asked, at)| {
+        let missed = history.commits.range(at + 1..).find(|(_, (commit, seen))| {
+            *seen < asked && commit.changes.keys().any(|name| is_under(name, &watcher.prefix))
+        });
+        holds(missed.is_none(), || format!("asked at {asked}, was told that {at} was all, and missed {missed:?}"))
     })
 }
 
@@ -15,6 +27,7 @@ fn check_one(history: &History, watcher: &Watcher) -> Verdict {
         let cut = |(_, (commit, _)): (_, &(Commit, i64))| {
             let mut commit = commit.clone();
             commit.changes.retain(|name, _| is_under(name, &watcher.prefix));
+            commit.details.retain(|name, _| is_under(name, &watcher.prefix));
             (!commit.changes.is_empty()).then_some(commit)
         };
         history.commits.range(from + 1..to + 1).filter_map(cut).collect::<Vec<Commit>>()

@@ -150,7 +150,8 @@ impl Client {
             }
             write.attempts.push(answer);
             let what = match answer {
-                Answer::NotApplied => "attempts that were refused",
+                Answer::Refused => "attempts that got 429 or 503",
+                Answer::NotSent => "attempts with no connection",
                 Answer::Unknown => "attempts with an unknown outcome",
                 _ => "writes",
             };
@@ -172,7 +173,8 @@ impl Client {
             ),
             Ok((200 | 404, _)) => Answer::Absent,
             Ok((412, _)) => Answer::Mismatch,
-            Ok((429 | 503, _)) | Err(Silence::NotSent) => Answer::NotApplied,
+            Ok((429 | 503, _)) => Answer::Refused,
+            Err(Silence::NotSent) => Answer::NotSent,
             Ok((504, _)) | Err(Silence::Lost) => Answer::Unknown,
             Ok((status, body)) => {
                 self.load.note_incident(format!("a write was answered with {status}: {body}"));

@@ -11,7 +11,7 @@ use waypost_client::{Client, Code, Cursor, Delivery, Error, Json, Section, Updat
 
 use super::{Load, rest, url};
 use crate::{
-    history::{Commit, Event, Sections, Watcher},
+    history::{Commit, Details, Event, Sections, Watcher},
     lab,
     relays::{FIRST, LEAF, TWIN, holds, is_relay},
 };
@@ -36,7 +36,11 @@ pub(crate) fn sections<'a>(all: impl IntoIterator<Item = &'a Section>) -> Sectio
 fn commit(commit: &api::Commit) -> Commit {
     let changes =
         commit.changes.iter().map(|change| (change.name.to_string(), change.value.as_ref().map(value))).collect();
-    Commit { number: commit.cursor.commit(), note: commit.note.clone(), changes }
+    let details = commit.changes.iter().map(|api::Change { name, version, previous, lease, term, reason, .. }| {
+        let marks = format!("{lease:?} {term:?} {reason:?}");
+        (name.to_string(), Details { version: *version, previous: *previous, marks })
+    });
+    Commit { number: commit.cursor.commit(), note: commit.note.clone(), changes, details: details.collect() }
 }
 
 /// One attempt on one host, with no memory of any other.
@@ -54,7 +58,7 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
     }
     let new = |kind: String, prefix: &'static str, rng: fastrand::Rng| {
         let watchers = &mut load.history.lock().watchers;
-        watchers.push(Watcher { kind, prefix: prefix.into(), events: Vec::new(), relay_snapshots: [].into() });
+        watchers.push(Watcher { kind, prefix: prefix.into(), ..Watcher::default() });
         Follower { load: load.clone(), rng, index: watchers.len() - 1, prefix, cursor: None }
     };
     for kind in [Kind::Stream, Kind::LongPoll, Kind::Poll] {
@@ -127,6 +131,10 @@ impl Follower {
         self.load.note_served(host, &format!("commits delivered by {kind:?}"));
     }
 
+    fn note_complete(&self, asked: i64, cursor: Cursor) {
+        self.load.history.lock().watchers[self.index].complete.push((asked, cursor.commit()));
+    }
+
     /// Marks the next event as a relay's snapshot.
     fn blame_a_relay(&self, oldest_in_memory: Option<u64>) {
         let watcher = &mut self.load.history.lock().watchers[self.index];
@@ -160,6 +168,7 @@ impl Follower {
             return self.stream(host, &client, is_local).await;
         }
         loop {
+            let asked = self.load.now();
             if let Some(cursor) = self.cursor {
                 let poll =
                     client.changes([self.prefix], cursor).wait(Duration::from_secs((kind == Kind::LongPoll).into()));
@@ -167,6 +176,9 @@ impl Follower {
                     Ok(changes) => {
                         changes.commits.iter().for_each(|new| self.note_commit(host, kind, new));
                         self.note(changes.cursor, Event::Progress(changes.cursor.commit()));
+                        if !is_local && !changes.more {
+                            self.note_complete(asked, changes.cursor);
+                        }
                         rest(&mut self.rng, if kind == Kind::Poll { 300 } else { 20 }).await;
                         continue;
                     }
@@ -175,11 +187,13 @@ impl Follower {
                 }
             }
             let snapshot = client.snapshot([self.prefix]).await?;
+            self.note_complete(asked, snapshot.cursor);
             self.note_snapshot(host, snapshot.cursor, &snapshot.sections).await;
         }
     }
 
     async fn stream(&mut self, host: usize, client: &Client, is_local: bool) -> Result<(), Error> {
+        let asked = self.load.now();
         let watch = self.cursor.iter().fold(client.watch([self.prefix]), |watch, cursor| watch.cursor(*cursor));
         let (mut watch, mut pages) = (if is_local { watch.local() } else { watch }.await?, Vec::new());
         loop {
@@ -187,6 +201,9 @@ impl Follower {
                 waypost_client::Event::Snapshot(mut page) => {
                     pages.append(&mut page.sections);
                     if !page.more {
+                        if !is_local {
+                            self.note_complete(asked, page.cursor);
+                        }
                         self.note_snapshot(host, page.cursor, &std::mem::take(&mut pages)).await;
                     }
                 }
