@@ -14,7 +14,7 @@ use clap::Parser;
 use waypost_faults::{check, lab, run};
 
 /// The faults of one seed last this long.
-const RUN: Duration = Duration::from_secs(45);
+const RUN: Duration = Duration::from_secs(50);
 
 /// Runs real members under faults, and checks what their clients saw.
 #[derive(Parser)]
@@ -53,6 +53,7 @@ fn main() -> anyhow::Result<ExitCode> {
         let missing = [
             "reads",
             "writes",
+            "attempts that a member refused",
             "commits delivered",
             "answers that claimed to be complete",
             "leases",

@@ -103,6 +103,16 @@ impl Nemesis<'_> {
         self.group.whole(self.load).await
     }
 
+    /// Leaves some members without a leader for so long that they refuse writes.
+    pub(crate) async fn outage(&mut self) -> anyhow::Result<()> {
+        let (fault, victims) =
+            (if self.rng.bool() { Fault::KillMajority } else { Fault::CutOff }, self.victims().await);
+        self.load.note_fault(format!("{fault:?} {victims:?}"));
+        self.inflict(fault, &victims).await?;
+        sleep(Duration::from_secs(7)).await;
+        self.faults(0).await
+    }
+
     /// While most members can reach each other, writes must resume without any healing.
     async fn outlast_a_fault(&mut self) -> anyhow::Result<()> {
         self.group.whole(self.load).await?;

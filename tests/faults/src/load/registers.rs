@@ -17,6 +17,8 @@ const WRITERS: usize = 12;
 const READERS: usize = 6;
 /// How long a keyed write is repeated, until it has an outcome.
 const PERSISTENCE: Duration = Duration::from_secs(8);
+/// A member waits 5 s for a leader, and then 5 s for the commit.
+const LONGEST_ANSWER: Duration = Duration::from_secs(11);
 
 pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinSet<()>) {
     for number in 0..WRITERS + READERS {
@@ -33,6 +35,7 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
             }
         });
     }
+    tasks.spawn(write_patiently(load.clone(), rng.fork()));
     let (load, mut rng) = (load.clone(), rng.fork());
     // Values that are large enough to be sent as deltas, and now and then to be shared by those who read them from disk.
     tasks.spawn(async move {
@@ -49,6 +52,26 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
             .await;
         }
     });
+}
+
+/// A member takes seconds to give up on a write. These wait for that, and keep coming meanwhile, so that some run out
+/// of time just as a leader returns.
+async fn write_patiently(load: Arc<Load>, mut rng: fastrand::Rng) {
+    let mut writes = JoinSet::new();
+    for turn in (0..).take_while(|_| load.goes_on()) {
+        let (load, members) = (load.clone(), load.members());
+        writes.spawn(async move {
+            let (id, sent) = (load.next_id(), load.now());
+            let request = request(members[turn % members.len()], "PUT", &format!("/v1/sections/patient?note={id}"));
+            let attempts = vec![attempt(&load, request, json!({"put": id}).to_string(), LONGEST_ANSWER).await];
+            // Nothing reads them, so each counts as a pair of its own.
+            let (pair, edits) = (PAIRS + id as usize, vec![(0, Edit::Put)]);
+            let write = Write { id, pair, sent, answered: load.now(), condition: None, edits, attempts };
+            load.history.lock().writes.push(write);
+        });
+        rest(&mut rng, 100).await;
+    }
+    writes.join_all().await;
 }
 
 struct Client {
@@ -142,9 +165,9 @@ impl Client {
         loop {
             let host = self.load.any_host(&mut self.rng);
             let request = request(host, method, &target).header("content-type", content_type);
-            let answer = self
-                .attempt(if is_keyed { request.header("idempotency-key", id) } else { request }, body.clone())
-                .await;
+            let request = if is_keyed { request.header("idempotency-key", id) } else { request };
+            let patience = self.patience();
+            let answer = attempt(&self.load, request, body.clone(), patience).await;
             if !write.attempts.iter().any(|earlier| earlier.is_final()) {
                 write.answered = self.load.now();
             }
@@ -164,22 +187,21 @@ impl Client {
         }
         self.load.history.lock().writes.push(write);
     }
+}
 
-    async fn attempt(&mut self, request: Builder, body: String) -> Answer {
-        let patience = self.patience();
-        match self.load.send(request, body, patience).await {
-            Ok((200, body)) if body["changed"] == true => Answer::Applied(
-                body["cursor"].as_str().and_then(|cursor| cursor.split_once('-')?.1.parse().ok()).unwrap_or(0),
-            ),
-            Ok((200 | 404, _)) => Answer::Absent,
-            Ok((412, _)) => Answer::Mismatch,
-            Ok((429 | 503, _)) => Answer::Refused,
-            Err(Silence::NotSent) => Answer::NotSent,
-            Ok((504, _)) | Err(Silence::Lost) => Answer::Unknown,
-            Ok((status, body)) => {
-                self.load.note_incident(format!("a write was answered with {status}: {body}"));
-                Answer::Unknown
-            }
+async fn attempt(load: &Load, request: Builder, body: String, patience: Duration) -> Answer {
+    match load.send(request, body, patience).await {
+        Ok((200, body)) if body["changed"] == true => Answer::Applied(
+            body["cursor"].as_str().and_then(|cursor| cursor.split_once('-')?.1.parse().ok()).unwrap_or(0),
+        ),
+        Ok((200 | 404, _)) => Answer::Absent,
+        Ok((412, _)) => Answer::Mismatch,
+        Ok((429 | 503, _)) => Answer::Refused,
+        Err(Silence::NotSent) => Answer::NotSent,
+        Ok((504, _)) | Err(Silence::Lost) => Answer::Unknown,
+        Ok((status, body)) => {
+            load.note_incident(format!("a write was answered with {status}: {body}"));
+            Answer::Unknown
         }
     }
 }
