@@ -92,8 +92,10 @@ fn turn_away(feed: &Feed, last_id: Option<Cursor>, refusal: Refusal) -> Answer {
 
 /// As [`StreamOptions::turn_away`], for any request, before its route is known.
 pub(super) fn turn_away_unread(feed: &Feed, request: &Request, refusal: Refusal) -> Answer {
-    // To a write, 200 would say that it applied.
-    let last_id = request.headers().get("last-event-id").filter(|_| request.method() == Method::GET);
+    // To any other request, 200 would say that it was served.
+    let is_stream =
+        request.method() == Method::GET && (request.uri().path() == "/v1/watch" || is_wanted(request.headers()));
+    let last_id = request.headers().get("last-event-id").filter(|_| is_stream);
     turn_away(feed, last_id.and_then(|id| id.to_str().ok()?.parse().ok()), refusal)
 }
 

@@ -136,7 +136,9 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
         for _ in member.status().await.watchers..101 {
             let mut socket = TcpStream::connect(member.address).await.unwrap();
             socket.write_all(b"GET /v1/watch HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
-            soon("its stream to begin", socket.peek(&mut [0])).await.unwrap();
+            let mut status = [0; 12];
+            soon("its stream to begin", socket.peek(&mut status)).await.unwrap();
+            assert_eq!(&status, b"HTTP/1.1 200");
             stalled.push(socket);
         }
         with = with.max(mean_resident_while_writing(WRITES / 10).await);
