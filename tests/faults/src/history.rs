@@ -109,6 +109,16 @@ impl Answer {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Refused | Self::NotSent | Self::Unknown)
     }
+
+    /// What such answers are counted as.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Refused => "attempts that got 429 or 503",
+            Self::NotSent => "attempts with no connection",
+            Self::Unknown => "attempts with an unknown outcome",
+            Self::Applied(_) | Self::Mismatch | Self::Absent => "writes",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

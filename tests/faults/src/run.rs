@@ -135,7 +135,7 @@ pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
     use crate::history::Answer::{Refused, Unknown};
     let attempts =
         |wanted| history.writes.iter().flat_map(|write| &write.attempts).filter(|answer| **answer == wanted).count();
-    let refused_by_relays = history.relayed.get("attempts that got 429 or 503").copied().unwrap_or(0);
+    let refused_by_relays = history.relayed.get(Refused.label()).copied().unwrap_or(0);
     let events = || history.watchers.iter().flat_map(|watcher| watcher.events.iter().skip(1));
     let logs: String =
         (0..lab::HOSTS).filter_map(|host| std::fs::read_to_string(logs.join(format!("n{host}.log"))).ok()).collect();
@@ -145,9 +145,9 @@ pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
     let mut counts: BTreeMap<String, usize> = [
         ("reads", history.reads.len()),
         ("writes", history.writes.len()),
-        ("attempts that got 429 or 503", attempts(Refused)),
+        (Refused.label(), attempts(Refused)),
         ("attempts that a member refused", attempts(Refused).saturating_sub(refused_by_relays)),
-        ("attempts with an unknown outcome", attempts(Unknown)),
+        (Unknown.label(), attempts(Unknown)),
         ("commits", history.commits.len()),
         ("commits delivered", events().filter(|event| matches!(event, Event::Commit(_))).count()),
         ("answers that claimed to be complete", history.watchers.iter().map(|watcher| watcher.complete.len()).sum()),

@@ -172,13 +172,7 @@ impl Client {
                 write.answered = self.load.now();
             }
             write.attempts.push(answer);
-            let what = match answer {
-                Answer::Refused => "attempts that got 429 or 503",
-                Answer::NotSent => "attempts with no connection",
-                Answer::Unknown => "attempts with an unknown outcome",
-                _ => "writes",
-            };
-            self.load.note_served(host, what);
+            self.load.note_served(host, answer.label());
             // One in five is repeated although it has its answer.
             if !is_keyed || Instant::now() > deadline || (answer.is_final() && self.rng.u8(..5) > 0) {
                 break;
