@@ -7,6 +7,7 @@ mod handshake;
 mod link;
 pub(super) mod messages;
 mod network;
+mod pipeline;
 mod server;
 
 pub(super) use self::{

@@ -25,6 +25,7 @@ use tokio::{runtime::Handle, time::timeout};
 use super::{
     Link, LinkError,
     messages::{Answer, Append, Ask, Campaign, SnapshotEnd, SnapshotPiece, Transfer},
+    pipeline,
 };
 use crate::{
     consensus::{
@@ -32,7 +33,6 @@ use crate::{
         machine::{Snapshot, SnapshotData},
         types::{Types, Vote},
     },
-    limits::APPENDS_IN_FLIGHT,
     storage::{Export, FORMAT, records::Node},
 };
 
@@ -193,12 +193,13 @@ impl RaftNetworkV2<Types> for Connection {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let this = &*self;
-        let results = requests.map(move |request| {
+        let appends = requests.map(move |request| {
             let previous = request.prev_log_id;
             let last = request.entries.last().map(|entry| entry.log_id).or(previous);
-            this.append(request).map(move |response| Ok(response?.into_stream_result(previous, last)))
+            (last, this.append(request).map(move |response| Ok(response?.into_stream_result(previous, last))))
         });
-        std::future::ready(Ok(results.buffered(APPENDS_IN_FLIGHT).boxed())).boxed()
+        let results = pipeline::answers(appends, |result| matches!(result, Ok(Ok(_))));
+        std::future::ready(Ok(results.boxed())).boxed()
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
