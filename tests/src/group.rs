@@ -255,6 +255,11 @@ impl Group {
         self.members.iter().map(Member::url).collect::<Vec<_>>().join(",")
     }
 
+    /// What one member reaches another by.
+    pub fn link(&self, from: usize, to: usize) -> &Proxy {
+        &self.links.iter().find(|link| (link.0, link.1) == (from, to)).unwrap().2
+    }
+
     /// Sets all of one member's peer links, both ways. Clients still reach it.
     pub fn set_links(&self, member: usize, mode: Mode) {
         self.links

@@ -25,13 +25,32 @@ pub enum Mode {
     Silent,
     /// Passes requests on, and holds the answers.
     HoldAnswers,
+    /// Holds requests, and passes on the answers to earlier ones.
+    HoldRequests,
+}
+
+impl Mode {
+    fn passes_requests(&self) -> bool {
+        matches!(self, Self::Pass | Self::HoldAnswers)
+    }
+
+    fn passes_answers(&self) -> bool {
+        matches!(self, Self::Pass | Self::HoldRequests)
+    }
 }
 
 pub struct Proxy {
     pub address: SocketAddr,
     mode: watch::Sender<Mode>,
-    answered_bytes: Arc<AtomicU64>,
+    carried: Arc<Carried>,
     _task: JoinSet<()>,
+}
+
+/// In bytes.
+#[derive(Default)]
+struct Carried {
+    asked: AtomicU64,
+    answered: AtomicU64,
 }
 
 impl Proxy {
@@ -39,15 +58,15 @@ impl Proxy {
         let address = crate::free_address();
         let listener = TcpListener::bind(address).await.unwrap();
         let (mode, modes) = watch::channel(Mode::Pass);
-        let (answered_bytes, mut task) = (Arc::new(AtomicU64::new(0)), JoinSet::new());
-        let answered = answered_bytes.clone();
+        let (carried, mut task) = (Arc::<Carried>::default(), JoinSet::new());
+        let counts = carried.clone();
         task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(carry(client, target, modes.clone(), answered.clone()));
+                connections.spawn(carry(client, target, modes.clone(), counts.clone()));
             }
         });
-        Self { address, mode, answered_bytes, _task: task }
+        Self { address, mode, carried, _task: task }
     }
 
     pub fn url(&self) -> String {
@@ -58,8 +77,12 @@ impl Proxy {
         self.mode.send_replace(mode);
     }
 
+    pub fn asked_bytes(&self) -> u64 {
+        self.carried.asked.load(Ordering::Relaxed)
+    }
+
     pub fn answered_bytes(&self) -> u64 {
-        self.answered_bytes.load(Ordering::Relaxed)
+        self.carried.answered.load(Ordering::Relaxed)
     }
 }
 
@@ -67,15 +90,14 @@ async fn carry(
     mut client: TcpStream,
     target: SocketAddr,
     modes: watch::Receiver<Mode>,
-    answered: Arc<AtomicU64>,
+    carried: Arc<Carried>,
 ) -> Option<()> {
     let mut server = TcpStream::connect(target).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let asked = AtomicU64::new(0);
     tokio::select! {
-        end = copy(from_client, to_server, modes.clone(), |mode| *mode != Mode::Silent, &asked) => end,
-        end = copy(from_server, to_client, modes, |mode| *mode == Mode::Pass, &answered) => end,
+        end = copy(from_client, to_server, modes.clone(), Mode::passes_requests, &carried.asked) => end,
+        end = copy(from_server, to_client, modes, Mode::passes_answers, &carried.answered) => end,
     }
 }
 

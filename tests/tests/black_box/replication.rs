@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
 use futures_util::future::{join, join_all};
@@ -191,6 +192,38 @@ async fn a_leader_that_is_cut_off_serves_no_stale_read() {
     group[leader].read("a").await.problem(503, "unavailable");
     group.set_links(leader, Mode::Pass);
     assert_eq!(group[leader].client().get("a").await.unwrap().unwrap().value.as_str(), "2");
+}
+
+/// The first late answer commits a write, which the old leader announces with an append that has no entries. The second
+/// must not pass for the answer to that append, which was sent after the read and the renewal.
+#[tokio::test]
+async fn answers_from_before_a_leader_was_deposed_confirm_no_read_and_no_renewal() {
+    const LARGE: usize = 200_000;
+    let group = Group::start(STEADY).await;
+    let [leader, second, third] = group.roles().await;
+    let renewal = format!("/v1/leases/{}/renew", group[leader].lease(60_000).await);
+    group.converged().await;
+
+    let links = [second, third].map(|follower| group.link(leader, follower));
+    let asked = links.map(|link| link.asked_bytes() + LARGE as u64);
+    group.set_links(leader, Mode::HoldAnswers);
+    let old_leader = Http::new(group[leader].address);
+    let in_flight = tokio::spawn(async move { old_leader.put("large", json!("x".repeat(LARGE))).await });
+    until("both followers have the write", async || {
+        links.iter().zip(asked).all(|(link, asked)| link.asked_bytes() > asked)
+    })
+    .await;
+    group.set_links(leader, Mode::Silent);
+    group[second].client().put("a", &1).await.unwrap();
+
+    let (read, renewed, ()) = tokio::join!(group[leader].read("a"), group[leader].post(&renewal, ""), async {
+        let sent = Instant::now();
+        until("a round has begun since they were sent", async || sent.elapsed() > Duration::from_millis(1200)).await;
+        links[0].set(Mode::HoldRequests);
+        in_flight.await.unwrap();
+        links[1].set(Mode::HoldRequests);
+    });
+    assert_eq!((read.status, renewed.status), (503, 503), "{read:?} {renewed:?}");
 }
 
 #[tokio::test]
