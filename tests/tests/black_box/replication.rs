@@ -198,6 +198,11 @@ async fn a_leader_that_is_cut_off_serves_no_stale_read() {
 /// must not pass for the answer to that append, which was sent after the read and the renewal.
 #[tokio::test]
 async fn answers_from_before_a_leader_was_deposed_confirm_no_read_and_no_renewal() {
+    until("a write is committed by answers that were held", deliver_late_answers).await;
+}
+
+/// Returns false if a slow machine let the leader's patience run out first, which shows nothing.
+async fn deliver_late_answers() -> bool {
     const LARGE: usize = 200_000;
     let group = Group::start(STEADY).await;
     let [leader, second, third] = group.roles().await;
@@ -206,24 +211,31 @@ async fn answers_from_before_a_leader_was_deposed_confirm_no_read_and_no_renewal
 
     let links = [second, third].map(|follower| group.link(leader, follower));
     let asked = links.map(|link| link.asked_bytes() + LARGE as u64);
+    let (old_leader, large) = (Http::new(group[leader].address), json!("x".repeat(LARGE)));
+    // A leader appends at once only if a quorum has just answered it.
+    group[leader].read("a").await.problem(404, "not_found");
     group.set_links(leader, Mode::HoldAnswers);
-    let old_leader = Http::new(group[leader].address);
-    let in_flight = tokio::spawn(async move { old_leader.put("large", json!("x".repeat(LARGE))).await });
+    let in_flight = tokio::spawn(async move { old_leader.put("large", large).await });
     until("both followers have the write", async || {
-        links.iter().zip(asked).all(|(link, asked)| link.asked_bytes() > asked)
+        in_flight.is_finished() || links.iter().zip(asked).all(|(link, asked)| link.asked_bytes() > asked)
     })
     .await;
+    if in_flight.is_finished() {
+        return false;
+    }
     group.set_links(leader, Mode::Silent);
     group[second].client().put("a", &1).await.unwrap();
 
-    let (read, renewed, ()) = tokio::join!(group[leader].read("a"), group[leader].post(&renewal, ""), async {
+    let (read, renewed, written) = tokio::join!(group[leader].read("a"), group[leader].post(&renewal, ""), async {
         let sent = Instant::now();
         until("a round has begun since they were sent", async || sent.elapsed() > Duration::from_millis(1200)).await;
         links[0].set(Mode::HoldRequests);
-        in_flight.await.unwrap();
+        let written = in_flight.await.unwrap();
         links[1].set(Mode::HoldRequests);
+        written
     });
     assert_eq!((read.status, renewed.status), (503, 503), "{read:?} {renewed:?}");
+    written.status == 200
 }
 
 #[tokio::test]
