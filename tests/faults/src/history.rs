@@ -60,6 +60,8 @@ pub fn register_name(pair: usize, side: usize) -> String {
 /// A linearizable read of one or both sides of a pair.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Read {
+    /// The member or relay that answered.
+    pub host: usize,
     pub pair: usize,
     pub sent: i64,
     pub answered: i64,

@@ -3,7 +3,7 @@
 //! Raft promises nothing if most disks are lost. So an episode loses at most one disk, or changes
 //! one member, and the group is whole before and after.
 
-use std::{fs, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use rustix::process::Signal;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     group::{Group, RECOVERY, name},
     lab::{self, PEER_PORT},
-    load::Load,
+    load::{Load, read_every_pair},
 };
 
 /// A fault that loses nothing that was synced.
@@ -21,6 +21,7 @@ enum Fault {
     KillOne,
     KillMajority,
     KillAll,
+    PauseOne,
     Pause,
     Restart,
     PowerLoss,
@@ -62,7 +63,7 @@ enum Upheaval {
 
 pub(crate) struct Nemesis<'a> {
     pub(crate) group: &'a mut Group,
-    pub(crate) load: &'a Load,
+    pub(crate) load: &'a Arc<Load>,
     pub(crate) rng: fastrand::Rng,
     pub(crate) drops: [Vec<String>; lab::HOSTS],
 }
@@ -113,10 +114,37 @@ impl Nemesis<'_> {
         self.faults(0).await
     }
 
+    /// Deposes the leader while it is paused with answers on their way to it. It then gets those, and reads, and no news.
+    pub(crate) async fn late_answers(&mut self) -> anyhow::Result<()> {
+        self.group.whole(self.load).await?;
+        let Some(leader) = self.group.leader(self.load).await else { return Ok(()) };
+        let rest: Vec<usize> = self.group.hosts.iter().copied().filter(|host| *host != leader).collect();
+        self.load.note_fault(format!("LateAnswers {leader}"));
+        // Bare acknowledgements pass, so the leader keeps sending. TCP sends the rest again after 0.2, 0.6, 1.4 and 3 s,
+        // so half the answers arrive a little before the others, and commit what those are about.
+        let data = |port| format!("tcp {port} {PEER_PORT} tcp flags psh");
+        for half in rest.chunks(rest.len().div_ceil(2)) {
+            self.drop_at(&[leader], half, &data("sport"))?;
+            sleep(Duration::from_millis(30)).await;
+        }
+        self.group.signal(leader, Signal::STOP);
+        let news = format!("tcp dport {PEER_PORT}");
+        self.drop_at(&[leader], &rest, &news)?;
+        sleep(Duration::from_millis(1000)).await;
+        self.drop_at(&rest, &[leader], &data("dport"))?;
+        self.drops[leader].clear();
+        self.drop_at(&[leader], &rest, &news)?;
+        let reads = read_every_pair(self.load, &mut self.rng, leader, Duration::from_secs(1));
+        self.group.signal(leader, Signal::CONT);
+        reads.join_all().await;
+        self.faults(0).await
+    }
+
     /// While most members can reach each other, writes must resume without any healing.
     async fn outlast_a_fault(&mut self) -> anyhow::Result<()> {
         self.group.whole(self.load).await?;
-        let fault = [Fault::KillOne, Fault::CutOff, Fault::OneWay, Fault::OneWay, Fault::Bridge][self.rng.usize(..5)];
+        let faults = [Fault::KillOne, Fault::PauseOne, Fault::CutOff, Fault::OneWay, Fault::OneWay, Fault::Bridge];
+        let fault = faults[self.rng.usize(..faults.len())];
         let (victims, deadline) = (self.victims().await, Instant::now() + RECOVERY / 3);
         self.load.note_fault(format!("{fault:?} {victims:?}"));
         self.inflict(fault, &victims).await?;
@@ -238,6 +266,7 @@ impl Nemesis<'_> {
             Fault::KillOne => self.group.kill(first)?,
             Fault::KillMajority => self.group.kill(&all[..=half])?,
             Fault::KillAll => self.group.kill(all)?,
+            Fault::PauseOne => self.group.signal(all[0], Signal::STOP),
             Fault::Pause => {
                 all[..self.rng.usize(1..=half + 1)].iter().for_each(|host| self.group.signal(*host, Signal::STOP))
             }

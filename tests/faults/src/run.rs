@@ -52,6 +52,7 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
         let (mut nemesis, until) =
             (Nemesis { group: &mut group, load: &load, rng, drops: Default::default() }, Instant::now() + duration);
         let of_members = async {
+            nemesis.late_answers().await?;
             nemesis.outage().await?;
             while Instant::now() < until {
                 nemesis.episode().await?;

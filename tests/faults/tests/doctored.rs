@@ -47,6 +47,7 @@ fn sound() -> History {
     History {
         retained: 10,
         reads: vec![Read {
+            host: 0,
             pair: 0,
             sent: 210,
             answered: 220,

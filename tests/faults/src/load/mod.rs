@@ -28,7 +28,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-pub(crate) use self::watchers::sections;
+pub(crate) use self::{registers::read_every_pair, watchers::sections};
 use crate::{history::History, lab, relays::is_relay};
 
 pub(crate) struct Load {

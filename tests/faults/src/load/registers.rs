@@ -22,7 +22,7 @@ const LONGEST_ANSWER: Duration = Duration::from_secs(11);
 
 pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinSet<()>) {
     for number in 0..WRITERS + READERS {
-        let mut client = Client { load: load.clone(), rng: rng.fork(), number, versions: [[0; 2]; PAIRS] };
+        let mut client = Client::new(load, rng, number);
         tasks.spawn(async move {
             while client.load.goes_on() {
                 rest(&mut client.rng, 60).await;
@@ -74,6 +74,20 @@ async fn write_patiently(load: Arc<Load>, mut rng: fastrand::Rng) {
     writes.join_all().await;
 }
 
+/// Asks one host for every pair at once, and waits that long for the answers.
+pub(crate) fn read_every_pair(
+    load: &Arc<Load>,
+    rng: &mut fastrand::Rng,
+    host: usize,
+    patience: Duration,
+) -> JoinSet<()> {
+    let read = |pair| {
+        let mut client = Client::new(load, rng, 0);
+        async move { _ = client.read_from(host, patience, pair, 0).await }
+    };
+    (0..PAIRS).map(read).collect()
+}
+
 struct Client {
     load: Arc<Load>,
     rng: fastrand::Rng,
@@ -87,20 +101,28 @@ fn register(section: &Value) -> Register {
 }
 
 impl Client {
+    fn new(load: &Arc<Load>, rng: &mut fastrand::Rng, number: usize) -> Self {
+        Self { load: load.clone(), rng: rng.fork(), number, versions: [[0; 2]; PAIRS] }
+    }
+
     /// Mostly short, so that one stuck member does not hold every client. Sometimes long enough for a 503 or a 504.
     fn patience(&mut self) -> Duration {
         Duration::from_millis(if self.rng.u8(..6) == 0 { 7000 } else { self.rng.u64(100..800) })
     }
 
     async fn read(&mut self, pair: usize, side: usize) -> Option<()> {
+        let (host, patience) = (self.load.any_host(&mut self.rng), self.patience() / 4);
+        self.read_from(host, patience, pair, side).await
+    }
+
+    async fn read_from(&mut self, host: usize, patience: Duration, pair: usize, side: usize) -> Option<()> {
         let is_of_both = self.rng.bool();
         let target = if is_of_both {
             format!("/v1/snapshot?prefix=registers/{pair}")
         } else {
             format!("/v1/sections/{}", register_name(pair, side))
         };
-        let (host, patience, sent) = (self.load.any_host(&mut self.rng), self.patience() / 4, self.load.now());
-        let is_held = holds(host, &register_name(pair, side));
+        let (sent, is_held) = (self.load.now(), holds(host, &register_name(pair, side)));
         let seen = match self.load.send(request(host, "GET", &target), String::new(), patience).await.ok()? {
             (403, body) if !is_held && body["relay"].is_string() => {
                 self.load.note_served(host, "refusals of unheld prefixes");
@@ -126,7 +148,7 @@ impl Client {
         seen.iter().for_each(|(side, register)| {
             self.versions[pair][*side] = register.as_ref().map_or(0, |(version, _)| *version)
         });
-        self.load.history.lock().reads.push(Read { pair, sent, answered: self.load.now(), seen });
+        self.load.history.lock().reads.push(Read { host, pair, sent, answered: self.load.now(), seen });
         self.load.note_served(host, "reads");
         Some(())
     }
