@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use waypost_api::Code;
 
@@ -58,7 +59,7 @@ impl Group {
             }
             // Only a key makes it safe to send again what may have applied.
             if Instant::now() >= deadline || (may_apply && command.key.is_none()) {
-                let detail = "the leader was lost while the write was under way, so it may yet apply; read to find out, or retry with the same Idempotency-Key";
+                let detail = "the leader was lost or too slow while the write was under way, so it may yet apply; read to find out, or retry with the same Idempotency-Key";
                 return Err(if may_apply {
                     Refusal::new(Code::OutcomeUnknown, detail)
                 } else if is_busy {
@@ -108,28 +109,53 @@ impl Replica {
         }
         let no_ops = Txn::default();
         let txn = if let Some(Action::Txn(txn)) = &command.action { txn } else { &no_ops };
-        // Until the command is proposed, giving up is certain to leave it unapplied.
+        // Until the command is proposed, giving up is certain to leave it unapplied. After that, it needs time to commit.
         let deadline = Instant::now() + COMMIT_WAIT / 2;
-        let Ok(_turn) = timeout_at(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
+        let Some(_turn) = before(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
         loop {
-            let data = self.published.data.load_full();
-            let resolved = if txn.needs_resolving(&data) {
-                let command = command.clone();
-                match timeout_at(deadline, crate::blocking(move || resolved(&data, command))).await {
-                    Ok(resolved) => Some(resolved),
-                    Err(_) => return Attempt::Busy,
-                }
-            } else {
-                // It must not be held while the write is: see `Spare`.
-                let data = data;
-                (data.schemas.digest != 0).then(|| resolved(&data, command.clone()))
-            };
+            let Some(resolved) = before(deadline, self.resolve(command, txn)).await else { return Attempt::Busy };
             match self.proposer.propose(resolved.as_ref().unwrap_or(command)).await {
                 Proposed::Applied(Some(outcome)) => return Attempt::Done(outcome),
                 Proposed::Applied(None) => {}
                 Proposed::NotAppended => return Attempt::NotAppended,
                 Proposed::Unknown => return Attempt::Unknown,
             }
+        }
+    }
+
+    /// What to propose in the place of `command`, if it cannot go as it is.
+    async fn resolve(&self, command: &Command, txn: &Txn) -> Option<Command> {
+        // It must not be held while the write is: see `Spare`.
+        let data = self.published.data.load_full();
+        if txn.needs_resolving(&data) {
+            let command = command.clone();
+            Some(crate::blocking(move || resolved(&data, command)).await)
+        } else {
+            (data.schemas.digest != 0).then(|| resolved(&data, command.clone()))
+        }
+    }
+}
+
+/// `timeout_at` alone gives a result that is ready, however late a starved task comes to look at it.
+fn before<T>(deadline: Instant, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+    timeout_at(deadline, work).map(move |result| result.ok().filter(|_| Instant::now() < deadline))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{sync::oneshot, time::advance};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_turn_that_came_in_time_is_given_up_by_a_task_that_runs_too_late() {
+        for (starved_for, expected) in [(COMMIT_WAIT / 4, Some(Ok(()))), (COMMIT_WAIT, None)] {
+            let (give, turn) = oneshot::channel();
+            let mut waiting = Box::pin(before(Instant::now() + COMMIT_WAIT / 2, turn));
+            assert_eq!(waiting.as_mut().now_or_never(), None);
+            give.send(()).unwrap();
+            advance(starved_for).await;
+            assert_eq!(waiting.await, expected);
         }
     }
 }
