@@ -16,6 +16,7 @@ pub struct Member {
     pub peer_address: SocketAddr,
     pub flags: Vec<String>,
     is_relay: bool,
+    env: &'static [(&'static str, &'static str)],
     process: Option<Process>,
     dir: TempDir,
     http: Http,
@@ -41,6 +42,7 @@ impl Member {
             peer_address,
             flags,
             is_relay: false,
+            env: &[],
             process: None,
             dir: TempDir::new().unwrap(),
             http: Http::new(address),
@@ -49,10 +51,20 @@ impl Member {
 
     /// A running group of one.
     pub async fn alone(flags: &[&str]) -> Self {
-        let mut member = Self::new("n1", flags);
-        member.start();
-        member.ready().await;
-        member
+        Self::new("n1", flags).running().await
+    }
+
+    /// The same, for a test that compares its memory at two times. Its allocators, mimalloc and glibc's for
+    /// RocksDB, give back at once what is freed. Otherwise they keep up to 65 MiB more at one time than at another.
+    pub async fn alone_with_no_spare_memory(flags: &[&str]) -> Self {
+        let env = &[("MIMALLOC_PURGE_DELAY", "0"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
+        Self { env, ..Self::new("n1", flags) }.running().await
+    }
+
+    async fn running(mut self) -> Self {
+        self.start();
+        self.ready().await;
+        self
     }
 
     /// It is not started.
@@ -83,7 +95,7 @@ impl Member {
             vec!["serve".into(), format!("--peer-listen={}", self.peer_address)]
         });
         command.args(["--stop-with-stdin", "--name", &self.name]).arg("--data-dir").arg(self.data_dir());
-        command.args(["--listen", &self.address.to_string()]).args(&self.flags);
+        command.args(["--listen", &self.address.to_string()]).args(&self.flags).envs(self.env.iter().copied());
         command
     }
 

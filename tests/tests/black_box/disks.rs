@@ -165,11 +165,14 @@ fn bytes_in(dir: &Path) -> u64 {
     fs::read_dir(dir).unwrap().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
 }
 
-/// `OVERWRITES=50000` runs it at ten times the size, which takes minutes.
+/// `OVERWRITES=50000` runs it at ten times the size, which takes minutes, and with the allocators as users have them.
 #[tokio::test(flavor = "multi_thread")]
 async fn overwriting_one_large_section_levels_off_on_disk_and_in_memory() {
-    let writes: usize = std::env::var("OVERWRITES").map_or(5000, |count| count.parse().unwrap());
-    let member = Member::alone(&["--retain-bytes", &format!("{}KiB", 4 * writes)]).await;
+    let asked: Option<usize> = std::env::var("OVERWRITES").ok().map(|count| count.parse().unwrap());
+    let writes = asked.unwrap_or(5000);
+    let flags = ["--retain-bytes", &format!("{}KiB", 4 * writes)];
+    let member =
+        if asked.is_some() { Member::alone(&flags).await } else { Member::alone_with_no_spare_memory(&flags).await };
     let (client, padding, mut samples) = (member.client(), noise(1, 100_000), Vec::new());
     for number in 0..writes {
         client.put("large", &waypost_client::Json::string(&format!("{number}{padding}"))).await.unwrap();

@@ -114,7 +114,7 @@ async fn a_watch_outlasts_nginxs_read_timeout_and_a_frozen_nginx_is_left() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_written() {
     const WRITES: u64 = 2000;
-    let member = Member::alone(&[]).await;
+    let member = Member::alone_with_no_spare_memory(&[]).await;
     let (mut healthy, padding) = (member.stream("/v1/watch").await, "x".repeat(500_000));
     healthy.expect("snapshot").await;
     // The member's own buffers fill and empty, so this takes means over 100 MB or more.
@@ -144,12 +144,13 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
         with = with.max(mean_resident_while_writing(WRITES / 10).await);
     }
     println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);
-    assert!(with < without + (50 << 20), "{} MiB, from {}", with >> 20, without >> 20);
+    // A copy of the value for each of them would be 48 MiB.
+    assert!(with < without + (25 << 20), "{} MiB, from {}", with >> 20, without >> 20);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_readers_that_resume_from_disk_and_stall_share_its_large_commits() {
-    let mut member = Member::alone(&[]).await;
+    let mut member = Member::alone_with_no_spare_memory(&[]).await;
     let start = member.put("big", 0).await.cursor();
     for n in 1..=20 {
         member.put("big", format!("[{n},\"{}\"]", "x".repeat(1_000_000))).await.ok();
