@@ -10,7 +10,7 @@ use openraft::errors::{ClientWriteError, RaftError};
 use prost::Message;
 use tokio::{
     sync::{Semaphore, SemaphorePermit, mpsc, oneshot},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::types::{EncodedBatch, Raft};
@@ -24,11 +24,14 @@ pub(super) enum Proposed {
     /// `None` if a guard failed.
     Applied(Option<Outcome>),
     NotAppended,
+    /// Not appended either: those before it took until its deadline.
+    Late,
     Unknown,
 }
 
 struct Proposal {
     command: Bytes,
+    deadline: Option<Instant>,
     reply: oneshot::Sender<Proposed>,
 }
 
@@ -51,9 +54,10 @@ impl Proposer {
         Self { proposals, slots }
     }
 
-    pub(super) async fn propose(&self, command: &Command) -> Proposed {
+    /// It is appended before `deadline`, or not at all.
+    pub(super) async fn propose(&self, command: &Command, deadline: Option<Instant>) -> Proposed {
         let (reply, proposed) = oneshot::channel();
-        match self.proposals.send(Proposal { command: command.encode_to_vec().into(), reply }).await {
+        match self.proposals.send(Proposal { command: command.encode_to_vec().into(), deadline, reply }).await {
             Ok(()) => proposed.await.unwrap_or(Proposed::Unknown),
             Err(_) => Proposed::NotAppended,
         }
@@ -72,19 +76,33 @@ impl Proposer {
     }
 }
 
+/// Leaves out those that are late or that nobody waits for. They count against no limit on writes under way,
+/// so a flood could otherwise get gigabytes ahead of a slow disk, and no write would be answered in time.
+fn next_entry(first: Proposal, queue: &mut mpsc::Receiver<Proposal>) -> (Vec<Bytes>, Vec<oneshot::Sender<Proposed>>) {
+    let (mut commands, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let (mut next, now) = (Some(first), Instant::now());
+    while let Some(Proposal { command, deadline, reply }) = next {
+        if reply.is_closed() || deadline.is_some_and(|deadline| now >= deadline) {
+            let _ = reply.send(Proposed::Late);
+        } else {
+            bytes += command.len();
+            commands.push(command);
+            replies.push(reply);
+        }
+        next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
+    }
+    (commands, replies)
+}
+
 async fn run(raft: Raft, quota_bytes: u64, mut queue: mpsc::Receiver<Proposal>, slots: Arc<Semaphore>) {
     while let Some(first) = queue.recv().await {
         let Ok(slot) = slots.clone().acquire_owned().await else {
             let _ = first.reply.send(Proposed::NotAppended);
             continue;
         };
-        let (mut commands, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let mut next = Some(first);
-        while let Some(Proposal { command, reply }) = next {
-            bytes += command.len();
-            commands.push(command);
-            replies.push(reply);
-            next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
+        let (commands, replies) = next_entry(first, &mut queue);
+        if commands.is_empty() {
+            continue;
         }
         let batch = batch(commands, quota_bytes);
         let raft = raft.clone();
@@ -102,5 +120,35 @@ async fn run(raft: Raft, quota_bytes: u64, mut queue: mpsc::Receiver<Proposal>, 
             }
             drop(slot);
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn proposal(command: impl Into<Bytes>, deadline: Option<Instant>) -> (Proposal, oneshot::Receiver<Proposed>) {
+        let (reply, proposed) = oneshot::channel();
+        (Proposal { command: command.into(), deadline, reply }, proposed)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn late_and_abandoned_commands_take_no_room_in_an_entry() {
+        let (large, start) = (vec![0; ENTRY_BYTES], Instant::now());
+        let (late, mut refusal) = proposal(large.clone(), Some(start + COMMIT_WAIT));
+        let (abandoned, _) = proposal(large, None);
+        let (timely, _waits) = proposal("timely", Some(start + 2 * COMMIT_WAIT));
+        let (patient, _waits_too) = proposal("patient", None);
+        let (proposals, mut queue) = mpsc::channel(3);
+        for proposal in [timely, abandoned, patient] {
+            proposals.send(proposal).await.unwrap();
+        }
+        advance(COMMIT_WAIT).await;
+        let (commands, replies) = next_entry(late, &mut queue);
+        assert_eq!(commands, ["timely", "patient"]);
+        assert_eq!(replies.len(), 2);
+        assert!(matches!(refusal.try_recv(), Ok(Proposed::Late)));
     }
 }

@@ -28,7 +28,7 @@ const DEPOSED_LEADER_WAIT: Duration = Duration::from_millis(250);
 pub(super) enum Attempt {
     Done(Outcome),
     NotAppended,
-    /// Not appended either: its turn at a section did not come.
+    /// Not appended either: its turn, at a section or at the log, did not come.
     Busy,
     /// It may have applied, or may yet.
     Unknown,
@@ -63,7 +63,7 @@ impl Group {
                 return Err(if may_apply {
                     Refusal::new(Code::OutcomeUnknown, detail)
                 } else if is_busy {
-                    Refusal::new(Code::Overloaded, "too many writes wait for their turn at this section; retry shortly")
+                    Refusal::new(Code::Overloaded, "too many writes wait for their turn on the leader; retry shortly")
                 } else {
                     Refusal::unavailable("no leader took the write in time")
                 });
@@ -109,15 +109,16 @@ impl Replica {
         }
         let no_ops = Txn::default();
         let txn = if let Some(Action::Txn(txn)) = &command.action { txn } else { &no_ops };
-        // Until the command is proposed, giving up is certain to leave it unapplied. After that, it needs time to commit.
+        // Until the command is appended, giving up is certain to leave it unapplied. After that, it needs time to commit.
         let deadline = Instant::now() + COMMIT_WAIT / 2;
         let Some(_turn) = before(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
         loop {
             let Some(resolved) = before(deadline, self.resolve(command, txn)).await else { return Attempt::Busy };
-            match self.proposer.propose(resolved.as_ref().unwrap_or(command)).await {
+            match self.proposer.propose(resolved.as_ref().unwrap_or(command), Some(deadline)).await {
                 Proposed::Applied(Some(outcome)) => return Attempt::Done(outcome),
                 Proposed::Applied(None) => {}
-                Proposed::NotAppended => return Attempt::NotAppended,
+                Proposed::Late if self.leads() => return Attempt::Busy,
+                Proposed::Late | Proposed::NotAppended => return Attempt::NotAppended,
                 Proposed::Unknown => return Attempt::Unknown,
             }
         }

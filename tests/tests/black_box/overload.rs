@@ -142,11 +142,12 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
         held.push(until_ok("there is a place", async || take_a_place(leader).await).await);
     }
     let http2 = leader.h2c();
-    let (by_http1, by_http2, ()) = tokio::join!(
+    let (by_http1, by_http2, probe) = tokio::join!(
         join_all((0..1000).map(|_| soon("an answer", take_a_place(leader)))),
         join_all((0..1000).map(|_| http2.try_send("PUT", "/v1/sections/refused", "1"))),
-        is_full_but_alive(leader)
+        until_ok("a probe is answered", async || leader.try_send("GET", "/readyz", "").await)
     );
+    assert_eq!(probe.text, "ok\n");
     let mut told =
         by_http1.into_iter().filter(|place| place.as_ref().unwrap_err().to_string() == "HTTP/1.1 429").count();
     for reply in by_http2.into_iter().flatten() {
@@ -161,6 +162,7 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
     println!("{told} were told, with {} MiB more", added >> 20);
     assert!(added < 64 << 20, "{} MiB more", added >> 20);
     assert_eq!(follower.put("a", 1).await.ok()["version"], 1);
+    is_full_but_alive(leader).await;
     is_full_but_alive(&http2).await;
 
     held.clear();

@@ -118,19 +118,19 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
     let (mut healthy, padding) = (member.stream("/v1/watch").await, "x".repeat(500_000));
     healthy.expect("snapshot").await;
     // The member's own buffers fill and empty, so this takes means over 100 MB or more.
-    let mut mean_resident_while_writing = async |count: u64| {
+    let mut mean_mib_while_writing = async |count: u64| {
         let mut sum = 0;
         for n in 1..=count {
             let cursor = member.put("big", format!("[{n},\"{padding}\"]")).await.cursor();
             assert_eq!(healthy.expect("commit").await.id, Some(cursor));
             sum += member.process().resident_bytes();
         }
-        sum / count
+        (sum / count) >> 20
     };
-    mean_resident_while_writing(WRITES / 5).await;
-    let without = mean_resident_while_writing(WRITES / 5).await;
+    mean_mib_while_writing(WRITES / 5).await;
+    let without = mean_mib_while_writing(WRITES / 5).await;
 
-    let (mut stalled, mut with) = (Vec::new(), 0);
+    let (mut stalled, mut with) = (Vec::new(), Vec::new());
     for _ in 0..10 {
         // On a slow machine they are cut off before the end, so others take their places.
         for _ in member.status().await.watchers..101 {
@@ -141,11 +141,12 @@ async fn a_hundred_stalled_readers_cost_bounded_memory_while_a_gigabyte_is_writt
             assert_eq!(&status, b"HTTP/1.1 200");
             stalled.push(socket);
         }
-        with = with.max(mean_resident_while_writing(WRITES / 10).await);
+        with.push(mean_mib_while_writing(WRITES / 10).await);
     }
-    println!("{} MiB without them, and {} MiB with", without >> 20, with >> 20);
-    // A copy of the value for each of them would be 48 MiB.
-    assert!(with < without + (25 << 20), "{} MiB, from {}", with >> 20, without >> 20);
+    with.sort();
+    println!("{without} MiB without them, and {with:?} MiB with");
+    // A copy of the value for each of them would be 48 MiB all the time. A slow flush costs a memtable for a while.
+    assert!(with[5] < without + 25 && with[9] < without + 50, "{with:?} MiB, from {without}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -131,7 +131,7 @@ impl Replica {
 
     /// `None` unless the order is known to have applied.
     async fn log(&self, order: ClockOrder) -> Option<()> {
-        match self.proposer.propose(&Command { action: Some(Action::Clock(order)), ..Command::default() }).await {
+        match self.proposer.propose(&Command { action: Some(Action::Clock(order)), ..Command::default() }, None).await {
             Proposed::Applied(Some(outcome)) => outcome.into_result().ok().map(drop),
             _ => None,
         }
