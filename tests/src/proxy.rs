@@ -27,15 +27,17 @@ pub enum Mode {
     HoldAnswers,
     /// Holds requests, and passes on the answers to earlier ones.
     HoldRequests,
+    /// Holds a connection at its first large request. Heartbeats pass, so it is like a stalled disk at the far end.
+    HoldLargeRequests,
 }
 
 impl Mode {
-    fn passes_requests(&self) -> bool {
-        matches!(self, Self::Pass | Self::HoldAnswers)
+    fn passes_requests(self, bytes: usize) -> bool {
+        matches!(self, Self::Pass | Self::HoldAnswers) || (self == Self::HoldLargeRequests && bytes < 4096)
     }
 
-    fn passes_answers(&self) -> bool {
-        matches!(self, Self::Pass | Self::HoldRequests)
+    fn passes_answers(self, _bytes: usize) -> bool {
+        matches!(self, Self::Pass | Self::HoldRequests | Self::HoldLargeRequests)
     }
 }
 
@@ -105,13 +107,13 @@ async fn copy(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut modes: watch::Receiver<Mode>,
-    is_open: fn(&Mode) -> bool,
+    is_open: fn(Mode, usize) -> bool,
     count: &AtomicU64,
 ) -> Option<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let read = from.read(&mut buffer).await.unwrap_or(0);
-        modes.wait_for(is_open).await.ok()?;
+        modes.wait_for(|mode| is_open(*mode, read)).await.ok()?;
         count.fetch_add(read as u64, Ordering::Relaxed);
         to.write_all(&buffer[..read]).await.ok().filter(|()| read > 0)?;
     }

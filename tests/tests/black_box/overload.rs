@@ -13,7 +13,7 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use waypost_tests::{Group, Http, Member, Process, Secrets, raise_file_limit, soon, until, until_ok};
+use waypost_tests::{Group, Http, Member, Mode, Process, Secrets, raise_file_limit, soon, until, until_ok};
 
 use crate::STEADY;
 
@@ -79,6 +79,14 @@ async fn a_flood_of_writes_gets_429_with_bounded_memory_and_no_election_and_then
     assert!((applied..=applied + unknown).contains(&(status.cursor.commit() - 2)), "{applied} {unknown} {status:?}");
 }
 
+/// Each is of 1 MiB, to a section of its own.
+fn large_puts(count: u64) -> impl Iterator<Item = Request<Full<Bytes>>> {
+    let value = Bytes::from(format!(r#""{}""#, "x".repeat((1 << 20) - 2)));
+    (0..count).map(move |number| {
+        Request::put(format!("http://localhost/v1/sections/large/{number}")).body(Full::new(value.clone())).unwrap()
+    })
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() {
     // Ten times the bytes that a member takes at once.
@@ -86,11 +94,7 @@ async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() 
     let group = Group::start(STEADY).await;
     let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
     let term = leader.status().await.term;
-    let value = Bytes::from(format!(r#""{}""#, "x".repeat((1 << 20) - 2)));
-    let puts = (0..WRITES).map(|number| {
-        Request::put(format!("http://localhost/v1/sections/large/{number}")).body(Full::new(value.clone())).unwrap()
-    });
-    let (statuses, peak) = (flood(leader, puts).await, leader.process().peak_resident_bytes());
+    let (statuses, peak) = (flood(leader, large_puts(WRITES)).await, leader.process().peak_resident_bytes());
     println!("{statuses:?} {} MiB", peak >> 20);
     let [applied, refused, unknown] = [200, 429, 504].map(|status| statuses.get(&status).copied().unwrap_or(0));
     // A slow disk may need more than 5 s for those that were taken.
@@ -101,6 +105,22 @@ async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() 
     let status = group.converged().await;
     assert_eq!(status.term, term);
     assert!((applied..=applied + unknown).contains(&(status.cursor.commit() - 1)), "{statuses:?} {status:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writes_that_waited_out_a_stall_are_not_worked_off_after_it() {
+    let group = Group::start(STEADY).await;
+    let [leader, ..] = group.roles().await;
+    let term = group.converged().await.term;
+    group.set_links(leader, Mode::HoldLargeRequests);
+    // Each fills a log entry, and two entries may be under way.
+    let statuses = flood(&group[leader], large_puts(20)).await;
+    assert!(statuses.keys().all(|status| [429, 503, 504].contains(status)), "{statuses:?}");
+
+    group.set_links(leader, Mode::Pass);
+    until("it takes writes again", async || group[leader].put("after", 1).await.status == 200).await;
+    let status = group.converged().await;
+    assert!(status.term == term && status.cursor.commit() < 10, "{status:?} after {statuses:?}");
 }
 
 /// Neither an orchestrator nor a browser may give up on a member that has no room.
