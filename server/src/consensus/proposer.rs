@@ -24,7 +24,7 @@ pub(super) enum Proposed {
     /// `None` if a guard failed.
     Applied(Option<Outcome>),
     NotAppended,
-    /// Not appended either: those before it took until its deadline.
+    /// Not appended either: those before it took until its deadline, or until its caller left.
     Late,
     Unknown,
 }
@@ -54,7 +54,7 @@ impl Proposer {
         Self { proposals, slots }
     }
 
-    /// It is appended before `deadline`, or not at all.
+    /// It goes into an entry before `deadline`, or not at all.
     pub(super) async fn propose(&self, command: &Command, deadline: Option<Instant>) -> Proposed {
         let (reply, proposed) = oneshot::channel();
         match self.proposals.send(Proposal { command: command.encode_to_vec().into(), deadline, reply }).await {

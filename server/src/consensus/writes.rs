@@ -25,6 +25,9 @@ use crate::{
 /// How long a leader that has been replaced may take to say what became of a write.
 const DEPOSED_LEADER_WAIT: Duration = Duration::from_millis(250);
 
+/// The least time that a write has from its turn at a section until it is appended.
+const TURN: Duration = Duration::from_secs(1);
+
 pub(super) enum Attempt {
     Done(Outcome),
     NotAppended,
@@ -111,7 +114,7 @@ impl Replica {
         let txn = if let Some(Action::Txn(txn)) = &command.action { txn } else { &no_ops };
         // Until the command is appended, giving up is certain to leave it unapplied. After that, it needs time to commit.
         let deadline = Instant::now() + COMMIT_WAIT / 2;
-        let Some(_turn) = before(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
+        let Some((_turn, deadline)) = take_turn(deadline, self.gates.enter(txn)).await else { return Attempt::Busy };
         loop {
             let Some(resolved) = before(deadline, self.resolve(command, txn)).await else { return Attempt::Busy };
             match self.proposer.propose(resolved.as_ref().unwrap_or(command), Some(deadline)).await {
@@ -142,9 +145,18 @@ fn before<T>(deadline: Instant, work: impl Future<Output = T>) -> impl Future<Ou
     timeout_at(deadline, work).map(move |result| result.ok().filter(|_| Instant::now() < deadline))
 }
 
+/// Also returns how long the turn lasts. In a long queue, each turn comes just before its deadline, and all would be wasted.
+fn take_turn<T>(deadline: Instant, turn: impl Future<Output = T>) -> impl Future<Output = Option<(T, Instant)>> {
+    before(deadline, turn).map(move |turn| Some((turn?, deadline.max(Instant::now() + TURN))))
+}
+
 #[cfg(test)]
 mod tests {
-    use tokio::{sync::oneshot, time::advance};
+    use futures_util::future::join_all;
+    use tokio::{
+        sync::{Mutex, oneshot},
+        time::advance,
+    };
 
     use super::*;
 
@@ -158,5 +170,17 @@ mod tests {
             advance(starved_for).await;
             assert_eq!(waiting.await, expected);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_turn_is_wasted_when_ten_times_too_many_writes_keep_coming() {
+        let (gate, gap) = (Mutex::new(()), Duration::from_millis(10));
+        let write = async |number: u32| {
+            sleep(gap * number).await;
+            let (_turn, deadline) = take_turn(Instant::now() + COMMIT_WAIT / 2, gate.lock()).await?;
+            before(deadline, sleep(10 * gap)).await
+        };
+        let done = join_all((0..3000).map(write)).await.into_iter().flatten().count();
+        assert!(done >= 300, "{done}");
     }
 }

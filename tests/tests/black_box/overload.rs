@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, process::Command, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{StreamExt, TryFutureExt, future::join_all, stream::FuturesUnordered};
 use http::Request;
 use http_body_util::Full;
 use hyper::client::conn::http2::{self, SendRequest};
@@ -110,17 +110,23 @@ async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() 
 #[tokio::test(flavor = "multi_thread")]
 async fn writes_that_waited_out_a_stall_are_not_worked_off_after_it() {
     let group = Group::start(STEADY).await;
-    let [leader, ..] = group.roles().await;
-    let term = group.converged().await.term;
-    group.set_links(leader, Mode::HoldLargeRequests);
-    // Each fills a log entry, and two entries may be under way.
-    let statuses = flood(&group[leader], large_puts(20)).await;
-    assert!(statuses.keys().all(|status| [429, 503, 504].contains(status)), "{statuses:?}");
+    let [leader, follower, other] = group.roles().await;
+    let set_links = |mode| [follower, other].map(|to| group.link(leader, to).set(mode));
+    // The leader does not learn that a follower's client has stopped waiting.
+    for target in [leader, follower] {
+        let before = group.converged().await;
+        set_links(Mode::HoldLargeRequests);
+        // Each fills a log entry, and two entries may be under way.
+        let statuses = flood(&group[target], large_puts(20)).await;
+        assert!(statuses.keys().all(|status| [429, 503, 504].contains(status)), "{statuses:?}");
 
-    group.set_links(leader, Mode::Pass);
-    until("it takes writes again", async || group[leader].put("after", 1).await.status == 200).await;
-    let status = group.converged().await;
-    assert!(status.term == term && status.cursor.commit() < 10, "{status:?} after {statuses:?}");
+        set_links(Mode::Pass);
+        until("it takes writes again", async || group[leader].put("after", target).await.status == 200).await;
+        let after = group.converged().await;
+        let applied = after.cursor.commit() - before.cursor.commit() - 1;
+        assert_eq!(after.term, before.term);
+        assert!(applied < 10 && applied <= statuses[&504], "{applied} after {statuses:?}");
+    }
 }
 
 /// Neither an orchestrator nor a browser may give up on a member that has no room.
@@ -165,9 +171,10 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
     let (by_http1, by_http2, probe) = tokio::join!(
         join_all((0..1000).map(|_| soon("an answer", take_a_place(leader)))),
         join_all((0..1000).map(|_| http2.try_send("PUT", "/v1/sections/refused", "1"))),
-        until_ok("a probe is answered", async || leader.try_send("GET", "/readyz", "").await)
+        // This one too may be closed for its silence.
+        leader.try_send("GET", "/readyz", "").or_else(|_| leader.try_send("GET", "/readyz", ""))
     );
-    assert_eq!(probe.text, "ok\n");
+    assert_eq!(probe.unwrap().text, "ok\n");
     let mut told =
         by_http1.into_iter().filter(|place| place.as_ref().unwrap_err().to_string() == "HTTP/1.1 429").count();
     for reply in by_http2.into_iter().flatten() {
