@@ -2,6 +2,7 @@
 //! command line. They are one program, so that they link once.
 
 mod apply;
+mod backpressure;
 mod backups;
 mod cli;
 mod client;
