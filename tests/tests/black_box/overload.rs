@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, process::Command, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryFutureExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use http::Request;
 use http_body_util::Full;
 use hyper::client::conn::http2::{self, SendRequest};
@@ -168,13 +168,11 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
         held.push(until_ok("there is a place", async || take_a_place(leader).await).await);
     }
     let http2 = leader.h2c();
-    let (by_http1, by_http2, probe) = tokio::join!(
+    let (by_http1, by_http2, ()) = tokio::join!(
         join_all((0..1000).map(|_| soon("an answer", take_a_place(leader)))),
         join_all((0..1000).map(|_| http2.try_send("PUT", "/v1/sections/refused", "1"))),
-        // This one too may be closed for its silence.
-        leader.try_send("GET", "/readyz", "").or_else(|_| leader.try_send("GET", "/readyz", ""))
+        is_full_but_alive(leader)
     );
-    assert_eq!(probe.unwrap().text, "ok\n");
     let mut told =
         by_http1.into_iter().filter(|place| place.as_ref().unwrap_err().to_string() == "HTTP/1.1 429").count();
     for reply in by_http2.into_iter().flatten() {
@@ -189,7 +187,6 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
     println!("{told} were told, with {} MiB more", added >> 20);
     assert!(added < 64 << 20, "{} MiB more", added >> 20);
     assert_eq!(follower.put("a", 1).await.ok()["version"], 1);
-    is_full_but_alive(leader).await;
     is_full_but_alive(&http2).await;
 
     held.clear();
