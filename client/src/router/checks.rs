@@ -56,6 +56,7 @@ async fn check_role<S: Storage>(shared: &Shared<S>, id: ReplicasetId, node: &Nod
 /// Looks for the owner of one bucket, by asking every replicaset at once.
 pub(super) async fn look_up_bucket<S: Storage>(shared: &Shared<S>, bucket: u32) {
     let table = shared.table.load_full();
+    let asked = table.owners.stamp();
     let mut requests = FuturesUnordered::new();
     for (id, route) in table.all() {
         requests.push(async move { (id, fetch_buckets(shared, route, bucket, 1).await) });
@@ -63,7 +64,7 @@ pub(super) async fn look_up_bucket<S: Storage>(shared: &Shared<S>, bucket: u32) 
     let apply_answers = async {
         while let Some((id, held)) = requests.next().await {
             if held.is_some_and(|held| held.first() == Some(&bucket)) {
-                table.owners.set(bucket, Some(id));
+                table.owners.set_as_of(bucket, Some(id), asked);
                 shared.wake_calls();
             }
         }
@@ -79,10 +80,14 @@ pub(super) async fn look_up_bucket<S: Storage>(shared: &Shared<S>, bucket: u32) 
 /// Asks one replicaset for all of its buckets, a batch at a time, and records it as their owner.
 pub(super) async fn discover_buckets<S: Storage>(shared: &Shared<S>, id: ReplicasetId, route: &Route<S>) {
     let mut from = 1;
-    while let Some(batch) = fetch_buckets(shared, route, from, MAX_BUCKETS_PER_REQUEST).await {
+    loop {
         let owners = shared.table.load().owners.clone();
+        let asked = owners.stamp();
+        let Some(batch) = fetch_buckets(shared, route, from, MAX_BUCKETS_PER_REQUEST).await else {
+            break;
+        };
         for bucket in &batch {
-            owners.set(*bucket, Some(id));
+            owners.set_as_of(*bucket, Some(id), asked);
         }
         shared.wake_calls();
         let is_full = batch.len() >= MAX_BUCKETS_PER_REQUEST;

@@ -1,7 +1,7 @@
 //! The map from each bucket to the replicaset that holds it, which is read without a lock.
 
 use std::sync::atomic::{
-    AtomicU32,
+    AtomicU32, AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
 
@@ -25,9 +25,16 @@ pub(super) struct BucketOwners {
     /// ranges, so most lookups end here. With a million buckets, this list fits in a core's cache
     /// and `buckets` does not.
     blocks: Box<[AtomicU32]>,
-    /// Writers hold this to keep `blocks` in step with `buckets`. Readers do not take it.
-    write_lock: Mutex<()>,
+    /// For each bucket, the stamp of the news that last set it. Writers hold this lock to keep
+    /// `blocks` in step with `buckets`. Readers do not take it.
+    stamps: Mutex<Vec<u64>>,
+    last_stamp: AtomicU64,
 }
+
+/// Orders the news about buckets. A check takes its stamp before it asks, because its answer may
+/// be that old.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp(u64);
 
 impl BucketOwners {
     pub(super) fn new(bucket_count: u32) -> Self {
@@ -36,7 +43,8 @@ impl BucketOwners {
         Self {
             buckets: unknown(count),
             blocks: unknown(count.div_ceil(BUCKETS_PER_BLOCK)),
-            write_lock: Mutex::new(()),
+            stamps: Mutex::new(vec![0; count]),
+            last_stamp: AtomicU64::new(0),
         }
     }
 
@@ -60,12 +68,26 @@ impl BucketOwners {
         (entry as usize).checked_sub(1)
     }
 
+    /// Returns a stamp that is later than all before it.
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp(self.last_stamp.fetch_add(1, Relaxed) + 1)
+    }
+
     /// Sets the bucket's owner. A bucket that is out of range is ignored.
     pub(super) fn set(&self, bucket: u32, owner: Option<ReplicasetId>) {
+        self.set_as_of(bucket, owner, self.stamp());
+    }
+
+    /// Like [`BucketOwners::set`], but does nothing if news later than `stamp` has set the bucket.
+    pub(super) fn set_as_of(&self, bucket: u32, owner: Option<ReplicasetId>, stamp: Stamp) {
         let Some(index) = self.index(bucket) else { return };
         let entry = owner.map_or(UNKNOWN, |id| id as u32 + 1);
         debug_assert_ne!(entry, MIXED);
-        let _writing = self.write_lock.lock();
+        let mut stamps = self.stamps.lock();
+        if stamps[index] > stamp.0 {
+            return;
+        }
+        stamps[index] = stamp.0;
         if self.buckets[index].swap(entry, Relaxed) != entry {
             let block = index / BUCKETS_PER_BLOCK;
             let neighbours = self.buckets[block * BUCKETS_PER_BLOCK..].iter().take(BUCKETS_PER_BLOCK);

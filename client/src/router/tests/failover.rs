@@ -100,3 +100,27 @@ async fn no_read_goes_to_a_deposed_master() {
         assert_ne!(fake.call(&router, 1, mode).await.unwrap(), 11);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_answer_about_a_bucket_does_not_undo_a_newer_redirect() {
+    for is_lookup in [true, false] {
+        let fake = Fake::new(2);
+        let router = fake.router(NEVER).await;
+        let shared = &router.0.shared;
+        let table = shared.table.load_full();
+        fake.0.lock().buckets_delay = SECOND / 2;
+        let check = async {
+            if is_lookup {
+                checks::look_up_bucket(shared, 1).await;
+            } else {
+                checks::discover_buckets(shared, 0, table.route(1).unwrap().1).await;
+            }
+        };
+        tokio::join!(check, async {
+            sleep(SECOND / 10).await;
+            fake.0.lock().owners.insert(1, 2);
+            assert_eq!(fake.call(&router, 1, Mode::Write).await, Ok(21));
+        });
+        assert_eq!(router.route(1, Mode::Write).unwrap().unwrap().replicaset(), "rs2");
+    }
+}

@@ -37,6 +37,8 @@ struct World {
     wrong_password: bool,
     /// How long it takes to connect.
     handshake: Duration,
+    /// How long an answer about buckets is on its way.
+    buckets_delay: Duration,
     connects: usize,
     calls: usize,
 }
@@ -194,7 +196,7 @@ impl Storage for Fake {
 
     async fn buckets(&self, port: &u16, from: u32, limit: usize) -> Result<Vec<u32>, Fault> {
         self.reach(*port).await?;
-        Ok(self
+        let held = self
             .0
             .lock()
             .owners
@@ -202,7 +204,12 @@ impl Storage for Fake {
             .filter(|(_, owner)| **owner == port / 10)
             .map(|(bucket, _)| *bucket)
             .take(limit)
-            .collect())
+            .collect();
+        let delay = self.0.lock().buckets_delay;
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        Ok(held)
     }
 }
 
