@@ -51,9 +51,8 @@ impl Connector for RedisStorage {
     type Connection = Redis;
 
     async fn connect(&self, target: Target) -> Result<Redis, ConnectError> {
-        Ok(Redis(Mutex::new(BufReader::new(
-            TcpStream::connect(target.socket).await?,
-        ))))
+        let socket = TcpStream::connect(target.socket).await?;
+        Ok(Redis(Mutex::new(Some(BufReader::new(socket)))))
     }
 }
 
@@ -100,7 +99,9 @@ for i = 1, #ARGV, 3 do
   redis.call('HSET', 'bucket:' .. ARGV[i], ARGV[i + 1], ARGV[i + 2])
 end";
 
-pub(crate) struct Redis(Mutex<BufReader<TcpStream>>);
+/// A command takes the socket out, and puts it back once it has read its answer. So if a command is
+/// cut off, the next cannot take the late answer for its own.
+pub(crate) struct Redis(Mutex<Option<BufReader<TcpStream>>>);
 
 impl Redis {
     pub(crate) async fn set(&self, bucket: u32, key: &str, value: &str) -> Result<(), Fault> {
@@ -119,8 +120,11 @@ impl Redis {
 
     /// Sends a command, and returns the strings and numbers in its answer, with any nesting
     /// flattened.
-    async fn command(&self, words: &[&str]) -> Result<Vec<String>, Fault> {
-        let mut socket = self.0.lock().await;
+    pub(crate) async fn command(&self, words: &[&str]) -> Result<Vec<String>, Fault> {
+        let mut slot = self.0.lock().await;
+        let mut socket = slot
+            .take()
+            .ok_or_else(|| Fault::NotSent("an earlier command was cut off".into()))?;
         let request: String = words
             .iter()
             .map(|word| format!("${}\r\n{word}\r\n", word.len()))
@@ -130,6 +134,7 @@ impl Redis {
             .await?;
 
         let mut parts = Vec::new();
+        let mut refusal = None;
         let mut expected = 1;
         while expected > 0 {
             let mut line = String::new();
@@ -140,7 +145,7 @@ impl Redis {
                 .ok_or_else(|| io::Error::from(io::ErrorKind::UnexpectedEof))?;
             expected -= 1;
             match (kind, rest.parse::<usize>()) {
-                ("-", _) => return Err(fault(rest)),
+                ("-", _) => refusal = Some(fault(rest)),
                 ("*", count) => expected += count.unwrap_or(0),
                 ("$", Ok(length)) => {
                     let mut bytes = vec![0; length + 2];
@@ -150,7 +155,8 @@ impl Redis {
                 _ => parts.push(rest.into()),
             }
         }
-        Ok(parts)
+        *slot = Some(socket);
+        refusal.map_or(Ok(parts), Err)
     }
 }
 
