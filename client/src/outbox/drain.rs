@@ -1,16 +1,26 @@
 //! The background task that sends an outbox's messages.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream::FuturesOrdered};
+use futures_util::{FutureExt, Stream, StreamExt, stream::FuturesOrdered};
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{Publisher, queue::Queue};
 use crate::{
     Backoff, Pool,
-    pool::{Fault, InUse, Wait},
+    pool::{Fault, InUse, Needs, Wait},
+    servers::Latency,
 };
 
 /// The window where the server's limit is not known. Mosquitto allows 20 by default, and confirms
@@ -18,6 +28,17 @@ use crate::{
 const DEFAULT_WINDOW: usize = 10;
 /// The window where the server is known to allow at least this many.
 const WIDE_WINDOW: usize = 64;
+/// How long an outbox stays with a silent server if the only others are suspected too.
+const SUSPECTED_SERVER_DELAY: Duration = Duration::from_secs(5);
+
+/// What has gone wrong since a message was last confirmed.
+#[derive(Default)]
+struct Setbacks {
+    /// How many times in a row the same message has failed.
+    failures: AtomicU32,
+    /// How many silent servers the outbox has left.
+    moves: AtomicU32,
+}
 
 /// What an outbox shares with its background task.
 pub(super) struct Shared<C: Publisher> {
@@ -45,26 +66,40 @@ impl<C: Publisher> Shared<C> {
 
     /// Sends the queue's messages as they come, until the pool is closed.
     pub(super) async fn drain(self: Arc<Self>) {
-        // These count the failures in a row, and name the message that had the last of them.
-        let mut failures = 0_u32;
+        let setbacks = Setbacks::default();
+        // The message that had the last failure.
         let mut failed = None;
         loop {
             self.edit(|queue| queue.confirm_overtakers());
             self.wait_until(|queue| !queue.messages.is_empty()).await;
-            let Ok(in_use) = self.pool.acquire(Wait::UntilClosed).await else {
+            let needs = Needs {
+                is_repeatable: true,
+                hedge: None,
+            };
+            let Ok(in_use) = self.pool.acquire_for(needs, Wait::UntilClosed).await else {
                 return;
             };
-            let Err((id, fault)) = self.drain_over(&in_use, &mut failures).await else {
-                continue;
+            let result = tokio::select! {
+                biased;
+                result = self.drain_over(&in_use, &setbacks) => result,
+                () = wait_for_a_reason_to_move(&in_use, &setbacks) => {
+                    in_use.discard();
+                    setbacks.moves.fetch_add(1, Relaxed);
+                    match self.first_from(0) {
+                        Some((id, _)) => Err((id, Fault::Broken("the server has gone silent".into()))),
+                        None => Ok(()),
+                    }
+                }
             };
-            in_use.discard_if_broken(&fault);
             drop(in_use);
+            let Err((id, fault)) = result else { continue };
             self.edit(|queue| queue.fail(id, fault));
-            failures = if failed == Some(id) {
-                failures.saturating_add(1)
+            let failures = if failed == Some(id) {
+                setbacks.failures.load(Relaxed).saturating_add(1)
             } else {
                 1
             };
+            setbacks.failures.store(failures, Relaxed);
             failed = Some(id);
             let pause = Backoff::QUICK.delay(failures, &mut fastrand::Rng::new());
             let _ = timeout(pause, self.wait_until(|queue| !queue.messages.contains_key(&id))).await;
@@ -95,17 +130,24 @@ impl<C: Publisher> Shared<C> {
     /// Sends messages over one connection, from the oldest on. It returns only when nothing is in
     /// flight and nothing more can be sent, so two connections never carry messages at once, which
     /// keeps the order. An error has the id of the message that failed.
-    async fn drain_over(&self, in_use: &InUse<C>, failures: &mut u32) -> Result<(), (u64, Fault)> {
+    async fn drain_over(&self, in_use: &InUse<C>, setbacks: &Setbacks) -> Result<(), (u64, Fault)> {
         let late = || Fault::Broken("the server did not confirm a message in time".into());
         let mut in_flight = FuturesOrdered::new();
         let mut from = 0;
         let mut has_failed = false;
         loop {
             // After a failure the oldest message goes alone. Otherwise those behind a refused one
-            // would be sent again and again.
-            let window = if *failures > 0 { 1 } else { self.window(in_use) };
+            // would be sent again and again. It also goes alone to a suspected server.
+            let is_alone = setbacks.failures.load(Relaxed) > 0 || in_use.health().is_suspected();
+            let window = if is_alone { 1 } else { self.window(in_use) };
             let has_room = in_flight.len() < window && !has_failed && in_use.is_current();
-            if has_room && let Some((id, message)) = self.first_from(from) {
+            // Confirmations are taken first, so that a server does not seem silent during slow sends.
+            let ready = in_flight.next().now_or_never().flatten();
+            if ready.is_none()
+                && has_room
+                && let Some((id, message)) = self.first_from(from)
+            {
+                let started = Instant::now();
                 let sent = timeout(
                     self.confirm_timeout,
                     self.pool.connector().publish(&in_use.connection, &message),
@@ -117,25 +159,29 @@ impl<C: Publisher> Shared<C> {
                 has_failed = sent.is_err();
                 from = id + 1;
                 let confirmed = timeout(self.confirm_timeout, async move { sent?.await });
-                in_flight.push_back(async move { (id, confirmed.await.unwrap_or_else(|_| Err(late()))) });
+                in_flight.push_back(async move { (id, started, confirmed.await.unwrap_or_else(|_| Err(late()))) });
                 continue;
             }
-            tokio::select! {
-                confirmed = in_flight.next() => match confirmed {
-                    None => return Ok(()),
-                    Some((id, Ok(()))) => {
-                        self.edit(|queue| queue.confirm(id));
-                        *failures = 0;
-                    }
-                    Some((id, Err(fault))) => {
-                        if !matches!(fault, Fault::NotSent(_) | Fault::Broken(_)) {
-                            self.await_overtakers(in_use, in_flight).await;
-                        }
-                        return Err((id, fault));
-                    }
+            let confirmed = match ready {
+                Some(confirmed) => Some(confirmed),
+                None => tokio::select! {
+                    confirmed = in_flight.next() => confirmed,
+                    () = self.wait_until(|queue| queue.messages.range(from..).next().is_some()), if has_room => continue,
                 },
-                () = self.wait_until(|queue| queue.messages.range(from..).next().is_some()), if has_room => {}
+            };
+            let Some((id, started, result)) = confirmed else {
+                return Ok(());
+            };
+            in_use.record(&result, started.elapsed());
+            if let Err(fault) = result {
+                if !fault.breaks_connection() {
+                    self.await_overtakers(in_use, in_flight).await;
+                }
+                return Err((id, fault));
             }
+            self.edit(|queue| queue.confirm(id));
+            setbacks.failures.store(0, Relaxed);
+            setbacks.moves.store(0, Relaxed);
         }
     }
 
@@ -144,13 +190,31 @@ impl<C: Publisher> Shared<C> {
     async fn await_overtakers(
         &self,
         in_use: &InUse<C>,
-        mut in_flight: impl Stream<Item = (u64, Result<(), Fault>)> + Unpin,
+        mut in_flight: impl Stream<Item = (u64, Instant, Result<(), Fault>)> + Unpin,
     ) {
-        while let Some((id, result)) = in_flight.next().await {
-            match result {
-                Ok(()) => _ = self.queue.lock().overtakers.insert(id),
-                Err(fault) => in_use.discard_if_broken(&fault),
+        while let Some((id, started, result)) = in_flight.next().await {
+            in_use.record(&result, started.elapsed());
+            if result.is_ok() {
+                self.queue.lock().overtakers.insert(id);
             }
+        }
+    }
+}
+
+/// Waits until the connection's server is silent, and the pool is connected to another.
+///
+/// An outbox waits twice as long as a call does, because a move repeats messages. Each move doubles
+/// that until a message is confirmed, so one of several slow servers gets the time that it needs.
+async fn wait_for_a_reason_to_move<C: Publisher>(in_use: &InUse<C>, setbacks: &Setbacks) {
+    let silence_timeout = |latency: &Latency| latency.silence_timeout() * (2 << setbacks.moves.load(Relaxed).min(16));
+    loop {
+        in_use.silence(silence_timeout).await;
+        let answering = in_use.alternative(|other| !other.is_suspected());
+        if timeout(SUSPECTED_SERVER_DELAY, answering).await.is_err() {
+            in_use.alternative(|_| true).await;
+        }
+        if in_use.health().is_suspected() {
+            return;
         }
     }
 }

@@ -42,7 +42,8 @@ pub struct Refusal {
 
 /// Holds messages until a server has confirmed them, and delivers each at least once, in order.
 ///
-/// After a broken connection it sends again all that was not confirmed. It stops when it is dropped.
+/// After a broken connection, or on leaving a silent server for another, it sends again all that was
+/// not confirmed. It stops when it is dropped.
 ///
 /// ```no_run
 /// # use waypost_client::{Error, Outbox, Pool, outbox::Publisher};
@@ -116,7 +117,7 @@ impl<C: Publisher> OutboxBuilder<C> {
     }
 
     /// How long sending or confirming may take before the connection counts as broken. The default
-    /// is 30 s.
+    /// is 30 s. The outbox leaves a silent server after about 2 s if the pool can reach another.
     pub fn confirm_timeout(self, confirm_timeout: Duration) -> Self {
         Self {
             confirm_timeout,

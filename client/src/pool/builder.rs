@@ -90,7 +90,8 @@ impl<C: Connector> PoolBuilder<C> {
         }
     }
 
-    /// How many servers to use at once. The default is one, as suits a broker.
+    /// How many servers to use at once. The default is one, as suits a broker. A server that has
+    /// gone silent does not count, so the pool connects to another while calls still wait for it.
     pub fn max_servers(self, servers: usize) -> Self {
         Self {
             policy: Policy {
@@ -189,7 +190,8 @@ impl<C: Connector> PoolBuilder<C> {
             connect_timeout,
             plan: Mutex::new(Plan::new(policy, selector, fastrand::Rng::new())),
             snapshot: watch::Sender::new(Snapshot {
-                connections: Vec::new(),
+                links: Vec::new(),
+                expects_a_server: false,
                 halt: None,
                 has_connected: false,
                 have_all_failed: false,
@@ -197,6 +199,7 @@ impl<C: Connector> PoolBuilder<C> {
             }),
             calls_in_flight: watch::Sender::new(0),
             next_connection: Default::default(),
+            latency: Default::default(),
             replan: Default::default(),
         });
         shared.update(|plan, _| plan.replace(servers.unwrap_or_default()));

@@ -129,6 +129,11 @@ impl Fault {
             cursor,
         }
     }
+
+    /// Whether the connection has failed. Every other fault is a server's answer.
+    pub(crate) fn breaks_connection(&self) -> bool {
+        matches!(self, Self::NotSent(_) | Self::Broken(_))
+    }
 }
 
 impl From<io::Error> for Fault {

@@ -16,24 +16,41 @@ use tokio::{
 use waypost_api::Address;
 
 use super::{
-    Advertiser, Connector, Event, Target,
+    Advertiser, Connector, Event, NO_CONNECTION, Target,
+    link::Link,
     plan::{Attempt, Halt, Plan},
 };
-use crate::servers::{ConnectError, Server};
+use crate::{
+    Error,
+    servers::{ConnectError, Latency, Server},
+};
 
 pub(super) type Resolver = Box<dyn Fn(Address) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 pub(super) type Listener = Box<dyn Fn(&Event) + Send + Sync>;
 
 /// The part of the plan that callers read, with the connections themselves.
 pub(super) struct Snapshot<T> {
-    /// The live connections, each with its id. They are exactly those that the plan lists.
-    pub(super) connections: Vec<(u64, Arc<T>)>,
+    /// The live connections. They are exactly those that the plan lists.
+    pub(super) links: Vec<Link<T>>,
+    /// Whether a connection is being made that is likely to work. A call waits for that one in
+    /// preference to using a suspected server.
+    pub(super) expects_a_server: bool,
     pub(super) halt: Option<Halt>,
     pub(super) has_connected: bool,
     /// Whether every server that the pool could use has failed at least once.
     pub(super) have_all_failed: bool,
     /// Why the last attempt failed, or why the source gave no servers, while there is no connection.
     pub(super) failure: Option<String>,
+}
+
+impl<T> Snapshot<T> {
+    /// The error for a caller that gets no connection.
+    pub(super) fn error(&self) -> Error {
+        match self.halt {
+            Some(Halt::Closed) => Error::Closed,
+            _ => Error::Unavailable(self.failure.as_deref().unwrap_or(NO_CONNECTION).into()),
+        }
+    }
 }
 
 /// What a pool's handles share with the task that drives it.
@@ -47,6 +64,7 @@ pub(super) struct Shared<C: Connector> {
     pub(super) calls_in_flight: watch::Sender<usize>,
     /// Counts the calls, so that they take the connections in turn.
     pub(super) next_connection: AtomicUsize,
+    pub(super) latency: Latency,
     /// Wakes the driver after the plan has changed.
     pub(super) replan: Notify,
 }
@@ -57,10 +75,15 @@ impl<C: Connector> Shared<C> {
         self.update_with(None, change)
     }
 
+    /// Brings the plan in line with a change in some server's health.
+    pub(super) fn settle(&self) {
+        self.update(|_, _| ());
+    }
+
     /// Like [`Shared::update`], and also adds the connection `new`, if the plan accepts it.
     fn update_with<T>(
         &self,
-        new: Option<(u64, Arc<C::Connection>)>,
+        new: Option<(u64, &Arc<C::Connection>)>,
         change: impl FnOnce(&mut Plan, Instant) -> T,
     ) -> T {
         let mut plan = self.plan.lock();
@@ -69,12 +92,22 @@ impl<C: Connector> Shared<C> {
         plan.settle(now);
         let mut retired = Vec::new();
         self.snapshot.send_modify(|snapshot| {
-            snapshot.connections.extend(new);
+            if let Some((id, connection)) = new
+                && let Some(health) = plan.health_of_connection(id)
+            {
+                snapshot.links.push(Link {
+                    id,
+                    connection: connection.clone(),
+                    line: Arc::default(),
+                    health,
+                });
+            }
             retired.extend(
                 snapshot
-                    .connections
-                    .extract_if(.., |(id, _)| !plan.connections.contains_key(id)),
+                    .links
+                    .extract_if(.., |link| !plan.connections.contains_key(&link.id)),
             );
+            snapshot.expects_a_server = plan.expects_a_server();
             snapshot.halt = plan.halt;
             snapshot.has_connected = plan.has_connected;
             snapshot.have_all_failed = plan.roster.have_all_failed();
@@ -130,7 +163,7 @@ impl<C: Connector> Shared<C> {
                     connecting = std::future::pending().boxed();
                     match result.map(Arc::new) {
                         Ok(connection) => {
-                            self.update_with(Some((id, connection.clone())), |plan, now| plan.succeeded(id, now));
+                            self.update_with(Some((id, &connection)), |plan, now| plan.succeeded(id, now));
                             watched.push(self.watch(id, connection));
                         }
                         Err(error) => self.update(|plan, _| plan.failed(id, error)),
@@ -147,7 +180,7 @@ impl<C: Connector> Shared<C> {
         let mut snapshots = self.snapshot.subscribe();
         tokio::select! {
             () = self.connector.closed(&connection) => {}
-            () = snapshots.wait_for(|snapshot| snapshot.connections.iter().all(|(other, _)| *other != id)).map(drop) => {}
+            () = snapshots.wait_for(|snapshot| snapshot.links.iter().all(|link| link.id != id)).map(drop) => {}
         }
         id
     }

@@ -9,6 +9,7 @@ use super::{
     Connector,
     driver::Shared,
     in_use::InUse,
+    link::{Needs, choose},
     plan::{Halt, Plan},
 };
 use crate::{
@@ -22,8 +23,8 @@ pub(crate) const NO_CONNECTION: &str = "the pool has no connection";
 
 /// Stays connected to your servers, and hands each call to a live connection.
 ///
-/// It reconnects in the background, one attempt at a time. Clones share one pool, which stops when
-/// the last clone is dropped.
+/// It reconnects in the background, one attempt at a time. Calls go around a server that has gone
+/// silent, until it answers again. Clones share one pool, which stops when the last clone is dropped.
 ///
 /// ```no_run
 /// use tokio::{io::AsyncWriteExt, net::TcpStream, sync::Mutex};
@@ -88,7 +89,7 @@ impl<C: Connector> Pool<C> {
         match now.halt {
             Some(_) if *self.0.shared.calls_in_flight.borrow() > 0 => State::Disconnecting,
             Some(_) => State::Disconnected,
-            None if !now.connections.is_empty() => State::Connected,
+            None if !now.links.is_empty() => State::Connected,
             None if now.has_connected => State::Connecting,
             None => State::NeverConnected,
         }
@@ -96,7 +97,15 @@ impl<C: Connector> Pool<C> {
 
     /// Waits for a connection. It fails if the pool stops trying.
     pub async fn connected(&self) -> Result<(), Error> {
-        self.acquire(Wait::WhileItReconnects).await.map(drop)
+        let mut snapshots = self.0.shared.snapshot.subscribe();
+        let _ = snapshots
+            .wait_for(|now| !now.links.is_empty() || now.halt.is_some())
+            .await;
+        let now = snapshots.borrow();
+        match now.halt {
+            None => Ok(()),
+            Some(_) => Err(now.error()),
+        }
     }
 
     /// Every server, with what is known of it.
@@ -162,31 +171,31 @@ impl<C: Connector> Pool<C> {
 
     /// Takes the next live connection in turn. If there is none, it waits as `wait` says.
     pub(crate) async fn acquire(&self, wait: Wait) -> Result<InUse<C>, Error> {
+        self.acquire_for(Needs::default(), wait).await
+    }
+
+    /// Like [`Pool::acquire`], for a call that can be repeated on another server.
+    pub(crate) async fn acquire_for(&self, needs: Needs<'_>, wait: Wait) -> Result<InUse<C>, Error> {
         let shared = &self.0.shared;
         let mut snapshots = shared.snapshot.subscribe();
         loop {
             {
                 let snapshot = snapshots.borrow_and_update();
-                if !snapshot.connections.is_empty() {
-                    let turn = shared.next_connection.fetch_add(1, Ordering::Relaxed);
-                    let (id, connection) = snapshot.connections[turn % snapshot.connections.len()].clone();
+                let turn = shared.next_connection.fetch_add(1, Ordering::Relaxed);
+                let allows_suspected = wait == Wait::No || !snapshot.expects_a_server;
+                if let Some((link, request)) = choose(&snapshot.links, turn, needs, allows_suspected) {
                     // The call is counted while the snapshot is held, so that `close` cannot miss it.
-                    return Ok(InUse::new(shared.clone(), id, connection));
-                }
-                if snapshot.halt == Some(Halt::Closed) {
-                    return Err(Error::Closed);
+                    return Ok(InUse::new(shared.clone(), link, request));
                 }
                 let should_wait = match wait {
                     Wait::No => false,
                     Wait::UntilAnAttemptFails => snapshot.halt.is_none() && snapshot.failure.is_none(),
                     Wait::WhileItReconnects => snapshot.halt.is_none(),
                     #[cfg(feature = "outbox")]
-                    Wait::UntilClosed => true,
+                    Wait::UntilClosed => snapshot.halt != Some(Halt::Closed),
                 };
                 if !should_wait {
-                    return Err(Error::Unavailable(
-                        snapshot.failure.as_deref().unwrap_or(NO_CONNECTION).into(),
-                    ));
+                    return Err(snapshot.error());
                 }
             }
             // The sender lives in the pool, so this cannot fail.

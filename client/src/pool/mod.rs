@@ -11,6 +11,8 @@ mod driver;
 mod event;
 mod handle;
 mod in_use;
+mod line;
+mod link;
 mod plan;
 mod source;
 #[cfg(feature = "dns")]
@@ -20,8 +22,6 @@ pub(crate) mod tests;
 
 #[cfg(any(feature = "outbox", feature = "standby"))]
 pub use self::connector::Confirmation;
-#[cfg(feature = "outbox")]
-pub(crate) use self::in_use::InUse;
 #[cfg(feature = "dns")]
 pub use self::srv::Srv;
 pub use self::{
@@ -37,6 +37,8 @@ pub(crate) use self::{
     call::CALL_TIMEOUT,
     handle::{NO_CONNECTION, Wait},
 };
+#[cfg(feature = "outbox")]
+pub(crate) use self::{in_use::InUse, link::Needs};
 pub use crate::servers::{
     Candidate, ConnectError, InOrder, Origin, Pick, PrimaryThenBackup, Selector, Server, Shuffled, Weighted,
 };

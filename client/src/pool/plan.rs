@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,7 +13,7 @@ use waypost_api::Address;
 use super::Event;
 use crate::{
     Backoff,
-    servers::{Candidate, ConnectError, Origin, Pick, Roster, Selector, Server, Shuffled},
+    servers::{Candidate, ConnectError, Health, Origin, Pick, Roster, Selector, Server, Shuffled},
 };
 
 /// How long a connection must last to count as stable. One that is lost sooner is a flap, and
@@ -83,6 +84,8 @@ pub(super) struct Plan {
     pub(super) has_connected: bool,
     /// The events that the listeners have not been told yet.
     pub(super) events: Vec<Event>,
+    /// The health of each listed server that the pool has had a connection to.
+    health: BTreeMap<Address, Arc<Health>>,
     /// What each server last advertised.
     advertised: BTreeMap<Address, Vec<Server>>,
     /// The server that the user has asked for, which the next attempt goes to.
@@ -108,6 +111,7 @@ impl Plan {
             halt: None,
             has_connected: false,
             events: Vec::new(),
+            health: BTreeMap::new(),
             advertised: BTreeMap::new(),
             requested_server: None,
             last_id: 0,
@@ -175,6 +179,7 @@ impl Plan {
             server: server.address.clone(),
             reconnect: self.has_connected,
         });
+        self.health.entry(server.address.clone()).or_default();
         self.connections.insert(id, (server.address, now));
         self.has_connected = true;
         self.failures = 0;
@@ -213,9 +218,46 @@ impl Plan {
                 self.flaps = self.flaps.saturating_add(1);
             }
         } else {
-            self.reset_backoff();
-            self.cut_wait(now);
+            self.hurry(now);
         }
+    }
+
+    /// Plans afresh, because a connection that worked is lost or its server has gone silent. An
+    /// attempt on a server that has failed before gives way, since it may hang until its timeout.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        self.reset_backoff();
+        if let Some(Attempt { server, .. }) = self.attempt.clone()
+            && self.is_doubtful(&server.address)
+            && self.roster.all.iter().any(|known| {
+                known.is_usable() && self.is_wanted(&known.server.address) && !self.is_doubtful(&known.server.address)
+            })
+            && let Some(known) = self.roster.get(&server.address)
+        {
+            known.is_tried = true;
+            self.attempt = None;
+        }
+        self.cut_wait(now);
+    }
+
+    pub(super) fn health_of_connection(&self, id: u64) -> Option<Arc<Health>> {
+        let (server, _) = self.connections.get(&id)?;
+        self.health.get(server).cloned()
+    }
+
+    fn is_suspected(&self, server: &Address) -> bool {
+        self.health.get(server).is_some_and(|health| health.is_suspected())
+    }
+
+    /// Whether the server is suspected, or the last attempt on it has failed.
+    fn is_doubtful(&self, server: &Address) -> bool {
+        let has_failed = |known: &Candidate| known.server.address == *server && known.failures > 0;
+        self.is_suspected(server) || self.roster.all.iter().any(has_failed)
+    }
+
+    /// Whether the pool is connecting to a server that it has no reason to doubt.
+    pub(super) fn expects_a_server(&self) -> bool {
+        let attempt = self.attempt.as_ref();
+        self.flaps == 0 && attempt.is_some_and(|attempt| !self.is_doubtful(&attempt.server.address))
     }
 
     fn reset_backoff(&mut self) {
@@ -247,15 +289,18 @@ impl Plan {
             return false;
         }
         self.reconnect_now(now);
+        if let Some(health) = self.health.get(server) {
+            health.clear();
+        }
         let is_there = self.connections.values().any(|(to, _)| to == server)
             || self
                 .attempt
                 .as_ref()
                 .is_some_and(|attempt| attempt.server.address == *server);
         if !is_there {
-            let connected = self.connected();
-            if connected.len() >= self.policy.max_servers
-                && let Some(left) = connected.first()
+            let answering = self.answering();
+            if answering.len() >= self.policy.max_servers
+                && let Some(left) = answering.first()
             {
                 self.connections.retain(|_, (to, _)| to != left);
             }
@@ -275,14 +320,29 @@ impl Plan {
         }
     }
 
-    fn connected(&self) -> BTreeSet<Address> {
-        self.connections.values().map(|(server, _)| server.clone()).collect()
+    /// The servers that count towards `max_servers`, which are those that are connected and not
+    /// suspected. The one with the oldest connection comes first.
+    fn answering(&self) -> Vec<Address> {
+        let mut seen = BTreeSet::new();
+        let servers = self.connections.values().map(|(server, _)| server);
+        servers
+            .filter(|server| !self.is_suspected(server) && seen.insert(*server))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the pool wants another connection to `server`.
+    fn is_wanted(&self, server: &Address) -> bool {
+        let count = self.connections.values().filter(|(to, _)| to == server).count();
+        let is_in_use = count > 0 && !self.is_suspected(server);
+        count < self.policy.per_server && (is_in_use || self.answering().len() < self.policy.max_servers)
     }
 
     /// Brings the connections and the next attempt in line with whatever has changed. It must be
     /// called after each change.
     pub(super) fn settle(&mut self, now: Instant) {
         self.drop_unlisted(now);
+        self.drop_surplus();
         if self.halt.is_none() && self.attempt.is_none() {
             self.plan_attempt(now);
         }
@@ -298,25 +358,48 @@ impl Plan {
             was_stable |= now.saturating_duration_since(since) >= MIN_STABLE_LIFETIME;
         }
         self.attempt.take_if(|attempt| !is_listed(&attempt.server.address));
+        self.health.retain(|server, _| is_listed(server));
         if was_stable {
             self.reset_backoff();
             self.cut_wait(now);
         }
     }
 
+    /// Lets go of the servers beyond `max_servers`. A suspected server stays while a call waits for
+    /// it. If it answers, the server that stood in for it goes, so a long call does not move the pool.
+    fn drop_surplus(&mut self) {
+        let mut answering = self.answering();
+        if answering.len() >= self.policy.max_servers {
+            answering.truncate(self.policy.max_servers);
+            let is_awaited = |health: &Arc<Health>| health.is_suspected() && health.is_awaited();
+            self.connections
+                .retain(|_, (server, _)| answering.contains(server) || self.health.get(server).is_some_and(is_awaited));
+        }
+        if let Some(attempt) = &self.attempt
+            && !self.is_wanted(&attempt.server.address)
+        {
+            self.attempt = None;
+        }
+    }
+
+    /// Returns the servers that the next attempt may go to. Suspected ones are left out until the
+    /// others have been tried, because connecting to a frozen server may well succeed.
+    fn candidates(&mut self) -> Vec<Candidate> {
+        let servers = self.roster.all.iter().map(|known| &known.server.address);
+        let wanted: BTreeSet<Address> = servers.filter(|server| self.is_wanted(server)).cloned().collect();
+        let all = self.roster.candidates(|server| wanted.contains(server));
+        let mut unsuspected = all.clone();
+        unsuspected.retain(|known| !self.is_suspected(&known.server.address));
+        if unsuspected.iter().any(|known| !known.is_tried) {
+            unsuspected
+        } else {
+            all
+        }
+    }
+
     /// Plans the next attempt if the pool wants another connection, or gives up.
     fn plan_attempt(&mut self, now: Instant) {
-        let has_room_for_a_server = self.connected().len() < self.policy.max_servers;
-        let is_wanted = |address: &Address| match self
-            .connections
-            .values()
-            .filter(|(server, _)| server == address)
-            .count()
-        {
-            0 => has_room_for_a_server,
-            count => count < self.policy.per_server,
-        };
-        let candidates = self.roster.candidates(is_wanted);
+        let candidates = self.candidates();
         if self.connections.is_empty() {
             self.outage.get_or_insert(Outage {
                 since: now,

@@ -1,7 +1,11 @@
 //! A list of servers, and the choice of which to try next. A pool chooses among the user's servers
-//! with this code, and a client among the members of its group.
+//! with this code, and a client among the members of its group. They and the router also share its
+//! rule for a server that has gone silent: see [`Health`].
 
 mod connect_error;
+mod health;
+mod hedge;
+mod latency;
 mod roster;
 mod selector;
 mod server;
@@ -12,4 +16,10 @@ pub use self::{
     selector::{InOrder, Pick, PrimaryThenBackup, Selector, Shuffled, Weighted},
     server::Server,
 };
-pub(crate) use self::{roster::Roster, server::parse_servers};
+pub(crate) use self::{
+    health::{Health, Request},
+    hedge::{Ended, Hedge},
+    latency::{Latency, MIN_SILENCE_TIMEOUT},
+    roster::Roster,
+    server::parse_servers,
+};

@@ -1,5 +1,6 @@
 //! The pool, against NATS and a DNS server.
 
+pub(crate) mod frozen;
 #[allow(dead_code, reason = "its `main` runs as a program of its own")]
 #[path = "../../../client/examples/nats_pool.rs"]
 pub(crate) mod nats_pool;

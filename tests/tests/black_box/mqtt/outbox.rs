@@ -8,7 +8,7 @@ use waypost_client::{
     outbox::Publisher,
     pool::{Confirmation, ConnectError, Connector, Fault, Target},
 };
-use waypost_tests::{Mosquitto, Process, soon, until};
+use waypost_tests::{Mosquitto, PATIENCE, Process, soon, until};
 
 use super::protocol::{Connection, Mqtt};
 
@@ -112,4 +112,33 @@ async fn a_publisher_keeps_the_window_within_the_limit_of_its_broker() {
         outbox.send(number.to_string()).unwrap();
     }
     assert_eq!(delivered(&mosquitto, &outbox).await, Vec::from_iter(0..200));
+}
+
+#[tokio::test]
+async fn an_outbox_leaves_a_frozen_broker_whether_or_not_that_is_replaced_in_the_pool() {
+    for is_replaced in [true, false] {
+        let [first, second] = [Mosquitto::new(), Mosquitto::new()];
+        let (frozen, pool) = start(&first, None).await;
+        let _broker = second.start().await;
+        Process::run(second.reader("readings").arg("-E")).await.ok();
+        // With a timeout this long, only the broker's silence can make the outbox move.
+        let outbox = Outbox::builder(pool.clone())
+            .confirm_timeout(10 * PATIENCE)
+            .await
+            .unwrap();
+
+        frozen.signal(Signal::STOP);
+        for number in 0..50 {
+            outbox.send(number.to_string()).unwrap();
+        }
+        // This lets the outbox start on the frozen broker before the list changes.
+        tokio::task::yield_now().await;
+        let mut servers = vec![second.address.to_string()];
+        if !is_replaced {
+            servers.push(first.address.to_string());
+        }
+        pool.set_servers(servers).unwrap();
+        let arrived = BTreeSet::from_iter(delivered(&second, &outbox).await);
+        assert_eq!(arrived, BTreeSet::from_iter(0..50));
+    }
 }

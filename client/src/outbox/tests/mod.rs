@@ -1,3 +1,5 @@
+mod silence;
+
 use std::{
     fs,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},

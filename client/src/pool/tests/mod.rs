@@ -1,5 +1,7 @@
 //! The pool over a pretend protocol, with fake time.
 
+mod silence;
+
 use std::{
     collections::BTreeSet,
     sync::{
