@@ -1,7 +1,8 @@
 //! Takes one call to the right instance, through redirects and failovers.
 //!
 //! A call repeats three steps until it has an answer or reaches its deadline. It waits for a
-//! destination, makes an attempt there, and corrects the routes from the fault that comes back.
+//! destination, makes an attempt there, and corrects the routes from the fault that comes back. A read
+//! whose instance goes silent also takes those steps with another instance, as a branch of a [`Hedge`].
 
 use std::{
     fmt,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use waypost_api::Cursor;
 
@@ -17,12 +19,13 @@ use super::{
     Mode, Router, Storage,
     owners::ReplicasetId,
     shared::{MIN_SEARCH_INTERVAL, Shared},
-    table::Node,
+    table::{Node, Route},
 };
 use crate::{
     Backoff, Error,
     attempts::Attempts,
     pool::{CALL_TIMEOUT, Fault, NO_CONNECTION, Wait},
+    servers::{Ended, Hedge, Request},
 };
 
 /// The delays between the attempts of a call. The first redirect is followed at once. Later ones
@@ -39,8 +42,8 @@ const DEPOSED_WRITE_TIMEOUT: Duration = Duration::from_millis(100);
 impl<S: Storage> Router<S> {
     /// Runs `work` on a connection to the instance for `bucket`, and runs it again wherever a
     /// [`Fault`] redirects it. If there is no master, a write waits for one. By default the call
-    /// may take 10 s in all. `work` runs once for each attempt, so it must borrow or clone what it
-    /// sends.
+    /// may take 10 s in all. If a read's instance goes silent, the read also runs on another, and the
+    /// first answer wins. `work` runs once for each attempt, so it must borrow or clone what it sends.
     pub fn call<T, F, W>(&self, bucket: u32, mode: Mode, work: W) -> RoutedCall<'_, S, W>
     where
         W: FnMut(Arc<S::Connection>) -> F,
@@ -92,34 +95,58 @@ impl<S: Storage, W> RoutedCall<'_, S, W> {
             ..self
         }
     }
+}
 
-    /// Makes attempts until one is answered, or fails in a way that forbids a retry. The caller
-    /// enforces the deadline.
-    async fn run<T, F>(&mut self, attempts: &mut Attempts) -> Result<T, Error>
-    where
-        W: FnMut(Arc<S::Connection>) -> F,
-        F: Future<Output = Result<T, Fault>>,
-    {
-        let target = Target {
-            shared: self.shared,
-            bucket: self.bucket,
-            mode: self.mode,
-        };
+/// What the branches of a call share. A write has only one branch.
+struct Running<'a, S: Storage, W> {
+    target: Target<'a, S>,
+    work: Mutex<W>,
+    is_idempotent: bool,
+    timeout: Duration,
+    attempts: Mutex<Attempts>,
+    hedge: Hedge,
+}
+
+impl<S, T, F, W> Running<'_, S, W>
+where
+    S: Storage,
+    W: FnMut(Arc<S::Connection>) -> F,
+    F: Future<Output = Result<T, Fault>>,
+{
+    /// Makes attempts until the call has its result, or reaches its deadline.
+    async fn branch(&self, deadline: Instant) -> Ended<T> {
+        let result = timeout_at(deadline, self.make_attempts()).await;
+        let attempts = self.attempts.lock();
+        match result {
+            Ok(Ok(Some(answer))) => Ended::Answered(Ok(answer)),
+            Ok(Err(error)) => Ended::Answered(Err(attempts.fail_with(error))),
+            Ok(Ok(None)) | Err(_) => Ended::GaveUp(attempts.give_up(NO_CONNECTION)),
+        }
+    }
+
+    /// Makes attempts until one is answered, or fails in a way that forbids a retry. Returns `None` if
+    /// another branch has got the answer.
+    async fn make_attempts(&self) -> Result<Option<T>, Error> {
         let mut failures = 0_u32;
         loop {
-            let (id, node) = target.wait_for_destination(attempts).await;
-            match self.attempt(&target, &node, attempts).await {
-                Outcome::Answered(answer) => return Ok(answer),
+            let (id, node, read) = self.target.wait_for_destination(&self.hedge, &self.attempts).await;
+            let outcome = match read {
+                Some(request) => self.read(&node, request).await,
+                None => self.write(&node).await,
+            };
+            match outcome {
+                Outcome::Answered(answer) => return Ok(Some(answer)),
+                _ if self.hedge.is_answered() => return Ok(None),
                 Outcome::Failed(fault) => {
-                    attempts.last_failure = Some(format!("{}: {fault}", node.name));
-                    target.correct_routes(id, &node, fault).await?;
+                    self.attempts.lock().last_failure = Some(format!("{}: {fault}", node.name));
+                    self.target.correct_routes(id, &node, fault).await?;
                 }
                 Outcome::Cancelled => {}
             }
-            if let Some(why) = &attempts.may_have_applied
-                && !self.is_idempotent
+            if !self.is_idempotent
+                && let Some(why) = self.attempts.lock().may_have_applied.clone()
             {
-                return Err(Error::OutcomeUnknown(why.clone()));
+                return Err(Error::OutcomeUnknown(why));
             }
             failures = failures.saturating_add(1);
             if failures > 1 {
@@ -128,63 +155,84 @@ impl<S: Storage, W> RoutedCall<'_, S, W> {
         }
     }
 
-    /// Gets a connection to `node`, and runs the work on it once.
-    async fn attempt<T, F>(
-        &mut self,
-        target: &Target<'_, S>,
-        node: &Arc<Node<S>>,
-        attempts: &mut Attempts,
-    ) -> Outcome<T>
-    where
-        W: FnMut(Arc<S::Connection>) -> F,
-        F: Future<Output = Result<T, Fault>>,
-    {
-        let shared = self.shared;
-        let is_write = self.mode == Mode::Write;
-        let can_fail_over = || target.can_fail_over_from(node);
-        let is_wrong_node = || {
-            if is_write {
-                !target.is_master(node)
-            } else {
-                can_fail_over()
-            }
+    /// Runs a read on `node` once. If the instance goes silent or fails a role check, another branch
+    /// starts. This one goes on, since a long read may be what keeps the instance busy.
+    async fn read(&self, node: &Node<S>, request: Request) -> Outcome<T> {
+        let shared = self.target.shared;
+        let _reservation = self.hedge.reserve(&node.health);
+        let read = async {
+            let acquired = async { shared.call_pool(node)?.acquire(Wait::UntilAnAttemptFails).await };
+            let in_use = tokio::select! {
+                biased;
+                () = self.hedge.answered() => return Err(Fault::NotSent("another instance has answered".into())),
+                acquired = acquired => acquired.map_err(|error| Fault::NotSent(error.into()))?,
+            };
+            let work = (self.work.lock())(in_use.connection.clone());
+            in_use.run_in(&self.hedge, work).await
         };
+        let hedge_when_silent = async {
+            tokio::select! {
+                _ = request.silence(|| shared.read_latency.silence_timeout_within(self.timeout)) => {}
+                () = shared.wait_until(|| node.is_down.load(Relaxed)) => {}
+            }
+            self.attempts.lock().last_failure = Some(format!("{}: it does not answer", node.name));
+            self.hedge.add_branch();
+            std::future::pending().await
+        };
+        let result = tokio::select! {
+            biased;
+            result = read => result,
+            never = hedge_when_silent => never,
+        };
+        if !result.as_ref().is_err_and(Fault::breaks_connection) {
+            shared.read_latency.record(request.elapsed());
+            node.health.clear();
+        }
+        match result {
+            Ok(answer) => Outcome::Answered(answer),
+            Err(fault) => Outcome::Failed(fault),
+        }
+    }
+
+    /// Gets a connection to `node`, and runs a write on it once.
+    async fn write(&self, node: &Arc<Node<S>>) -> Outcome<T> {
+        let Self { target, attempts, .. } = self;
+        let shared = target.shared;
         let acquired = tokio::select! {
             biased;
             acquired = async { shared.call_pool(node)?.acquire(Wait::UntilAnAttemptFails).await } => acquired,
-            () = shared.wait_until(is_wrong_node) => return Outcome::Cancelled,
+            () = shared.wait_until(|| !target.is_master(node)) => return Outcome::Cancelled,
         };
         let in_use = match acquired {
             // The master may have changed while the connection was being made.
-            Ok(_) if is_write && is_wrong_node() => return Outcome::Cancelled,
+            Ok(_) if !target.is_master(node) => return Outcome::Cancelled,
             Ok(in_use) => in_use,
             Err(error) => return Outcome::Failed(Fault::NotSent(error.into())),
         };
 
-        // The deadline may drop this future at any moment, so a write's outcome is recorded as
+        // The deadline may drop this future at any moment, so the write's outcome is recorded as
         // unknown for as long as it runs.
-        let earlier = attempts.may_have_applied.clone();
-        if is_write {
-            attempts.may_have_applied = Some(format!("{} did not answer in time", node.name));
-        }
+        let unanswered = format!("{} did not answer in time", node.name);
+        let earlier = attempts.lock().may_have_applied.replace(unanswered);
         let grace = if self.is_idempotent {
             Duration::ZERO
         } else {
             DEPOSED_WRITE_TIMEOUT
         };
+        let work = (self.work.lock())(in_use.connection.clone());
         let result = tokio::select! {
             biased;
-            () = wait_until_deposed(shared, node, grace), if is_write => {
-                attempts.may_have_applied = Some(format!("{} was deposed while it had the write", node.name));
+            () = wait_until_deposed(shared, node, grace) => {
+                attempts.lock().may_have_applied = Some(format!("{} was deposed while it had the write", node.name));
                 return Outcome::Cancelled;
             }
-            result = in_use.run((self.work)(in_use.connection.clone())) => result,
-            () = shared.wait_until(can_fail_over), if self.is_idempotent => {
+            result = in_use.run(work) => result,
+            () = shared.wait_until(|| target.can_fail_over_from(node)), if self.is_idempotent => {
                 Err(Fault::Broken("it does not answer".into()))
             }
         };
-        attempts.may_have_applied = match &result {
-            Err(Fault::Broken(cause)) if is_write => Some(format!("{}: {cause}", node.name)),
+        attempts.lock().may_have_applied = match &result {
+            Err(Fault::Broken(cause)) => Some(format!("{}: {cause}", node.name)),
             _ => earlier,
         };
         match result {
@@ -217,31 +265,53 @@ struct Target<'a, S: Storage> {
 impl<S: Storage> Target<'_, S> {
     /// Waits until there is an instance to send the call to, and requests the checks that could find
     /// one. It records in `attempts` what it is waiting for, in case the deadline comes first.
-    async fn wait_for_destination(&self, attempts: &mut Attempts) -> (ReplicasetId, Arc<Node<S>>) {
-        let Self { shared, bucket, mode } = *self;
+    /// For a read, it also starts the request on that instance.
+    async fn wait_for_destination(
+        &self,
+        hedge: &Hedge,
+        attempts: &Mutex<Attempts>,
+    ) -> (ReplicasetId, Arc<Node<S>>, Option<Request>) {
+        let Self { shared, bucket, .. } = *self;
         loop {
             let mut changes = shared.changed.subscribe();
             let found = shared
                 .table
                 .load()
                 .route(bucket)
-                .map(|(id, route)| (id, route.pick(mode).cloned()));
+                .map(|(id, route)| (id, self.pick(route, hedge)));
             match found {
-                Some((id, Some(node))) => return (id, node),
+                Some((id, Some((node, request)))) => return (id, node, request),
+                // Another branch has the only instance that there is to read from.
+                Some((_, None)) if hedge.awaits_any() => {}
                 Some((id, None)) => {
                     let name = shared.state.lock().replicasets[id].name.clone();
-                    attempts.last_failure = Some(format!("{name} has no master"));
+                    attempts.lock().last_failure = Some(format!("{name} has no master"));
                     shared.request_master_search(id);
                     // The replicaset may have been shut down after its buckets were moved away.
                     shared.request_discovery();
                 }
                 None => {
-                    attempts.last_failure = Some(format!("no replicaset has bucket {bucket}"));
+                    attempts.lock().last_failure = Some(format!("no replicaset has bucket {bucket}"));
                     shared.request_bucket_lookup(bucket);
                 }
             }
             let _ = timeout(MIN_SEARCH_INTERVAL, changes.changed()).await;
         }
+    }
+
+    /// Picks an instance that no branch of the call is waiting for. For a read, it starts the request.
+    fn pick(&self, route: &Route<S>, hedge: &Hedge) -> Option<(Arc<Node<S>>, Option<Request>)> {
+        if self.mode == Mode::Write {
+            return Some((route.master()?.clone(), None));
+        }
+        // A call that has already met a silent instance has no time for a trial.
+        if !hedge.awaits_any()
+            && let Some((node, trial)) = route.begin_trial(self.mode)
+        {
+            return Some((node.clone(), Some(trial)));
+        }
+        let node = route.pick_among(self.mode, |node| !hedge.awaits(&node.health))?;
+        Some((node.clone(), Some(node.health.begin())))
     }
 
     /// Whether `node` is where a write to the bucket would go now.
@@ -347,15 +417,23 @@ where
     type Output = Result<T, Error>;
     type IntoFuture = BoxFuture<'a, Result<T, Error>>;
 
-    fn into_future(mut self) -> Self::IntoFuture {
+    fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             self.shared.validate_bucket(self.bucket)?;
-            let mut attempts = Attempts::default();
-            match timeout_at(Instant::now() + self.timeout, self.run(&mut attempts)).await {
-                Ok(Ok(answer)) => Ok(answer),
-                Ok(Err(error)) => Err(attempts.fail_with(error)),
-                Err(_) => Err(attempts.give_up(NO_CONNECTION)),
-            }
+            let running = Running {
+                target: Target {
+                    shared: self.shared,
+                    bucket: self.bucket,
+                    mode: self.mode,
+                },
+                work: Mutex::new(self.work),
+                is_idempotent: self.is_idempotent,
+                timeout: self.timeout,
+                attempts: Mutex::default(),
+                hedge: Hedge::default(),
+            };
+            let deadline = Instant::now() + self.timeout;
+            running.hedge.run(|| running.branch(deadline)).await
         })
     }
 }

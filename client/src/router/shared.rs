@@ -23,7 +23,7 @@ use super::{
     state::ClusterState,
     table::{Node, RoutingTable},
 };
-use crate::{Backoff, Error, Live, Pool};
+use crate::{Backoff, Error, Live, Pool, servers::Latency};
 
 /// The least time between two searches for one master, or two lookups of one bucket, however many
 /// calls are waiting for the result.
@@ -60,6 +60,8 @@ pub(super) struct Shared<S: Storage> {
     pub(super) table: ArcSwap<RoutingTable<S>>,
     /// A copy of the table's bucket count, so that hashing a key need not load the table.
     bucket_count: AtomicU32,
+    /// How long reads take.
+    pub(super) read_latency: Latency,
     /// Signals every change that could let a waiting call go on.
     pub(super) changed: watch::Sender<()>,
     /// The queue of jobs. [`MIN_SEARCH_INTERVAL`] limits the rate of each job, which bounds the queue.
@@ -83,6 +85,7 @@ impl<S: Storage> Shared<S> {
             table: ArcSwap::from_pointee(state.routing_table()),
             state: Mutex::new(state),
             bucket_count: AtomicU32::new(0),
+            read_latency: Latency::default(),
             changed: watch::Sender::new(()),
             jobs,
             discovery_wanted: Notify::new(),

@@ -11,10 +11,13 @@ use super::{
     Storage,
     owners::{BucketOwners, ReplicasetId},
 };
-use crate::{Error, Pool};
+use crate::{
+    Error, Pool,
+    servers::{Health, Request},
+};
 
-/// Says which instance of a replicaset a call goes to. Reads skip instances that are down, and fall
-/// back to the master.
+/// Says which instance of a replicaset a call goes to. Reads skip instances that are down or
+/// silent, and fall back to the master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
@@ -99,27 +102,49 @@ impl<S: Storage> Route<S> {
         self.master_index.swap(index, Relaxed) != index
     }
 
-    /// Picks the instance for a call. A read that finds no healthy instance falls back to the master.
+    /// Picks the instance for a call.
     pub(super) fn pick(&self, mode: Mode) -> Option<&Arc<Node<S>>> {
-        let master = self.master_index.load(Relaxed);
-        let includes_master = matches!(mode, Mode::Read | Mode::BalancedRead);
-        let readers = || {
-            self.nodes
-                .iter()
-                .enumerate()
-                .filter(|(index, _)| includes_master || *index != master)
-                .map(|(_, node)| node)
-                .filter(|node| !node.is_down.load(Relaxed) && !node.is_deposed.load(Relaxed))
-        };
+        self.pick_among(mode, |_| true)
+    }
+
+    /// Picks the instance for a call, among those that `is_free` accepts. A read that finds no healthy
+    /// instance falls back to the master. If that is no better, it takes a suspected one.
+    pub(super) fn pick_among(&self, mode: Mode, is_free: impl Fn(&Node<S>) -> bool) -> Option<&Arc<Node<S>>> {
+        let master = self.master().filter(|master| is_free(master));
+        let readers = || self.readers(mode).filter(|node| is_free(node));
+        let answering = || readers().filter(|node| !node.health.is_suspected());
         let reader = match mode {
-            Mode::Write => None,
-            Mode::Read | Mode::NearestReplica => readers().next(),
+            Mode::Write => return master,
+            Mode::Read | Mode::NearestReplica => answering().next(),
             Mode::BalancedRead | Mode::BalancedReplica => {
                 let turn = self.round_robin.fetch_add(1, Relaxed);
-                readers().nth(turn % readers().count().max(1))
+                answering().nth(turn % answering().count().max(1))
             }
         };
-        reader.or_else(|| self.nodes.get(master))
+        reader
+            .or(master.filter(|master| !master.is_down.load(Relaxed) && !master.health.is_suspected()))
+            .or_else(|| readers().next())
+            .or(master)
+    }
+
+    /// Starts a read as the trial of a suspected instance, if one is due that the mode would use.
+    pub(super) fn begin_trial(&self, mode: Mode) -> Option<(&Arc<Node<S>>, Request)> {
+        let is_balanced = matches!(mode, Mode::BalancedRead | Mode::BalancedReplica);
+        self.readers(mode)
+            .take_while(|node| is_balanced || node.health.is_suspected())
+            .find_map(|node| Some((node, node.health.begin_trial(true)?)))
+    }
+
+    /// Returns the instances that are up and that a read in this mode may use, nearest first.
+    fn readers(&self, mode: Mode) -> impl Iterator<Item = &Arc<Node<S>>> {
+        let master = self.master_index.load(Relaxed);
+        let includes_master = matches!(mode, Mode::Read | Mode::BalancedRead);
+        self.nodes
+            .iter()
+            .enumerate()
+            .filter(move |(index, _)| includes_master || *index != master)
+            .map(|(_, node)| node)
+            .filter(|node| !node.is_down.load(Relaxed) && !node.is_deposed.load(Relaxed))
     }
 }
 
@@ -136,6 +161,9 @@ pub(super) struct Node<S: Storage> {
     pub(super) check_pool: OnceLock<Result<Pool<S>, Error>>,
     /// Whether a call or a role check has failed since the instance last answered a role check.
     pub(super) is_down: AtomicBool,
+    /// Whether the instance answers reads. A role check cannot tell that: it comes only now and then,
+    /// and an instance whose disk has stalled may still answer it.
+    pub(super) health: Arc<Health>,
     /// Whether the instance is the master of an earlier term. If so it gets no calls, and its writes
     /// in flight are cancelled.
     pub(super) is_deposed: AtomicBool,
@@ -150,6 +178,7 @@ impl<S: Storage> Node<S> {
             call_pool: OnceLock::new(),
             check_pool: OnceLock::new(),
             is_down: AtomicBool::new(false),
+            health: Arc::default(),
             is_deposed: AtomicBool::new(false),
         }
     }

@@ -1,6 +1,7 @@
 //! The router, as its example, against Redis.
 
 mod changes;
+mod frozen;
 #[allow(dead_code, reason = "its `main` runs as a program of its own")]
 #[path = "../../../client/examples/redis_router.rs"]
 pub(crate) mod redis_router;

@@ -2,6 +2,7 @@
 //! 10N + 1 (east), 10N + 2 (west) and 10N + 3 (north), each named by its port.
 
 mod failover;
+mod silence;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
