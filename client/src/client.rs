@@ -11,7 +11,7 @@ use crate::{
     Error,
     attempts::Attempts,
     backoff::Backoff,
-    endpoints::{Endpoint, Endpoints},
+    endpoints::{Endpoint, Endpoints, await_answer},
     secret::{Secret, TokenSource},
     transport::{Call, Failure, Reply, Transport},
 };
@@ -230,15 +230,14 @@ impl Client {
         round: u32,
         limit: Duration,
     ) -> Result<Reply, Failure> {
-        self.0
-            .transport
-            .open(
-                endpoint,
-                call,
-                self.attempt_timeout(round).min(call.max_attempt_timeout),
-                limit,
-            )
-            .await
+        let attempt_timeout = self.attempt_timeout(round).min(call.max_attempt_timeout);
+        let reply = self.0.transport.open(endpoint, call, attempt_timeout, limit);
+        if call.wait.is_zero() {
+            await_answer(&self.0.endpoints, endpoint, reply).await
+        } else {
+            // A member holds a long poll on purpose, so its silence means nothing.
+            reply.await
+        }
     }
 
     fn attempt_timeout(&self, round: u32) -> Duration {

@@ -1,13 +1,14 @@
 //! Which members the client knows, and the order in which it tries them.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use http::Uri;
+use parking_lot::Mutex;
 use waypost_api::Address;
 
 use crate::{
     Error,
-    servers::{InOrder, Roster, Selector, Server, Shuffled},
+    servers::{Health, InOrder, MIN_SILENCE_TIMEOUT, Roster, Selector, Server, Shuffled},
 };
 
 /// A member's base URL, with no slash at its end.
@@ -73,10 +74,12 @@ impl fmt::Display for Endpoint {
 }
 
 /// The members, ordered by the same selectors that a pool uses. The client stays with one member
-/// until that fails.
+/// until that fails. Members that have lately been silent come last.
 pub(crate) struct Endpoints {
     roster: Roster,
     selector: Box<dyn Selector>,
+    /// The health of each member, by its key.
+    health: BTreeMap<Address, Arc<Health>>,
     /// The order to try them in, until the next failure or change of members.
     order: Vec<Endpoint>,
 }
@@ -91,6 +94,7 @@ impl Endpoints {
         let mut endpoints = Self {
             roster: Roster::default(),
             selector,
+            health: BTreeMap::new(),
             order: Vec::new(),
         };
         endpoints
@@ -113,7 +117,15 @@ impl Endpoints {
             );
             self.order.push(Endpoint(next.server.address.as_str().into()));
         }
-        self.order.sort_by_key(|endpoint| Some(endpoint) != stay_with.as_ref());
+        let mut known = std::mem::take(&mut self.health);
+        for key in self.order.iter().map(Endpoint::key) {
+            self.health.insert(key.clone(), known.remove(&key).unwrap_or_default());
+        }
+        self.order.sort_by_key(|endpoint| {
+            let health = &self.health[&endpoint.key()];
+            let is_silent = health.is_suspected() && !health.is_trial_due(false);
+            (Some(endpoint) != stay_with.as_ref(), is_silent)
+        });
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -139,9 +151,59 @@ impl Endpoints {
     }
 }
 
+/// Awaits one member's answer, and moves on from that member if it has gone silent. That happens
+/// even if this future is dropped, or callers with short timeouts of their own would never leave it.
+pub(crate) async fn await_answer<T, E>(
+    endpoints: &Mutex<Endpoints>,
+    endpoint: &Endpoint,
+    answer: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    struct LeaveIfSilent<'a>(&'a Mutex<Endpoints>, &'a Endpoint, Arc<Health>);
+    impl Drop for LeaveIfSilent<'_> {
+        fn drop(&mut self) {
+            if self.2.is_suspected() {
+                self.0.lock().failed(self.1);
+            }
+        }
+    }
+    let health = endpoints
+        .lock()
+        .health
+        .get(&endpoint.key())
+        .cloned()
+        .unwrap_or_default();
+    // The request is declared last and so dropped first, which is when it counts against the member.
+    let _leave_if_silent = LeaveIfSilent(endpoints, endpoint, health.clone());
+    let request = health.begin();
+    let result = answer.await;
+    if result.is_ok() || request.elapsed() < MIN_SILENCE_TIMEOUT {
+        health.clear();
+    }
+    result
+}
+
 #[cfg(test)]
 mod tests {
+    use std::{future::pending, time::Duration};
+
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn callers_that_give_up_early_leave_a_silent_member_and_it_stays_behind_busy_ones() {
+        let [a, b, c] = ["a", "b", "c"].map(|host| Endpoint::parse(host).unwrap());
+        let endpoints = Mutex::new(Endpoints::new(&[a.clone(), b, c], false));
+        for _ in 0..4 {
+            assert_eq!(endpoints.lock().in_order()[0], a);
+            let answer = await_answer(&endpoints, &a, pending::<Result<(), ()>>());
+            assert!(tokio::time::timeout(Duration::from_millis(300), answer).await.is_err());
+        }
+        let mut endpoints = endpoints.lock();
+        for _ in 0..10 {
+            let order = endpoints.in_order();
+            assert_eq!(order[2], a);
+            endpoints.failed(&order[0]);
+        }
+    }
 
     #[test]
     fn endpoints_are_tidied_or_refused() {

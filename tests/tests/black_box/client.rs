@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::json;
 use waypost_client::{Client, Code, Error, Event};
 use waypost_tests::{Group, Member, Mode, Proxy, free_address, until, until_ok};
@@ -134,6 +135,39 @@ async fn a_call_leaves_an_endpoint_that_accepts_and_never_answers() {
     silent.set(Mode::Silent);
     from_the_start.put("a", &1).await.unwrap();
     until("the mirror has moved", async || mirror.get("a").is_some()).await;
+}
+
+#[tokio::test]
+async fn a_frozen_member_stops_no_read_write_lease_or_mirror() {
+    let group = Group::start(crate::STEADY).await;
+    let [_, frozen, _] = group.roles().await;
+    // Each has a client of its own, so that each must find the frozen member out by itself.
+    let [reader, writer, renewer, follower] = [(); 4].map(|()| group.client_from(frozen).build().unwrap());
+    writer.put("a", &1).await.unwrap();
+    let mirror = follower.mirror("a").await.unwrap();
+    let presence = renewer.presence(Duration::from_secs(10));
+    presence.put("alive", &true).await.unwrap();
+    let before = writer.get("alive").await.unwrap();
+
+    group[frozen].process().signal(Signal::STOP);
+    // This lease is never renewed. Once it has ended, the other would have ended too.
+    let unrenewed = writer.grant_lease(Duration::from_secs(11)).await.unwrap().id;
+    assert_eq!(writer.put("a", &2).await.unwrap().version, Some(2));
+    until_ok("a caller that gives up early is served", async || {
+        tokio::time::timeout(Duration::from_millis(500), reader.get("a")).await
+    })
+    .await
+    .unwrap();
+    until("the mirror has moved", async || {
+        mirror.get("a").is_some_and(|section| section.version == 2)
+    })
+    .await;
+    until("a whole TTL has passed", async || {
+        let lease = writer.lease(&unrenewed).await;
+        lease.is_err_and(|error| error.code() == Some(Code::LeaseNotFound))
+    })
+    .await;
+    assert_eq!(writer.get("alive").await.unwrap(), before);
 }
 
 #[tokio::test]
