@@ -175,6 +175,9 @@ pub struct Written {
     /// After a restore, what became of the backup's tokens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens: Option<crate::RestoredTokens>,
+    /// After a token's leases were ended, how many there were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leases: Option<u64>,
 }
 
 impl Written {
@@ -187,6 +190,7 @@ impl Written {
             changed,
             changes: None,
             tokens: None,
+            leases: None,
         }
     }
 }

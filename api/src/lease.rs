@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
+use crate::{Cursor, Name};
 
 /// The opaque id of a lease.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +83,55 @@ impl LeaseInfo {
             ttl_ms: lease.ttl_ms,
             remaining_ms,
             sections,
+        }
+    }
+}
+
+/// One page of the group's leases.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct LeaseList {
+    /// The state that was read.
+    pub cursor: Cursor,
+    /// The leases, sorted by id.
+    pub leases: Vec<ListedLease>,
+    /// Whether more follow. Ask again with the last id as `after`.
+    pub more: bool,
+}
+
+impl LeaseList {
+    /// A page at `cursor`.
+    #[doc(hidden)]
+    pub fn new(cursor: Cursor, leases: Vec<ListedLease>, more: bool) -> Self {
+        Self { cursor, leases, more }
+    }
+}
+
+/// A lease in a list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ListedLease {
+    /// Its id.
+    pub id: LeaseId,
+    /// The name of the token that took it.
+    pub owner: String,
+    /// How long it lasts after each renewal.
+    pub ttl_ms: u64,
+    /// How many sections go with it.
+    pub section_count: u64,
+}
+
+impl ListedLease {
+    /// Describes `lease`.
+    #[doc(hidden)]
+    pub fn new(lease: Lease, owner: String, section_count: u64) -> Self {
+        Self {
+            id: lease.id,
+            owner,
+            ttl_ms: lease.ttl_ms,
+            section_count,
         }
     }
 }

@@ -25,7 +25,7 @@ pub use commit::{Bye, ByeReason, Change, Changes, Commit, DeleteReason, Log, Op,
 pub use cursor::{Cursor, CursorError, Epoch};
 pub use history::{History, HistoryEntry};
 pub use json::{Json, JsonError, Part, Patch, PatchError, from_slice};
-pub use lease::{Lease, LeaseId, LeaseInfo};
+pub use lease::{Lease, LeaseId, LeaseInfo, LeaseList, ListedLease};
 pub use name::{Name, NameError, Prefix, Prefixes};
 pub use operations::{Member, Members, Role, Status};
 pub use problem::{Code, FieldError, Problem};
@@ -34,7 +34,7 @@ pub use standard::{
     Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Standard,
     Topology, Zones,
 };
-pub use token::{RestoredTokens, Token, TokenList, TokenSecret, secret_lines};
+pub use token::{RestoredTokens, Token, TokenLimits, TokenList, TokenSecret, secret_lines};
 pub use views::{
     Alert, AlertCode, Cluster, ClusterList, ClusterQuery, Endpoint, FailedAck, Instance, MasterSource, Replicaset,
     Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ViewQuery,

@@ -39,6 +39,9 @@ pub struct Status {
     pub used_bytes: u64,
     /// The quota.
     pub quota_bytes: u64,
+    /// What slows it down or has stopped it, such as a stalled disk or failing DNS.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// What it holds, if it is a relay that does not hold everything.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "openapi", schema(value_type = Vec<String>))]

@@ -24,6 +24,32 @@ pub struct Token {
     /// Whether it is kept out of backups. A restore does not count it as one of the group's own tokens.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_backup: bool,
+    /// How much it may hold.
+    #[serde(default, skip_serializing_if = "TokenLimits::is_empty")]
+    pub limits: TokenLimits,
+}
+
+/// How much a token may hold. Where it has no limit, it may hold up to four times as much as it leaves free.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct TokenLimits {
+    /// The most of the quota in the sections and fences that it wrote last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota_bytes: Option<u64>,
+    /// The most leases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leases: Option<u64>,
+    /// The most connections to each server, and the most requests at once on its HTTP/2 connections there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connections: Option<u64>,
+}
+
+impl TokenLimits {
+    /// Whether no limit is set.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Token {
@@ -35,6 +61,7 @@ impl Token {
             read: Vec::new(),
             write: Vec::new(),
             no_backup: false,
+            limits: TokenLimits::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Method;
-use waypost_api::{Token, TokenList, TokenSecret, Written};
+use waypost_api::{Token, TokenLimits, TokenList, TokenSecret, Written};
 
 use crate::{
     Client, Error, Read,
@@ -44,6 +44,21 @@ impl Client {
             "/v1/tokens",
             encode(token)?.to_string(),
             64 << 10,
+        )?)
+        .await
+    }
+
+    /// Replaces a token's limits. Its secret, its leases and its streams stay.
+    pub async fn set_token_limits(&self, name: &str, limits: TokenLimits) -> Result<Written, Error> {
+        let limits = serde_json::json!({
+            "quota_bytes": limits.quota_bytes, "leases": limits.leases, "connections": limits.connections,
+        });
+        let body = serde_json::json!({ "limits": limits }).to_string();
+        self.call(&write_call(
+            Method::PATCH,
+            &path("tokens", name, "")?,
+            body,
+            usize::MAX,
         )?)
         .await
     }

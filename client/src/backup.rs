@@ -8,17 +8,18 @@ use http::Method;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use waypost_api::{Cursor, Written};
 
 use crate::{
     Client, Error,
+    endpoints::Endpoint,
     transport::{Call, Failure, Reply},
     write::bodyless_write_call,
 };
 
-/// How long a backup may make no progress. The last step of a large restore is the slowest.
+/// How long a backup may make no progress, or a member that is restoring one may be silent.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A backup that is taken when this is awaited. The result is the cursor of the state that was
@@ -126,6 +127,19 @@ impl Client {
             .ok_or_else(|| reply.broken("the answer is not Waypost's"))?)
     }
 
+    /// Returns once the member has given no sign of life for [`STALL_TIMEOUT`]. A large restore can take longer than
+    /// that, and a member that lives will say what became of it.
+    async fn until_silent(&self, member: &Endpoint) {
+        let call = Call::get("/v1/status");
+        let mut heard_at = Instant::now();
+        while heard_at.elapsed() < STALL_TIMEOUT {
+            sleep(STALL_TIMEOUT / 12).await;
+            if self.open(member, &call, 0).await.is_ok() {
+                heard_at = Instant::now();
+            }
+        }
+    }
+
     async fn upload(&self, mut backup: impl AsyncRead + Unpin, force: bool) -> Result<Written, Error> {
         let endpoint = self
             .call_with(&Call::get("/v1/members"), |reply, _| {
@@ -134,6 +148,7 @@ impl Client {
             .await?;
         let call = bodyless_write_call(Method::POST, "/v1/restore")?.with("force", force);
         let (pieces, body) = mpsc::channel::<Bytes>(1);
+        let member = &endpoint;
         let send = async move {
             loop {
                 let mut piece = BytesMut::with_capacity(64 << 10);
@@ -149,7 +164,7 @@ impl Client {
                 }
             }
             drop(pieces);
-            sleep(STALL_TIMEOUT).await;
+            self.until_silent(member).await;
             Error::OutcomeUnknown("the member has not said what became of the restore".into())
         };
         let answer = async {

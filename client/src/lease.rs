@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use http::Method;
 
-use waypost_api::{Lease, LeaseId, LeaseInfo, Written, limits::LEASE_TTL};
+use waypost_api::{Lease, LeaseId, LeaseInfo, LeaseList, Written, limits::LEASE_TTL};
 
 pub(crate) use self::{clock::BootInstant, keep_alive::KeepAlive, reachability::Reachability};
 use crate::{
@@ -17,6 +17,9 @@ use crate::{
     transport::Call,
     write::{bodyless_write_call, write_call},
 };
+
+/// How long a member may work on ending a token's leases. A million take seconds.
+const REVOKE_ALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Builds the path for a lease. It refuses an id that would turn the path into another route, which
 /// the server never issues.
@@ -67,6 +70,29 @@ impl Client {
     /// Reads a lease's time and its sections.
     pub fn lease(&self, id: &LeaseId) -> Read<LeaseInfo> {
         self.read(path(id, "").map(|path| Call::get(&path)))
+    }
+
+    /// Lists up to 1,000 leases, for an admin: those of the token `owner`, or with `None` all. For the next page, give
+    /// the last id as `after`.
+    pub fn leases(&self, owner: Option<&str>, after: Option<&LeaseId>) -> Read<LeaseList> {
+        let mut call = Call::get("/v1/leases");
+        if let Some(owner) = owner {
+            call = call.with("owner", owner);
+        }
+        if let Some(after) = after {
+            call = call.with("after", after);
+        }
+        self.read(Ok(call))
+    }
+
+    /// Ends every lease of the token `owner`, for an admin, and deletes their sections.
+    pub async fn revoke_leases_of(&self, owner: &str) -> Result<Written, Error> {
+        let call = bodyless_write_call(Method::DELETE, "/v1/leases")?.with("owner", owner);
+        self.call(&Call {
+            wait: REVOKE_ALL_TIMEOUT,
+            ..call
+        })
+        .await
     }
 
     /// Ends a lease now, and deletes its sections.

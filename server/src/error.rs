@@ -2,11 +2,29 @@
 
 use waypost_api::{ByeReason, Code, JsonError, Name, NameError, PatchError, Problem};
 
-use crate::limits::{TXN_BYTES, TXN_OPS};
+use crate::limits::{MAX_DETAIL_BYTES, NAMED_HOLDERS, TXN_BYTES, TXN_OPS};
 
 /// Quotes a user's text for an error message. It is escaped, and cut to a readable length.
 pub(crate) fn quoted(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(200)])
+}
+
+/// Names the tokens that hold most of a resource, as in `"a" holds 7, "b" holds 2`.
+pub(crate) fn largest_holders<'a>(holdings: impl Iterator<Item = (&'a str, u64)>) -> String {
+    let mut holdings: Vec<_> = holdings
+        .filter(|(name, amount)| !name.is_empty() && *amount > 0)
+        .collect();
+    holdings.sort_unstable_by_key(|(name, amount)| (std::cmp::Reverse(*amount), *name));
+    let named = holdings
+        .iter()
+        .take(NAMED_HOLDERS)
+        .map(|(name, amount)| format!("{name:?} holds {amount}"));
+    let list = named.collect::<Vec<_>>().join(", ");
+    if list.is_empty() {
+        "no token holds any".into()
+    } else {
+        list
+    }
 }
 
 /// A [`Problem`] on its way to the caller. It is boxed, so that a `Result` stays small.
@@ -15,6 +33,8 @@ pub(crate) struct ApiError(pub(crate) Box<Problem>);
 
 impl ApiError {
     pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
+        let mut detail: String = detail.into();
+        detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
         Self(Box::new(Problem::new(code, detail)))
     }
 
@@ -34,6 +54,10 @@ impl ApiError {
 
     pub(crate) fn about(self, name: &Name) -> Self {
         self.with(|problem| problem.name = Some(name.clone()))
+    }
+
+    pub(crate) fn with_limit(self, limit: u64) -> Self {
+        self.with(|problem| problem.limit = Some(limit))
     }
 
     pub(crate) fn invalid(detail: impl Into<String>) -> Self {
@@ -76,7 +100,7 @@ impl ApiError {
             Code::TooLarge,
             format!("{what} is over the limit of {limit} {unit}; split it up"),
         )
-        .with(|problem| problem.limit = Some(limit as u64))
+        .with_limit(limit as u64)
     }
 
     pub(crate) fn unavailable(why: &str) -> Self {

@@ -23,6 +23,7 @@ mod state;
 mod storage;
 mod tools;
 mod transport;
+mod workers;
 
 pub use cli::main;
 

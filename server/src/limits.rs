@@ -18,10 +18,42 @@ pub(crate) const MAX_POLL_WAIT: Duration = Duration::from_secs(300);
 pub(crate) const MAX_LOG_COMMITS: u64 = 10_000;
 /// The most changes in one answer from the log. It needs a limit of its own, since one commit can name every section.
 pub(crate) const MAX_LOG_CHANGES: usize = 200_000;
+/// The most bytes of names and notes in one answer from the log, unless its first commit alone has more.
+pub(crate) const MAX_LOG_BYTES: usize = 16 << 20;
 /// The most bytes in the bodies of all writes under way. That is eight of the largest txns.
 pub(crate) const MAX_WRITE_BYTES_IN_FLIGHT: usize = 8 * TXN_BYTES;
-/// The least that a write counts as. This allows 2,048 at once, which is a fraction of a second's work.
-pub(crate) const MIN_WRITE_BYTES: usize = 64 << 10;
+/// The least that a write counts as. This allows one token over 2,048 at once, which is a fraction of a second's work.
+pub(crate) const MIN_WRITE_BYTES: usize = 48 << 10;
+/// The largest body of a request that writes no section. A larger command takes the lane for large writes.
+pub(crate) const SMALL_BODY_BYTES: usize = 64 << 10;
+/// The least that a renewal counts as.
+pub(crate) const MIN_RENEWAL_BYTES: usize = 4 << 10;
+/// The most bytes in all renewals under way. The 8,192 that fit leave half of [`MAX_PEER_REQUESTS`] to the reads, which
+/// share their connection to the leader.
+pub(crate) const MAX_RENEWAL_BYTES_IN_FLIGHT: usize = 32 << 20;
+/// The most bytes in all commands of admins under way, which is room for hundreds.
+pub(crate) const MAX_ADMIN_BYTES_IN_FLIGHT: usize = 16 << 20;
+/// A token may hold up to this many times as much of a resource as it leaves free. So a token that is alone gets four
+/// fifths, and however many are greedy, a modest one finds room until nearly all is taken.
+pub(crate) const SHARE_RATIO: u32 = 4;
+/// How many of a resource's largest holders a refusal names.
+pub(crate) const NAMED_HOLDERS: usize = 3;
+/// The most bytes in answers that were built for their readers and are not sent yet. Sections and commits do not count,
+/// since readers share those with the state.
+pub(crate) const MAX_ANSWER_BYTES_IN_FLIGHT: usize = 64 << 20;
+/// A smaller answer is not counted, since the kernel's buffer takes it at once.
+pub(crate) const SMALL_ANSWER_BYTES: usize = 64 << 10;
+/// How long a request may queue for a thread, or for room for its answer.
+pub(crate) const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many blocking threads one token may use for one kind of work: one a core, within these bounds. Each may take a
+/// hundred MiB to parse the largest value.
+pub(crate) const WORKERS_PER_TOKEN: RangeInclusive<usize> = 2..=4;
+/// The longest `detail` of an error, which may quote a caller's text.
+pub(crate) const MAX_DETAIL_BYTES: usize = 2048;
+/// The most bytes of JSON in the faults of one refusal, which keeps it under 64 KiB in an answer and in the log.
+pub(crate) const MAX_FAULT_BYTES: usize = 48 << 10;
+/// The most leases in one page of the list.
+pub(crate) const MAX_LISTED_LEASES: u64 = 10_000;
 /// How long a request waits for a leader, or for a cursor. Elections take under a second.
 pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for a leader once an outage has outlasted [`LEADER_TIMEOUT`]. It covers one election, and is
@@ -29,6 +61,8 @@ pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const LEADER_TIMEOUT_IN_OUTAGE: Duration = Duration::from_millis(1500);
 /// How long a write that has been handed to the leader may take.
 pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a member keeps asking for the outcome of a command whose work grows with the data, such as a restore.
+pub(crate) const LONG_COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
 
 // Connections
 
@@ -48,8 +82,12 @@ pub(crate) const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const RESERVED_FILES: u64 = 2 * ROCKSDB_OPEN_FILES as u64;
 /// How many connections over the limit are being refused at once. The minimum comes out of the reserved files.
 pub(crate) const REFUSED_CONNECTIONS: RangeInclusive<usize> = 32..=256;
+/// How long the one request on a connection over the limit may take, if it is served. It allows for an election.
+pub(crate) const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most requests at once on a connection that is being refused. HTTP/2 tells the client that others were not taken.
 pub(crate) const MAX_REFUSED_STREAMS: u32 = 100;
+/// While connections are scarce, one that has shown no token for this long is closed.
+pub(crate) const UNCLAIMED_CONNECTION_TIMEOUT: Duration = Duration::from_secs(2);
 /// The most streams on one HTTP/2 connection. It is high because a proxy may carry many watchers on one.
 pub(crate) const MAX_HTTP2_STREAMS: u32 = 4096;
 /// How long requests get to finish when the member stops.
@@ -57,8 +95,10 @@ pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 // State
 
-/// What a section counts as beyond its name and value, so that tiny ones also fill the quota.
-pub(crate) const SECTION_OVERHEAD_BYTES: u64 = 64;
+/// What a section counts as beyond its name, value and note. It is most of the memory that an empty section takes.
+pub(crate) const SECTION_OVERHEAD_BYTES: u64 = 256;
+/// The same at feature level 0, and in a restore, so that every backup fits the quota that it was taken under.
+pub(crate) const PLAIN_SECTION_OVERHEAD_BYTES: u64 = 64;
 /// The most versions of one section in history, the current one included.
 pub(crate) const MAX_HISTORY_VERSIONS: u32 = 32;
 /// The size of all history together.
@@ -69,12 +109,20 @@ pub(crate) const HISTORY_OVERHEAD_BYTES: u64 = 256;
 pub(crate) const DELETED_HISTORY_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How many idempotency keys are remembered.
 pub(crate) const MAX_IDEMPOTENCY_KEYS: u32 = 500_000;
+/// The most bytes of refusals that keys remember in full. Further ones are remembered without their details.
+pub(crate) const MAX_REMEMBERED_REFUSAL_BYTES: u64 = 32 << 20;
 /// How long an idempotency key is remembered.
 pub(crate) const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(600);
 /// The most expired records that one command removes, so that the first write after a long pause stays quick.
 pub(crate) const MAX_SWEPT_RECORDS: usize = 256;
 /// The most objects in one schema. This bounds the stack that validation takes, and is far more than people write.
 pub(crate) const MAX_SCHEMA_OBJECTS: usize = 10_000;
+/// The most memory that one schema may take once it is compiled. Patterns that repeat a Unicode class take megabytes.
+pub(crate) const MAX_COMPILED_SCHEMA_BYTES: usize = 64 << 20;
+/// The most memory in compiled schemas. The least recently used go first, and are compiled again when they are needed.
+pub(crate) const SCHEMA_CACHE_BYTES: usize = 64 << 20;
+/// The largest stack that one validation may reserve. Only a chain of thousands of `$ref`s comes near it.
+pub(crate) const MAX_SCHEMA_STACK_BYTES: usize = 256 << 20;
 /// The most keywords that are applied to find where a value is at fault. They take a fraction of a second.
 pub(crate) const MAX_SCHEMA_STEPS: usize = 1_000_000;
 /// The most failing sections that the refusal of a schema names. Each may take [`MAX_SCHEMA_STEPS`] to explain.
@@ -144,6 +192,17 @@ pub(crate) const PEER_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const LOG_CACHE_BYTES: usize = 8 << 20;
 /// The Raft log is purged after this many bytes, so it holds once to twice as many.
 pub(crate) const LOG_PURGE_BYTES: u64 = 64 << 20;
+/// A write to the disk, or a batch of entries, that takes this long has stalled. It leaves time for an election before
+/// the 5 s in which writes resume. A long `--election-timeout` raises it.
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A batch that changes more records than this gets [`TIME_PER_RECORD`] more for each further one.
+pub(crate) const LARGE_BATCH_RECORDS: u64 = 5000;
+/// This is about thirty times what a record takes, so that a busy machine does not look stalled.
+pub(crate) const TIME_PER_RECORD: Duration = Duration::from_micros(200);
+/// A member warns once two syncs in a row have taken this long. A healthy disk needs a few milliseconds.
+pub(crate) const SLOW_SYNC: Duration = Duration::from_millis(150);
+/// A member warns of a lookup of a peer's name that takes this long.
+pub(crate) const SLOW_LOOKUP: Duration = Duration::from_millis(150);
 /// How long a stopping leader waits for its writes to finish, and again for a successor.
 pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -204,6 +263,8 @@ pub(crate) const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The largest record in a backup, which is a value with its name and its note.
 pub(crate) const MAX_BACKUP_RECORD_BYTES: usize = VALUE_BYTES + (64 << 10);
+/// The most backups that a member sends at once. Each has a thread, and holds a few MiB.
+pub(crate) const MAX_BACKUPS: usize = 4;
 /// The pieces of a restore are dropped once no more have arrived for this long.
 pub(crate) const RESTORE_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a member waits to apply a restore that the leader has applied, in order to report its tokens.
@@ -219,3 +280,12 @@ pub(crate) const BLOCK_CACHE_BYTES: usize = 8 << 20;
 pub(crate) const ROCKSDB_OPEN_FILES: i32 = 192;
 /// The most that one trim of the commit log reads, which bounds the pause that it gives writes.
 pub(crate) const MAX_TRIM_BYTES: u64 = 8 << 20;
+
+// Memory
+
+/// The quota, unless `--quota` gives one or a memory limit calls for less.
+pub(crate) const DEFAULT_QUOTA_BYTES: u64 = 1 << 30;
+/// The memory that a default quota leaves for all that does not grow with it: buffers, caches and remembered keys.
+pub(crate) const BASE_MEMORY_BYTES: u64 = 1 << 30;
+/// The memory to plan for each byte of the quota. Sections take up to two, and as much again during a restore.
+pub(crate) const MEMORY_PER_QUOTA_BYTE: u64 = 4;

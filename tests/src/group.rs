@@ -1,6 +1,6 @@
 //! Real members, each a process with a data directory.
 
-use std::{net::SocketAddr, ops::Deref, path::PathBuf, process::Command};
+use std::{ffi::OsString, net::SocketAddr, ops::Deref, path::PathBuf, process::Command};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -21,7 +21,9 @@ pub struct Member {
     /// Another program to run in the place of the one under test, such as the last release.
     pub program: Option<PathBuf>,
     is_relay: bool,
-    env: &'static [(&'static str, &'static str)],
+    pub env: Vec<(OsString, OsString)>,
+    /// Limits on the process, as options of `prlimit` such as `--nofile=1024`.
+    pub rlimits: Vec<String>,
     /// The process, from `start` until `kill`, `stop` or `exit`.
     process: Option<Process>,
     dir: TempDir,
@@ -49,7 +51,8 @@ impl Member {
             flags,
             program: None,
             is_relay: false,
-            env: &[],
+            env: Vec::new(),
+            rlimits: Vec::new(),
             process: None,
             dir: TempDir::new().unwrap(),
             http: Http::new(address),
@@ -66,7 +69,8 @@ impl Member {
     /// The member's allocators, mimalloc and glibc's for RocksDB, are told to give freed memory back at once. Otherwise
     /// they keep up to 65 MiB more at one time than at another.
     pub async fn alone_with_no_spare_memory(flags: &[&str]) -> Self {
-        let env = &[("MIMALLOC_PURGE_DELAY", "0"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
+        let env = [("MIMALLOC_PURGE_DELAY", "0"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
+        let env = env.map(|(name, value)| (name.into(), value.into())).into();
         Self {
             env,
             ..Self::new("n1", flags)
@@ -75,7 +79,8 @@ impl Member {
         .await
     }
 
-    async fn running(mut self) -> Self {
+    /// Starts the member, and waits until it is ready.
+    pub async fn running(mut self) -> Self {
         self.start();
         self.ready().await;
         self
@@ -106,6 +111,11 @@ impl Member {
 
     pub fn command(&self) -> Command {
         let mut command = self.program.as_ref().map_or_else(waypost, without_settings);
+        if !self.rlimits.is_empty() {
+            let program = command.get_program().to_owned();
+            command = without_settings("prlimit");
+            command.args(&self.rlimits).arg(program);
+        }
         if self.is_relay {
             command.arg("relay");
         } else {
@@ -118,7 +128,7 @@ impl Member {
         command
             .args(["--listen", &self.address.to_string()])
             .args(&self.flags)
-            .envs(self.env.iter().copied());
+            .envs(self.env.clone());
         command
     }
 

@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 mod browser;
+mod crowd;
 mod folder;
 mod group;
 mod http;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::{
     browser::{Browser, key},
+    crowd::Crowd,
     folder::{Folder, in_project},
     group::{Group, Member},
     http::{Event, Http, Reply, Stream},

@@ -8,7 +8,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, kill_process_group, prlimit};
 use tempfile::TempDir;
 
 use crate::{until, until_ok};
@@ -133,16 +133,40 @@ impl Process {
         self.memory("VmHWM:")
     }
 
+    /// Makes the present size the peak, and returns it.
+    pub fn reset_peak(&self) -> u64 {
+        fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5").unwrap();
+        self.resident_bytes()
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.status_field("Threads:")
+    }
+
+    /// Lets the process map only `bytes` more than it has, as `ulimit -v` would.
+    pub fn limit_address_space(&self, bytes: u64) {
+        let limit = Some(self.memory("VmSize:") + bytes);
+        prlimit(
+            Some(Pid::from_child(&self.child)),
+            Resource::As,
+            Rlimit {
+                current: limit,
+                maximum: limit,
+            },
+        )
+        .unwrap();
+    }
+
     fn memory(&self, field: &str) -> u64 {
+        self.status_field(field) << 10
+    }
+
+    fn status_field(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kib = status.lines().find_map(|line| {
-            line.strip_prefix(field)?
-                .trim()
-                .strip_suffix(" kB")?
-                .parse::<u64>()
-                .ok()
-        });
-        kib.unwrap() << 10
+        let number = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
+        number.unwrap()
     }
 
     pub async fn finish(mut self) -> Finished {

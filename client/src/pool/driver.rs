@@ -16,7 +16,7 @@ use tokio::{
 use waypost_api::Address;
 
 use super::{
-    Advertiser, Connector, Event, NO_CONNECTION, Target,
+    Advertiser, Connector, Event, Target,
     link::Link,
     plan::{Attempt, Halt, Plan},
 };
@@ -24,6 +24,9 @@ use crate::{
     Error,
     servers::{ConnectError, Latency, Server},
 };
+
+/// The reason that a call gives if it found no connection, and the pool knows of no cause.
+pub(crate) const NO_CONNECTION: &str = "the pool has no connection";
 
 pub(super) type Resolver = Box<dyn Fn(Address) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 pub(super) type Listener = Box<dyn Fn(&Event) + Send + Sync>;

@@ -18,9 +18,6 @@ use crate::{
     task::Task,
 };
 
-/// The reason that a call gives if it found no connection, and the pool knows of no cause.
-pub(crate) const NO_CONNECTION: &str = "the pool has no connection";
-
 /// Stays connected to your servers, and hands each call to a live connection.
 ///
 /// It reconnects in the background, one attempt at a time. Calls go around a server that has gone

@@ -35,7 +35,8 @@ pub use self::{
 };
 pub(crate) use self::{
     call::CALL_TIMEOUT,
-    handle::{NO_CONNECTION, Wait},
+    driver::NO_CONNECTION,
+    handle::Wait,
 };
 #[cfg(feature = "outbox")]
 pub(crate) use self::{in_use::InUse, link::Needs};

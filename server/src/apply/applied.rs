@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use waypost_api::LeaseId;
 
-use super::{digests::DigestHistory, terms::TermHistory};
+use super::{digests::DigestHistory, terms::TermHistory, watchdog::Watchdog};
 use crate::{state::Data, storage::records::Applied};
 
 /// What the [`Applier`](super::Applier) has published. It is empty until the state has been loaded.
@@ -23,6 +23,7 @@ pub(crate) struct AppliedState {
     terms: Mutex<TermHistory>,
     /// The ids of the members that have left the group.
     removed_members: Mutex<Vec<u64>>,
+    pub(crate) watchdog: Arc<Watchdog>,
 }
 
 impl AppliedState {

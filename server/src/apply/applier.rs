@@ -1,6 +1,6 @@
 //! Applies log entries to the state, then to the disk, and then to the feed.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use prometheus_client::metrics::gauge::Gauge;
@@ -71,12 +71,19 @@ impl Applier {
     /// As soon as readers can see them, it calls `respond` with the outcomes of each entry's commands. An outcome is
     /// `None` if a guard failed.
     pub(crate) fn apply(&mut self, entries: Vec<LogEntry>, respond: impl FnOnce(Vec<Vec<Option<Outcome>>>)) {
+        let watchdog = self.published.watchdog.clone();
+        watchdog.batches.track(|| self.apply_and_publish(entries, respond));
+        watchdog.batch_records.store(0, Relaxed);
+    }
+
+    fn apply_and_publish(&mut self, entries: Vec<LogEntry>, respond: impl FnOnce(Vec<Vec<Option<Outcome>>>)) {
         let mut output = Output::default();
         let outcomes = entries
             .into_iter()
             .map(|entry| self.apply_entry(entry, &mut output))
             .collect();
-        self.writer.save(&self.state.data, &output).or_stop();
+        let state_writes = &self.published.watchdog.state_writes;
+        state_writes.track(|| self.writer.save(&self.state, &output).or_stop());
 
         let Output {
             effects,
@@ -139,7 +146,10 @@ impl Applier {
         for bytes in commands {
             match Command::decode(bytes) {
                 Ok(command) if features::is_understood(&command) => {
-                    outcomes.push(self.state.apply(&context, id.term, command, output));
+                    let records = self.state.records_changed_by(&command);
+                    self.published.watchdog.batch_records.fetch_add(records, Relaxed);
+                    let read_piece = |number| self.writer.restore_piece(number).or_stop();
+                    outcomes.push(self.state.apply(&context, id.term, command, &read_piece, output));
                 }
                 _ => stop_at_unknown_command(id),
             }

@@ -5,5 +5,11 @@ mod applier;
 mod commit_log;
 mod digests;
 mod terms;
+mod watchdog;
 
-pub(crate) use self::{applied::AppliedState, applier::Applier, commit_log::DiskCommitLog};
+pub(crate) use self::{
+    applied::AppliedState,
+    applier::Applier,
+    commit_log::DiskCommitLog,
+    watchdog::{Observer, Progress, Watchdog},
+};

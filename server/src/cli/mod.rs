@@ -17,6 +17,7 @@ mod get;
 mod history;
 mod import;
 mod input;
+mod leases;
 mod list;
 mod log;
 mod logging;
@@ -118,7 +119,9 @@ enum Command {
     Status(status::Status),
     /// List the members, remove one, or move the lead
     Members(members::Members),
-    /// Make, list, rotate and revoke tokens
+    /// List the leases, or end all those of a token
+    Leases(leases::Leases),
+    /// Make, list, limit, rotate and revoke tokens
     Token(token::Token),
     /// Save the sections, history, fences and tokens to a file
     Backup(backup::Backup),
@@ -135,6 +138,7 @@ impl Command {
         match self {
             Self::Members(command) => command.only_reads(),
             Self::Token(command) => command.only_reads(),
+            Self::Leases(command) => command.only_reads(),
             Self::Get(_) | Self::List(_) | Self::Watch(_) | Self::History(_) | Self::Log(_) | Self::Diff(_) => true,
             Self::Export(_) | Self::Backup(_) | Self::Topology(_) | Self::Route(_) | Self::Rollout(_) => true,
             Self::Status(_) => true,
@@ -207,6 +211,7 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::Status(command) => command.run(&connect).await,
             Command::Members(command) => command.run(&connect).await,
             Command::Token(command) => command.run(&connect).await,
+            Command::Leases(command) => command.run(&connect).await,
             Command::Backup(command) => command.run(&connect).await,
             Command::Restore(command) => command.run(&connect).await,
             Command::Recover(command) => command.run(&connect).await,

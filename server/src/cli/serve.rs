@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     net::Security,
-    node::{MemberOptions, run_member},
+    node::{MemberOptions, default_quota, run_member},
     raft::RaftConfig,
     storage::Retention,
 };
@@ -45,9 +45,9 @@ pub(super) struct Serve {
     /// The secret that members prove to each other. The first line is sent, and any is accepted
     #[arg(long, env = "WAYPOST_CLUSTER_SECRET_FILE", value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
-    /// The most that the sections may take. The leader's value counts
-    #[arg(long, env = "WAYPOST_QUOTA", value_name = "SIZE", default_value = "1GiB", value_parser = flags::size)]
-    quota: u64,
+    /// The most that the sections may take. The leader's value counts [default: 1GiB, or less under a memory limit]
+    #[arg(long, env = "WAYPOST_QUOTA", value_name = "SIZE", value_parser = flags::size)]
+    quota: Option<u64>,
     /// How many commits to keep for watchers that resume
     #[arg(long, env = "WAYPOST_RETAIN_COMMITS", value_name = "N", default_value = "1000000", value_parser = value_parser!(u64).range(1..))]
     retain_commits: u64,
@@ -107,6 +107,7 @@ impl Serve {
         };
         let tls = self.server.tls(connect.tls_ca.clone(), peer_address);
         let security = Security::load(self.root_token_file, self.cluster_secret_file, tls)?;
+        let (quota_bytes, memory_limit) = self.quota.map_or_else(default_quota, |quota| (quota, None));
         let options = MemberOptions {
             name: self.name,
             data_dir: self.data_dir,
@@ -118,7 +119,7 @@ impl Serve {
             raft: RaftConfig {
                 election_timeout: self.election_timeout,
                 log_entries: self.raft_log_entries,
-                quota_bytes: self.quota,
+                quota_bytes,
                 retention: Retention {
                     commits: self.retain_commits,
                     bytes: self.retain_bytes,
@@ -126,7 +127,14 @@ impl Serve {
             },
         };
         run_member(options, self.server.frontend(), security, || {
-            self.server.start_logging()
+            self.server.start_logging();
+            if let Some(memory_limit) = memory_limit {
+                tracing::info!(
+                    quota_bytes,
+                    memory_limit,
+                    "the quota follows the memory limit, since --quota is not given"
+                );
+            }
         })
     }
 }

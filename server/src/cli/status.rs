@@ -37,6 +37,8 @@ impl Status {
             } else {
                 connect.status_of(&member).await
             };
+            let warnings = status.iter().flat_map(|status| &status.warnings);
+            let warnings: Vec<String> = warnings.map(|warning| format!("{}: {warning}", member.name)).collect();
             let [role, term, cursor, sections, watchers] = status.map_or_else(
                 || ["unreachable", "", "", "", ""].map(String::from),
                 |status| {
@@ -49,7 +51,7 @@ impl Status {
                     ]
                 },
             );
-            [
+            let row = [
                 member.name.clone(),
                 member.url.clone(),
                 role,
@@ -57,12 +59,15 @@ impl Status {
                 cursor,
                 sections,
                 watchers,
-            ]
+            ];
+            (row, warnings)
         });
+        let (rows, warnings): (Vec<_>, Vec<_>) = join_all(rows).await.into_iter().unzip();
         output::table(
             ["MEMBER", "URL", "ROLE", "TERM", "CURSOR", "SECTIONS", "WATCHERS"],
-            join_all(rows).await,
+            rows,
         )?;
+        warnings.iter().flatten().for_each(|warning| output::notify(warning));
         has_leader
     }
 }

@@ -40,6 +40,11 @@ impl Chunks {
 
     /// Appends a section as JSON, and shares its value if that is large. The bytes are those that serde would write.
     pub(crate) fn section(&mut self, section: &Section) {
+        self.section_with(section, || Bytes::from_owner(Text(section.value.clone())));
+    }
+
+    /// Does what [`Self::section`] does, with the bytes of a large value from `share_value`.
+    pub(crate) fn section_with(&mut self, section: &Section, share_value: impl FnOnce() -> Bytes) {
         self.text(r#"{"name":"#);
         self.json(&section.name);
         self.text(r#","version":"#);
@@ -48,7 +53,7 @@ impl Chunks {
         if section.value.as_str().len() < SHARE_FROM_BYTES {
             self.text(section.value.as_str());
         } else {
-            let value = Bytes::from_owner(Text(section.value.clone()));
+            let value = share_value();
             self.share(&value, &value);
         }
         if let Some(lease) = &section.lease {

@@ -51,12 +51,10 @@ struct Audience {
 pub(super) struct Index {
     by_prefix: HashMap<Box<str>, Audience>,
     round: u64,
-    pub(super) watchers: usize,
 }
 
 impl Index {
     pub(super) fn add(&mut self, prefixes: &Prefixes, signal: &Arc<Signal>) {
-        self.watchers += 1;
         for prefix in prefixes.iter() {
             let audience = self.by_prefix.entry(prefix.as_str().into()).or_default();
             audience.signals.insert(Arc::as_ptr(signal).addr(), signal.clone());
@@ -64,7 +62,6 @@ impl Index {
     }
 
     pub(super) fn remove(&mut self, prefixes: &Prefixes, signal: &Arc<Signal>) {
-        self.watchers -= 1;
         for prefix in prefixes.iter() {
             if let Some(audience) = self.by_prefix.get_mut(prefix.as_str()) {
                 audience.signals.remove(&Arc::as_ptr(signal).addr());

@@ -15,12 +15,12 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering},
     },
 };
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use waypost_api::{Commit, Cursor};
 
 pub(crate) use self::{
@@ -93,17 +93,21 @@ impl Recent {
 pub(crate) struct Feed {
     /// Code that holds both this and `recent` locks this first.
     index: Mutex<Index>,
+    /// How many watchers `index` has. It changes only under that lock, and can be read while a dispatch holds it.
+    watchers: AtomicUsize,
     recent: RwLock<Recent>,
     ring_limit_bytes: usize,
     /// Every commit up to this one has raised the signals of its watchers. So a watcher whose
     /// signal is clear can move its cursor here without reading anything.
     dispatched: AtomicU64,
     published: Notify,
+    /// Set until the dispatcher has woken every watcher.
+    should_wake_all: AtomicBool,
     condition: AtomicU8,
     /// Set while the copy may differ from the group's, so that nobody may read it.
     is_withdrawn: AtomicBool,
     log: Arc<dyn CommitLog>,
-    disk_readers: Semaphore,
+    disk_readers: Arc<Semaphore>,
     disk_cache: DiskCache,
 }
 
@@ -111,14 +115,16 @@ impl Feed {
     pub(crate) fn new(log: Arc<dyn CommitLog>, ring_limit_bytes: usize) -> Self {
         Self {
             index: Mutex::default(),
+            watchers: AtomicUsize::new(0),
             recent: RwLock::default(),
             ring_limit_bytes,
             dispatched: AtomicU64::new(0),
             published: Notify::new(),
+            should_wake_all: AtomicBool::new(false),
             condition: AtomicU8::new(Condition::NoQuorum as u8),
             is_withdrawn: AtomicBool::new(false),
             log,
-            disk_readers: Semaphore::new(MAX_DISK_READERS),
+            disk_readers: Arc::new(Semaphore::new(MAX_DISK_READERS)),
             disk_cache: DiskCache::default(),
         }
     }
@@ -133,12 +139,12 @@ impl Feed {
     }
 
     pub(crate) fn watchers(&self) -> usize {
-        self.index.lock().watchers
+        self.watchers.load(Ordering::Relaxed)
     }
 
-    /// Waits for permission to read the commit log. Hold the permit for the whole read.
-    pub(crate) async fn disk_permit(&self) -> Option<SemaphorePermit<'_>> {
-        self.disk_readers.acquire().await.ok()
+    /// Waits for permission to read the commit log. The read itself must hold the permit, since its caller may leave.
+    async fn disk_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.disk_readers.clone().acquire_owned().await.ok()
     }
 
     /// Advances the copy to `snapshot`. `entries` are the commits that lead there, and must be in the commit log already.
@@ -162,11 +168,11 @@ impl Feed {
         // Freeing can take long, so it waits until readers may go on.
         drop(recent);
         drop((old_snapshot, evicted));
-        match self.index.try_lock().filter(|index| index.watchers == 0) {
+        match self.index.try_lock() {
             // With no watchers, the dispatcher need not wake.
-            Some(_index) => self.dispatched.store(head, Ordering::Release),
-            None if has_moved => self.published.notify_one(),
-            None => {}
+            Some(_index) if self.watchers() == 0 => self.dispatched.store(head, Ordering::Release),
+            _ if has_moved => self.published.notify_one(),
+            _ => {}
         }
     }
 
@@ -175,12 +181,16 @@ impl Feed {
         let index = self.index.lock();
         let mut recent = self.recent.write();
         self.dispatched.store(snapshot.cursor.commit(), Ordering::Release);
-        *recent = Recent {
+        let fresh = Recent {
             ring_after: snapshot.cursor.commit(),
             snapshot: Arc::new(snapshot),
             ..Recent::default()
         };
+        let old = std::mem::replace(&mut *recent, fresh);
         index.raise_all();
+        // Freeing can take long, so it waits until readers may go on.
+        drop((recent, index));
+        drop(old);
     }
 
     /// Wakes watchers after each commit, so that the publisher never has to. It never returns.
@@ -188,6 +198,9 @@ impl Feed {
         loop {
             self.published.notified().await;
             self.dispatch();
+            if self.should_wake_all.swap(false, Ordering::AcqRel) {
+                self.index.lock().wake_all();
+            }
         }
     }
 
@@ -239,8 +252,9 @@ impl Feed {
         has_changed
     }
 
-    /// Wakes every watcher, so that each checks whether it may go on.
+    /// Has every watcher check whether it may go on. The dispatcher wakes them, so the caller may be Raft's thread.
     pub(crate) fn wake_all(&self) {
-        self.index.lock().wake_all();
+        self.should_wake_all.store(true, Ordering::Release);
+        self.published.notify_one();
     }
 }

@@ -53,7 +53,10 @@ impl Watcher {
     /// Starts watching after `cursor`, which must not be ahead of the feed.
     pub(crate) fn new(feed: Arc<Feed>, prefixes: Prefixes, cursor: Cursor) -> Self {
         let signal = Arc::new(Signal::new());
-        feed.index.lock().add(&prefixes, &signal);
+        let mut index = feed.index.lock();
+        index.add(&prefixes, &signal);
+        feed.watchers.fetch_add(1, Ordering::Relaxed);
+        drop(index);
         Self {
             feed,
             prefixes: Arc::new(prefixes),
@@ -83,6 +86,19 @@ impl Watcher {
     /// Whether [`Self::advance`] stopped short of the present.
     pub(crate) fn is_behind(&self) -> bool {
         self.is_behind
+    }
+
+    /// Whether it is certain that no commit after the cursor, and up to `end`, matches. It looks only at a few, in memory.
+    pub(crate) fn has_no_commit_until(&self, end: Cursor) -> bool {
+        let recent = self.feed.recent.read();
+        let is_near = self.cursor <= end && end.commit() - self.cursor.commit() <= MAX_BATCH_COMMITS as u64;
+        is_near
+            && end.epoch() == recent.snapshot.cursor.epoch()
+            && recent.after(self.cursor.commit()).is_some_and(|entries| {
+                entries
+                    .take_while(|entry| entry.number() <= end.commit())
+                    .all(|entry| !entry.concerns(&self.prefixes))
+            })
     }
 
     /// Jumps to the present, and returns the snapshot that the reader must be given in the place of
@@ -161,7 +177,7 @@ impl Watcher {
     }
 
     async fn read_disk(&self, head: u64) -> Result<Batch, Expired> {
-        let _permit = self.feed.disk_permit().await;
+        let permit = self.feed.disk_permit().await;
         // The cache is checked after the wait, since another watcher may have read this commit meanwhile.
         if let Some(entry) = self.feed.disk_cache.get(self.cursor.at(self.cursor.commit() + 1)) {
             let mut batch = Batch::after(self.cursor);
@@ -172,6 +188,7 @@ impl Watcher {
         let prefixes = self.prefixes.clone();
         let cursor = self.cursor;
         let batch = crate::runtime::blocking(move || {
+            let _permit = permit;
             let mut batch = Batch::after(cursor);
             let mut read_bytes = 0;
             batch.through = feed.log.read(cursor, head, &mut |commit| {
@@ -192,6 +209,8 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        self.feed.index.lock().remove(&self.prefixes, &self.signal);
+        let mut index = self.feed.index.lock();
+        index.remove(&self.prefixes, &self.signal);
+        self.feed.watchers.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -5,21 +5,21 @@ use axum::{
     http::request::Parts,
 };
 use http_body_util::BodyExt;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use tokio::time::timeout;
 use waypost_api::Json;
 
-use super::{app::App, query::Query};
+use super::{admission::class_of, app::App, query::Query};
 use crate::{
     error::ApiError,
-    limits::{BODY_TIMEOUT, MIN_WRITE_BYTES},
-    service::WritePermit,
+    limits::{BODY_TIMEOUT, LINGER_TIMEOUT, SMALL_BODY_BYTES},
+    service::{Class, Permit, Principal},
 };
 
 /// A body, and its share of the budget. Hold it until the write is answered.
 pub(super) struct Received {
     pub(super) bytes: Vec<u8>,
-    pub(super) permit: WritePermit,
+    pub(super) permit: Permit,
 }
 
 impl Received {
@@ -30,9 +30,14 @@ impl Received {
 }
 
 /// Receives the body of a request that takes no parameters and no fields.
-pub(super) async fn receive_nothing(app: &App, request: &Parts, body: Body) -> Result<Received, ApiError> {
+pub(super) async fn receive_nothing(
+    app: &App,
+    who: &Principal,
+    request: &Parts,
+    body: Body,
+) -> Result<Received, ApiError> {
     Query::parse(&request.uri)?.finish()?;
-    let body = receive(app, body, MIN_WRITE_BYTES).await?;
+    let body = receive(app, who, request, body, SMALL_BODY_BYTES).await?;
     if body.has_fields()? {
         Err(ApiError::invalid("this route takes no fields"))
     } else {
@@ -41,12 +46,25 @@ pub(super) async fn receive_nothing(app: &App, request: &Parts, body: Body) -> R
 }
 
 /// Receives a body of at most `limit` bytes.
-pub(super) async fn receive(app: &App, body: Body, limit: usize) -> Result<Received, ApiError> {
+pub(super) async fn receive(
+    app: &App,
+    who: &Principal,
+    request: &Parts,
+    body: Body,
+    limit: usize,
+) -> Result<Received, ApiError> {
     if body.size_hint().lower() > limit as u64 {
         return Err(ApiError::too_large("the body", limit, "bytes"));
     }
-    let mut permit = app.service.admit_write()?;
-    let wait = BODY_TIMEOUT.min(app.config.idle_timeout);
+    let class = class_of(who, &request.method, request.uri.path(), &request.headers);
+    let mut permit = app.service.admission().admit(who, class)?;
+    // A renewal has no body to speak of, and may be served on a connection that must soon make room.
+    let wait = if class == Class::Renewal {
+        LINGER_TIMEOUT
+    } else {
+        BODY_TIMEOUT
+    }
+    .min(app.config.idle_timeout);
     match timeout(wait, read_all(body, limit, &mut permit)).await {
         Ok(bytes) => Ok(Received { bytes: bytes?, permit }),
         Err(_) => Err(ApiError::invalid(format!("the body took more than {wait:?} to arrive"))),
@@ -55,7 +73,7 @@ pub(super) async fn receive(app: &App, body: Body, limit: usize) -> Result<Recei
 
 /// Collects the body in blocks, and joins them at the end. One growing buffer for each body would leave the heap with
 /// holes of twice the budget.
-async fn read_all(mut body: Body, limit: usize, permit: &mut WritePermit) -> Result<Vec<u8>, ApiError> {
+async fn read_all(mut body: Body, limit: usize, permit: &mut Permit) -> Result<Vec<u8>, ApiError> {
     let mut full_blocks = Vec::new();
     let mut block = Vec::new();
     let mut total = 0;
@@ -67,7 +85,7 @@ async fn read_all(mut body: Body, limit: usize, permit: &mut WritePermit) -> Res
             return Err(ApiError::too_large("the body", limit, "bytes"));
         }
         permit.grow_to(total)?;
-        if block.len() >= MIN_WRITE_BYTES {
+        if block.len() >= SMALL_BODY_BYTES {
             full_blocks.push(std::mem::take(&mut block));
         }
         block.extend_from_slice(data);
@@ -94,4 +112,9 @@ pub(super) fn fields<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, A
             &message[..message.floor_char_boundary(400)]
         ))
     })
+}
+
+/// Reads a field that is present, so that `null` does not count as absent.
+pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }

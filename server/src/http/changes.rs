@@ -55,5 +55,5 @@ pub(super) async fn changes(State(app): AppState, who: Principal, uri: Uri) -> H
         entry.write(watch.prefixes(), deltas, Framing::Json, &mut out);
     }
     out.text(&format!("],\"more\":{}}}\n", watch.is_behind()));
-    Ok(respond::ok(watch.cursor(), respond::JSON, respond::whole(out)))
+    Ok(respond::chunks(watch.cursor(), out))
 }

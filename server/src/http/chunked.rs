@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 
-use axum::http::response::Parts;
+use axum::http::{header::CONNECTION, response::Parts};
 use futures_util::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -53,7 +53,7 @@ pub(super) fn head(response: &Parts) -> Vec<u8> {
         response.status
     )
     .into_bytes();
-    for (name, value) in &response.headers {
+    for (name, value) in response.headers.iter().filter(|(name, _)| **name != CONNECTION) {
         head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
     }
     head.extend(b"\r\n");

@@ -19,7 +19,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{sleep, timeout},
@@ -27,18 +27,21 @@ use tokio::{
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
 use super::{
+    admission::{Arrival, ConnectionOwner, Overload},
     app::{App, HttpConfig},
     chunked,
     events::{self, Events},
     http2::Activity,
-    middleware::{self, Overload},
-    respond, routes, turn_away,
+    middleware, respond, routes, turn_away,
 };
 use crate::{
     error::ApiError,
-    limits::{LINGER_TIMEOUT, MAX_HEAD_BYTES, MAX_HTTP2_STREAMS, SHUTDOWN_TIMEOUT, TLS_HANDSHAKE_TIMEOUT},
+    limits::{
+        LINGER_TIMEOUT, MAX_HEAD_BYTES, MAX_HTTP2_STREAMS, SHUTDOWN_TIMEOUT, TLS_HANDSHAKE_TIMEOUT,
+        UNCLAIMED_CONNECTION_TIMEOUT,
+    },
     metrics,
-    net::{Accepted, Connection, ConnectionLimiter, Security, Socket, close_gently, move_here},
+    net::{Accepted, Connection, ConnectionLimiter, Occupancy, Security, Socket, close_gently, move_here},
     service::Service,
 };
 
@@ -58,6 +61,7 @@ pub(crate) struct Server {
     app: Arc<App>,
     router: Router,
     security: Arc<Security>,
+    occupancy: Occupancy,
     /// Each open HTTP/2 request holds one permit.
     http2_requests: Arc<Semaphore>,
     /// The runtime that sends streams.
@@ -69,21 +73,21 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Serves `listener` on the current runtime, and sends streams on `fan_out`.
+    /// Serves the connections of `limiter` on the current runtime, and sends streams on `fan_out`.
     pub(crate) fn start(
         service: Arc<Service>,
         config: HttpConfig,
         security: Arc<Security>,
-        listener: TcpListener,
+        limiter: ConnectionLimiter,
         fan_out: Handle,
     ) -> Arc<Self> {
-        let limiter = ConnectionLimiter::new(listener, config.max_connections);
         let app = Arc::new(App { service, config });
         let server = Arc::new(Self {
             router: routes::router(app.clone()),
             http2_requests: Arc::new(Semaphore::new(app.config.max_http2_requests)),
             app,
             security,
+            occupancy: limiter.occupancy(),
             fan_out,
             responses: metrics::register("http_responses", "HTTP responses by status", Family::default()),
             stopping: CancellationToken::new(),
@@ -142,11 +146,15 @@ impl Server {
         Ok((Either::Right(Box::new(stream)), protocol))
     }
 
-    /// Tells a client over the connection limit to go elsewhere.
+    /// Tells a client over the connection limit to go elsewhere, unless it probes, renews, or is an admin.
     async fn turn_away(self: Arc<Self>, stream: TcpStream, _permit: OwnedSemaphorePermit) -> io::Result<()> {
         // A client that sends nothing is just closed, since it would take an early answer for a broken connection.
         let (connection, protocol) = timeout(LINGER_TIMEOUT, self.open(stream)).await??;
-        let answer = |request| self.clone().respond(request, Some(Overload::Connections), None).boxed();
+        let answer = |request| {
+            self.clone()
+                .respond(request, Arrival::OverLimit(Overload::Connections), None)
+                .boxed()
+        };
         match protocol {
             Protocol::Http1 => turn_away::http1(connection, answer).await,
             Protocol::Http2 => turn_away::http2(connection, answer).await,
@@ -157,20 +165,48 @@ impl Server {
     async fn serve(self: Arc<Self>, stream: TcpStream, permit: OwnedSemaphorePermit) -> io::Result<()> {
         // The connection polls a token of its own, so that it does not contend with every other connection.
         let stopping = self.stopping.child_token();
+        let owner = ConnectionOwner::default();
+        tokio::select! {
+            biased;
+            served = self.serve_until(stream, permit, &owner, &stopping) => served,
+            never = self.evict_if_unclaimed(&owner, &stopping) => match never {},
+        }
+    }
+
+    /// Stops a connection that counts against no token, once connections are scarce. Otherwise a program that leaks
+    /// connections before it uses them could take them all.
+    async fn evict_if_unclaimed(&self, owner: &ConnectionOwner, stopping: &CancellationToken) -> Infallible {
+        while !self.app.service.is_open() && !owner.is_known() && !stopping.is_cancelled() {
+            Box::pin(sleep(UNCLAIMED_CONNECTION_TIMEOUT)).await;
+            if !self.app.service.is_open() && !owner.is_known() && self.occupancy.is_crowded() {
+                stopping.cancel();
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn serve_until(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        permit: OwnedSemaphorePermit,
+        owner: &ConnectionOwner,
+        stopping: &CancellationToken,
+    ) -> io::Result<()> {
         let opening = timeout(self.app.config.idle_timeout, self.open(stream));
         let Some(opened) = stopping.run_until_cancelled(opening).await else {
             return Ok(());
         };
         let (connection, protocol) = opened??;
         if protocol == Protocol::Http2 {
-            self.http2(connection, &stopping).await;
+            self.http2(connection, owner, stopping).await;
             return Ok(());
         }
-        match self.http1(connection, &stopping).await {
+        match self.http1(connection, owner, stopping).await {
             (connection, None) => drop(stopping.run_until_cancelled(close_gently(connection)).await),
             (mut connection, Some((head, events))) => {
+                let permits = (permit, owner.clone());
                 let send = async move {
-                    let _permit = permit;
+                    let _permits = permits;
                     move_here(&mut connection)?;
                     chunked::send_events(&mut connection, head, events).await
                 };
@@ -184,10 +220,15 @@ impl Server {
     async fn http1(
         self: &Arc<Self>,
         socket: Connection,
+        owner: &ConnectionOwner,
         stopping: &CancellationToken,
     ) -> (Connection, Option<Takeover>) {
         let (takeovers, mut takeover) = mpsc::channel(1);
-        let service = service_fn(|request| self.clone().respond(request, None, Some(takeovers.clone())).boxed());
+        let service = service_fn(|request| {
+            self.clone()
+                .respond(request, Arrival::Alone(owner.clone()), Some(takeovers.clone()))
+                .boxed()
+        });
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
@@ -206,21 +247,22 @@ impl Server {
         (connection.into_parts().io.into_inner(), takeover)
     }
 
-    async fn http2(self: &Arc<Self>, socket: Connection, stopping: &CancellationToken) {
+    async fn http2(self: &Arc<Self>, socket: Connection, owner: &ConnectionOwner, stopping: &CancellationToken) {
         let activity = Activity::new();
         let idle_timeout = self.app.config.idle_timeout;
         let service = service_fn(|request: Request<Incoming>| {
             let server = self.clone();
             let permit = self.http2_requests.clone().try_acquire_owned().ok();
-            let overload = if permit.is_some() {
-                None
-            } else {
-                Some(Overload::Requests)
-            };
+            let has_room = permit.is_some();
             let open_request = activity.begin(permit);
+            let arrival = if has_room {
+                Arrival::Shared(owner.clone(), open_request.clone())
+            } else {
+                Arrival::OverLimit(Overload::Requests)
+            };
             async move {
                 // The future is boxed, so that a request that is turned away costs little memory.
-                let response = Box::pin(server.respond(request, overload, None)).await?;
+                let response = Box::pin(server.respond(request, arrival, None)).await?;
                 Ok::<_, Infallible>(response.map(|body| open_request.hold_for(body)))
             }
         });
@@ -248,12 +290,12 @@ impl Server {
     async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
-        overload: Option<Overload>,
+        arrival: Arrival,
         takeovers: Option<mpsc::Sender<Takeover>>,
     ) -> Result<Response, Infallible> {
         let method = request.method().clone();
         let is_chunkable = request.version() == Version::HTTP_11;
-        let mut response = middleware::handle(&self.app, &self.router, request.map(Body::new), overload).await;
+        let mut response = middleware::handle(&self.app, &self.router, request.map(Body::new), &arrival).await;
         self.responses
             .get_or_create(&[("status", response.status().as_u16())])
             .inc();

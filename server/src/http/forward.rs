@@ -41,7 +41,14 @@ pub(super) async fn forward(State(app): AppState, proxy: Proxy, given: Parts, bo
         _ if given.method.is_safe() => return Err(no_route(given.uri).await),
         _ => return Err(wrong_method(given.method).await),
     };
-    let mut body = receive(&app, body, if path == "/v1/txn" { TXN_BYTES } else { VALUE_BYTES }).await?;
+    let mut body = receive(
+        &app,
+        who,
+        &given,
+        body,
+        if path == "/v1/txn" { TXN_BYTES } else { VALUE_BYTES },
+    )
+    .await?;
 
     let target = given.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut request = Request::builder().method(&given.method).uri(target);

@@ -25,9 +25,9 @@ pub(super) async fn history(State(app): AppState, who: Principal, uri: Uri) -> H
     let history = app
         .service
         .history(&who)?
-        .versions(name, ReadParams::alone(&uri)?)
+        .versions(name, ReadParams::alone(&uri)?, respond::json_line)
         .await?;
-    Ok(respond::json(history.cursor, &history))
+    Ok(respond::encoded(history))
 }
 
 /// List recent commits
@@ -59,7 +59,8 @@ pub(super) async fn log(State(app): AppState, who: Principal, uri: Uri) -> HttpR
                 max_commits,
             },
             read,
+            respond::json_line,
         )
         .await?;
-    Ok(respond::json(log.cursor, &log))
+    Ok(respond::encoded(log))
 }

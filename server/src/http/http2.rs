@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::limits::READER_STALL_TIMEOUT;
+use crate::{limits::READER_STALL_TIMEOUT, service::Permit};
 
 /// The open requests of one connection.
 pub(super) struct Activity(Mutex<Requests>);
@@ -29,11 +29,14 @@ struct Requests {
 struct Progress {
     /// Its share of `--max-requests`. It is `None` if the request was refused, or its reader has stalled.
     permit: Option<OwnedSemaphorePermit>,
+    /// Its part of its token's share. It goes when `permit` does.
+    token_permit: Option<Permit>,
     /// When hyper last took data that it has not sent yet. It does not poll a body while the client takes nothing.
     offered_at: Option<Instant>,
 }
 
 /// A request under way, until its last byte.
+#[derive(Clone)]
 pub(super) struct OpenRequest(Arc<Mutex<Progress>>);
 
 impl Activity {
@@ -47,6 +50,7 @@ impl Activity {
     pub(super) fn begin(&self, permit: Option<OwnedSemaphorePermit>) -> OpenRequest {
         let request = OpenRequest(Arc::new(Mutex::new(Progress {
             permit,
+            token_permit: None,
             offered_at: None,
         })));
         let mut requests = self.0.lock();
@@ -75,7 +79,10 @@ impl Activity {
                 let has_stalled = progress
                     .offered_at
                     .is_some_and(|at| at.elapsed() >= READER_STALL_TIMEOUT);
-                progress.permit.take_if(|_| has_stalled);
+                if has_stalled {
+                    progress.permit = None;
+                    progress.token_permit = None;
+                }
                 !has_stalled
             });
             if !requests.open.is_empty() {
@@ -88,6 +95,10 @@ impl Activity {
 }
 
 impl OpenRequest {
+    pub(super) fn count_against(&self, token_permit: Permit) {
+        self.0.lock().token_permit = Some(token_permit);
+    }
+
     /// Keeps the request open for as long as `body` is being sent.
     pub(super) fn hold_for(self, body: Body) -> Body {
         self.0.lock().offered_at = Some(Instant::now());

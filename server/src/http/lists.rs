@@ -13,10 +13,11 @@ use super::{
     respond,
     views::is_external,
 };
-use crate::{runtime::blocking, service::Principal};
+use crate::service::{Catalog, Principal};
 
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
+#[allow(dead_code, reason = "it describes what `services` writes")]
 enum Services {
     Names(ServiceList),
     Prometheus(Vec<TargetGroup>),
@@ -43,27 +44,39 @@ pub(super) async fn services(State(app): AppState, who: Principal, uri: Uri) -> 
     let external = for_prometheus && is_external(&mut query)?;
     let read = ReadParams::finish(query)?;
 
-    let catalog = app.service.catalog(&who, "services", read).await?;
-    Ok(blocking(move || {
-        let services = if for_prometheus {
-            Services::Prometheus(prometheus::groups(&catalog, external))
+    let format = match (for_prometheus, external) {
+        (false, _) => "names",
+        (true, false) => "prometheus",
+        (true, true) => "prometheus, external",
+    };
+    let encode = move |catalog: &Catalog| {
+        if for_prometheus {
+            prometheus::encode(catalog, external)
         } else {
-            Services::Names(ServiceList::new(
+            respond::json_line(&ServiceList::new(
                 catalog.cursor(),
                 catalog.names("services").into_iter().collect(),
             ))
-        };
-        respond::json(catalog.cursor(), &services)
-    })
-    .await)
+        }
+    };
+    Ok(respond::encoded(
+        app.service.list(&who, "services", format, read, encode).await?,
+    ))
 }
 
 /// List the clusters
 #[utoipa::path(get, path = "/v1/clusters", operation_id = "list_clusters", tag = "views", params(ReadParams),
     responses((status = 200, description = "The clusters that have a section.", body = ClusterList)))]
 pub(super) async fn clusters(State(app): AppState, who: Principal, uri: Uri) -> HttpResult {
-    let catalog = app.service.catalog(&who, "clusters", ReadParams::alone(&uri)?).await?;
-    let list =
-        blocking(move || ClusterList::new(catalog.cursor(), catalog.names("clusters").into_iter().collect())).await;
-    Ok(respond::json(list.cursor, &list))
+    let encode = |catalog: &Catalog| {
+        respond::json_line(&ClusterList::new(
+            catalog.cursor(),
+            catalog.names("clusters").into_iter().collect(),
+        ))
+    };
+    Ok(respond::encoded(
+        app.service
+            .list(&who, "clusters", "names", ReadParams::alone(&uri)?, encode)
+            .await?,
+    ))
 }

@@ -51,7 +51,7 @@ fn encode_event(event: Result<Members, ByeReason>) -> Chunks {
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It is no longer a member.", body = Written)))]
 pub(super) async fn remove(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
-    let body = receive_nothing(&app, &request, body).await?;
+    let body = receive_nothing(&app, &who, &request, body).await?;
     let key = request_key(&request, &body.bytes)?;
     let written = app.service.members(&who)?.remove(path_id(&request.uri), key).await?;
     Ok(respond::json(written.cursor, &written))
@@ -64,7 +64,7 @@ pub(super) async fn remove(State(app): AppState, who: Principal, request: Parts,
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It leads.", body = Written)))]
 pub(super) async fn lead(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
-    let body = receive_nothing(&app, &request, body).await?;
+    let body = receive_nothing(&app, &who, &request, body).await?;
     let key = request_key(&request, &body.bytes)?;
     let written = app
         .service
@@ -82,7 +82,7 @@ pub(super) async fn lead(State(app): AppState, who: Principal, request: Parts, b
     params(("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It leads a new epoch, and empty members can join it.", body = Written)))]
 pub(super) async fn recover(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
-    let body = receive_nothing(&app, &request, body).await?;
+    let body = receive_nothing(&app, &who, &request, body).await?;
     let key = request_key(&request, &body.bytes)?;
     let written = app.service.members(&who)?.recover(key).await?;
     Ok(respond::json(written.cursor, &written))

@@ -5,38 +5,22 @@ use std::net::IpAddr;
 use axum::{
     Router,
     extract::Request,
-    http::{HeaderValue, Method, StatusCode, header, uri::Authority},
+    http::{HeaderValue, Method, StatusCode, Version, header, uri::Authority},
     response::{IntoResponse, Response},
 };
 use tower_service::Service;
 use waypost_api::Code;
 
 use super::{
+    admission::{Arrival, class_of},
     app::{App, HttpResult},
     events,
     headers::credentials,
 };
-use crate::error::{ApiError, quoted};
-
-/// A limit that leaves no room for a request.
-#[derive(Clone, Copy)]
-pub(super) enum Overload {
-    Connections,
-    Requests,
-}
-
-impl From<Overload> for ApiError {
-    fn from(overload: Overload) -> Self {
-        let what = match overload {
-            Overload::Connections => "connections as --max-connections or its open-file limit",
-            Overload::Requests => "requests as --max-requests",
-        };
-        Self::new(
-            Code::Overloaded,
-            format!("this server has as many {what} allows; use another"),
-        )
-    }
-}
+use crate::{
+    error::{ApiError, quoted},
+    service::{Class, Principal},
+};
 
 /// Where a request comes from, as its `Origin` header says.
 enum Origin {
@@ -48,14 +32,14 @@ enum Origin {
     Allowed(HeaderValue),
 }
 
-/// Answers a request. If `overload` is given, only a probe is served.
-pub(super) async fn handle(app: &App, router: &Router, request: Request, overload: Option<Overload>) -> Response {
+/// Answers a request.
+pub(super) async fn handle(app: &App, router: &Router, request: Request, arrival: &Arrival) -> Response {
     let mut response = match check_origin(app, &request) {
         Err(error) => error.into_response(),
         Ok(origin) => {
             let mut response = match &origin {
                 Origin::Allowed(_) if request.method() == Method::OPTIONS => preflight(),
-                _ => authenticate_and_route(app, router, request, overload, &origin)
+                _ => authenticate_and_route(app, router, request, arrival, &origin)
                     .await
                     .into_response(),
             };
@@ -76,27 +60,50 @@ pub(super) async fn handle(app: &App, router: &Router, request: Request, overloa
 async fn authenticate_and_route(
     app: &App,
     router: &Router,
-    mut request: Request,
-    overload: Option<Overload>,
+    request: Request,
+    arrival: &Arrival,
     origin: &Origin,
 ) -> HttpResult {
     let path = request.uri().path();
-    // Probes are served whatever the load, so that a busy server does not look dead.
-    if let Some(overload) = overload
-        && !matches!(path, "/healthz" | "/readyz")
-    {
-        return events::refuse_unrouted(&app.service, &request, overload.into());
-    }
+    let admission = app.service.admission();
     if !path.starts_with("/v1") {
+        // Probes are served whatever the load, so that a busy server does not look dead.
+        if let Arrival::OverLimit(overload) = arrival
+            && !matches!(path, "/livez" | "/healthz" | "/readyz")
+        {
+            return Err(overload.refusal(admission, None));
+        }
         check_host(app, &request, origin)?;
         return Ok(router.clone().call(request).await.into_response());
     }
-    let who = match app.service.authenticate(credentials(request.headers())).await {
-        Ok(who) => who,
-        Err(error) => return events::refuse_unrouted(&app.service, &request, error),
+    let who = match (app.service.authenticate(credentials(request.headers())).await, arrival) {
+        (Ok(who), _) => who,
+        (Err(_), Arrival::OverLimit(overload)) => {
+            return events::refuse_unrouted(&app.service, &request, overload.refusal(admission, None));
+        }
+        (Err(error), _) => return events::refuse_unrouted(&app.service, &request, error),
     };
     // This comes second, because a relay has only now learned whether the group has tokens.
     check_host(app, &request, origin)?;
+    let Err(refusal) = arrival.admit(admission, &who) else {
+        return route(router, request, who).await;
+    };
+    // Renewals and admins' commands are served even so. Either way the connection may not stay.
+    let has_own_connection = request.version() < Version::HTTP_2;
+    let answer = match class_of(&who, request.method(), path, request.headers()) {
+        Class::Ordinary => events::refuse_unrouted(&app.service, &request, refusal),
+        Class::Renewal | Class::Admin => Box::pin(route(router, request, who)).await,
+    };
+    let mut response = answer.into_response();
+    if has_own_connection {
+        response
+            .headers_mut()
+            .insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+async fn route(router: &Router, mut request: Request, who: Principal) -> HttpResult {
     let is_read = request.method().is_safe();
     request.extensions_mut().insert(who.clone());
     let response = router.clone().call(request).await.into_response();

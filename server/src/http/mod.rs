@@ -2,6 +2,7 @@
 //!
 //! A request passes through `connections.rs`, `middleware.rs` and `routes.rs`, and then reaches the file of its resource.
 
+mod admission;
 mod app;
 mod backup;
 mod body;
@@ -34,5 +35,6 @@ mod txn;
 mod ui;
 mod views;
 mod watch;
+mod write;
 
 pub(crate) use self::{app::HttpConfig, connections::Server};

@@ -11,10 +11,24 @@ use super::{
 use crate::error::ApiError;
 
 /// Is the process alive?
-#[utoipa::path(get, path = "/healthz", operation_id = "check_health", tag = "operations",
-    responses((status = 200, description = "The process works, with or without a quorum.", body = String)))]
-pub(super) async fn healthz() -> &'static str {
+#[utoipa::path(get, path = "/livez", operation_id = "check_liveness", tag = "operations",
+    responses((status = 200, description = "The process answers, whatever the state of its disk and its group.", body = String)))]
+pub(super) async fn livez() -> &'static str {
     "ok\n"
+}
+
+/// Does this member work?
+///
+/// It answers 503 while its disk or its apply loop is stalled.
+#[utoipa::path(get, path = "/healthz", operation_id = "check_health", tag = "operations",
+    responses((status = 200, description = "It works, with or without a quorum. Each line after `ok` is a warning.", body = String)))]
+pub(super) async fn healthz(State(app): AppState) -> Result<String, ApiError> {
+    let warnings = app
+        .service
+        .check_health()?
+        .into_iter()
+        .map(|warning| format!("warning: {warning}\n"));
+    Ok(std::iter::once("ok\n".into()).chain(warnings).collect())
 }
 
 /// Can this member serve?

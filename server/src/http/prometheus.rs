@@ -16,9 +16,9 @@ pub(super) struct TargetGroup {
     labels: BTreeMap<String, String>,
 }
 
-/// Lists every endpoint of every service, whether it is in use or not.
-pub(super) fn groups(catalog: &Catalog, external: bool) -> Vec<TargetGroup> {
-    let mut groups = Vec::new();
+/// Lists every endpoint of every service as JSON, whether it is in use or not. Only one service is parsed at a time.
+pub(super) fn encode(catalog: &Catalog, external: bool) -> Vec<u8> {
+    let mut json = vec![b'['];
     for mut query in catalog
         .names("services")
         .iter()
@@ -27,14 +27,15 @@ pub(super) fn groups(catalog: &Catalog, external: bool) -> Vec<TargetGroup> {
         query.all = true;
         query.external = external;
         let service = catalog.view(&query);
-        groups.extend(
-            service
-                .endpoints
-                .into_iter()
-                .map(|endpoint| group(&service.name, endpoint)),
-        );
+        for endpoint in service.endpoints {
+            if json.len() > 1 {
+                json.push(b',');
+            }
+            serde_json::to_writer(&mut json, &group(&service.name, endpoint)).expect("wire types serialize");
+        }
     }
-    groups
+    json.extend(b"]\n");
+    json
 }
 
 fn group(service: &str, endpoint: Endpoint) -> TargetGroup {

@@ -1,5 +1,7 @@
 //! Builds responses.
 
+use std::convert::Infallible;
+
 use axum::{
     body::Body,
     http::{HeaderName, HeaderValue, StatusCode, header},
@@ -15,7 +17,11 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use waypost_api::{CURSOR_HEADER, Cursor};
 
-use crate::{error::ApiError, limits::READER_STALL_TIMEOUT, service::Chunks};
+use crate::{
+    error::ApiError,
+    limits::READER_STALL_TIMEOUT,
+    service::{Answer, Chunks},
+};
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
@@ -41,6 +47,28 @@ pub(super) fn json(cursor: Cursor, value: &impl Serialize) -> Response {
     ok(cursor, JSON, json_line(value))
 }
 
+/// Builds the response for JSON that the service has encoded.
+pub(super) fn encoded((cursor, answer): (Cursor, Answer<Vec<u8>>)) -> Response {
+    ok(cursor, JSON, answer.into_bytes())
+}
+
+/// Builds a response of JSON that is all there. Large parts stay shared with other readers.
+pub(super) fn chunks(cursor: Cursor, chunks: Chunks) -> Response {
+    let length = chunks.len();
+    match <[_; 1]>::try_from(chunks.into_parts()) {
+        Ok([only]) => ok(cursor, JSON, only),
+        Err(parts) => {
+            let mut response = ok(
+                cursor,
+                JSON,
+                Body::from_stream(stream::iter(parts).map(Ok::<_, Infallible>)),
+            );
+            response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+            response
+        }
+    }
+}
+
 /// Forbids caches to store `response`, which holds secrets.
 pub(super) fn never_stored(mut response: Response) -> Response {
     response
@@ -50,7 +78,7 @@ pub(super) fn never_stored(mut response: Response) -> Response {
 }
 
 /// Encodes `value` as a line of JSON. The line break keeps a shell's prompt off the end of curl's output.
-fn json_line(value: &impl Serialize) -> Vec<u8> {
+pub(super) fn json_line(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(512);
     serde_json::to_writer(&mut bytes, value).expect("wire types serialize");
     bytes.push(b'\n');
@@ -59,14 +87,6 @@ fn json_line(value: &impl Serialize) -> Vec<u8> {
 
 pub(super) fn ascii(text: String) -> HeaderValue {
     text.try_into().expect("the text is the server's own, and is ASCII")
-}
-
-/// Builds a body from bytes that are all there. Large parts stay shared with other readers.
-pub(super) fn whole(chunks: Chunks) -> Body {
-    match <[_; 1]>::try_from(chunks.into_parts()) {
-        Ok([only]) => only.into(),
-        Err(parts) => Body::from_stream(stream::iter(parts).map(Ok::<_, std::convert::Infallible>)),
-    }
 }
 
 /// Builds a body whose pieces are made as the reader takes them, by a task on `runtime`.

@@ -34,6 +34,7 @@ fn answered_everywhere() -> Table {
         ("/v1/recover", post(members::recover)),
         ("/v1/restore", post(backup::restore)),
         ("/v1/status", get(operations::status)),
+        ("/livez", get(operations::livez)),
         ("/healthz", get(operations::healthz)),
         ("/readyz", get(operations::readyz)),
         ("/metrics", get(metrics::metrics)),
@@ -52,7 +53,10 @@ fn forwarded_by_relays() -> Table {
         ("/v1/history/{*name}", get(history::history)),
         ("/v1/txn", post(txn::txn)),
         ("/v1/log", get(history::log)),
-        ("/v1/leases", post(leases::grant)),
+        (
+            "/v1/leases",
+            post(leases::grant).get(leases::list).delete(leases::revoke_all),
+        ),
         ("/v1/leases/{id}", get(leases::get).delete(leases::revoke)),
         ("/v1/leases/{id}/renew", post(leases::renew)),
         ("/v1/members", get(members::list)),
@@ -60,7 +64,7 @@ fn forwarded_by_relays() -> Table {
         ("/v1/members/{name}/lead", post(members::lead)),
         ("/v1/backup", get(backup::backup)),
         ("/v1/tokens", get(tokens::list).post(tokens::create)),
-        ("/v1/tokens/{name}", delete(tokens::revoke)),
+        ("/v1/tokens/{name}", delete(tokens::revoke).patch(tokens::edit)),
         ("/v1/tokens/{name}/rotate", post(tokens::rotate)),
     ]
 }

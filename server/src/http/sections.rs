@@ -6,7 +6,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header, request::Parts},
 };
 use utoipa::IntoParams;
-use waypost_api::{Code, Cursor, Json, Name, Patch, Section, Written};
+use waypost_api::{Cursor, Json, Name, Patch, Section, Written};
 
 use super::{
     app::{App, AppState, HttpResult},
@@ -15,11 +15,12 @@ use super::{
     query::{self, Query, path_tail},
     read::ReadParams,
     respond,
+    write::write_or_try,
 };
 use crate::{
     error::ApiError,
     limits::VALUE_BYTES,
-    service::{IfMatch, Principal, TxnOp, Verb, WriteRequest},
+    service::{Chunks, IfMatch, Principal, TxnOp, Verb, WriteRequest},
 };
 
 /// Parses a list of entity tags. A tag is the cursor of the commit that wrote the version, so a group that is founded
@@ -77,21 +78,18 @@ pub(super) async fn get(State(app): AppState, who: Principal, request: Request) 
         response.headers_mut().remove(header::CONTENT_TYPE);
         response
     } else if text {
-        let not_text = |_| {
-            ApiError::new(
-                Code::Conflict,
-                format!("the value of {name:?} is not a string; read it without text=true"),
-            )
-        };
         respond::ok(
             cursor,
             respond::TEXT,
-            section.value.decode::<String>().map_err(not_text)?,
+            Box::pin(app.service.text_of(&who, cursor, &section)).await?,
         )
     } else if raw {
-        respond::ok(cursor, respond::JSON, section.value.to_string())
+        respond::ok(cursor, respond::JSON, section.into_bytes())
     } else {
-        respond::json(cursor, &section)
+        let mut out = Chunks::default();
+        out.section_with(&Section::clone(&section), || section.into_bytes());
+        out.text("\n");
+        respond::chunks(cursor, out)
     };
     response
         .headers_mut()
@@ -159,19 +157,12 @@ impl WriteOptions {
             ops: vec![op],
             note: self.note,
             key,
-            dry_run: self.dry_run.unwrap_or(false),
             permit: &body.permit,
         };
         // The caller sent no list of ops, so an error names none.
-        let mut written = app
-            .service
-            .write(who, write)
+        write_or_try(app, who, write, self.dry_run.unwrap_or(false), !is_delete)
             .await
-            .map_err(|error| error.with(|problem| problem.op = None))?;
-        if is_delete {
-            written.version = None;
-        }
-        Ok(respond::json(written.cursor, &written))
+            .map_err(|error| error.with(|problem| problem.op = None))
     }
 }
 
@@ -193,7 +184,7 @@ pub(super) async fn put(State(app): AppState, who: Principal, request: Request) 
     let text = query.flag("text")?.unwrap_or(false);
     let options = WriteOptions::parse(query, &request.headers)?;
 
-    let body = receive(&app, body, VALUE_BYTES).await?;
+    let body = receive(&app, &who, &request, body, VALUE_BYTES).await?;
     let value = if text {
         let text = str::from_utf8(&body.bytes)
             .map_err(|error| ApiError::invalid(format!("with text=true the body must be UTF-8: {error}")))?;
@@ -237,7 +228,7 @@ pub(super) async fn patch(State(app): AppState, who: Principal, request: Parts, 
         .next()
         .is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json-patch+json"));
 
-    let body = receive(&app, body, VALUE_BYTES).await?;
+    let body = receive(&app, &who, &request, body, VALUE_BYTES).await?;
     let op = if is_json_patch {
         TxnOp::new(
             Verb::Patch,
@@ -271,7 +262,7 @@ pub(super) async fn delete(State(app): AppState, who: Principal, request: Parts,
         _ => (Verb::Delete, query::name(&tail)?),
     };
     let options = WriteOptions::parse(query, &request.headers)?;
-    let body = receive(&app, body, VALUE_BYTES).await?;
+    let body = receive(&app, &who, &request, body, VALUE_BYTES).await?;
     options
         .write(&app, &who, &request, &body, TxnOp::new(verb, name.as_str(), ""))
         .await

@@ -93,7 +93,7 @@ pub(super) async fn snapshot(State(app): AppState, who: Principal, uri: Uri) -> 
     first.text(&format!(r#"{{"cursor":"{}","sections":["#, snapshot.cursor));
     let mut has_more = fill(&mut first);
     if !has_more {
-        return Ok(respond::ok(snapshot.cursor, respond::JSON, respond::whole(first)));
+        return Ok(respond::chunks(snapshot.cursor, first));
     }
     // The rest is encoded as the reader takes it, so a large snapshot is never in memory whole.
     let rest = std::iter::from_fn(move || {

@@ -5,13 +5,13 @@ use axum::{
     extract::State,
     http::{Uri, request::Parts},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 use utoipa::ToSchema;
 use waypost_api::{Json, TokenList, TokenSecret, Written};
 
 use super::{
     app::{AppState, HttpResult},
-    body::{fields, receive, receive_nothing},
+    body::{fields, present, receive, receive_nothing},
     headers::{bearer, request_key},
     query::{Query, path_id},
     read::ReadParams,
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     limits::MAX_TOKEN_BYTES,
-    service::{NewToken, Principal},
+    service::{LimitChange, NewToken, Principal, TokenEdit, TokenLimits},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -39,6 +39,39 @@ struct TokenRequest {
     /// Keeps it out of backups. A restore does not count it as one of the group's own tokens.
     #[serde(default)]
     no_backup: bool,
+    #[serde(default, deserialize_with = "object")]
+    limits: LimitsRequest,
+}
+
+/// How much a token may hold. Where a limit is `null`, the token may hold four times as much as it leaves free.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LimitsRequest {
+    /// The most of the quota in the sections and fences that it wrote last.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    quota_bytes: Option<Option<u64>>,
+    /// The most leases.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    leases: Option<Option<u64>>,
+    /// The most connections to each server, and the most requests at once on its HTTP/2 connections there.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    connections: Option<Option<u64>>,
+}
+
+/// What is left out stays as it is.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct EditRequest {
+    #[serde(default, deserialize_with = "object")]
+    limits: LimitsRequest,
+}
+
+/// Reads the limits only from an object. serde by itself would also take an array.
+fn object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<LimitsRequest, D::Error> {
+    fields("limits", Json::deserialize(deserializer)?.as_str()).map_err(|error| D::Error::custom(error.0.detail))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -56,13 +89,14 @@ struct RotateRequest {
     responses((status = 200, description = "Its secret, which cannot be read again.", body = TokenSecret)))]
 pub(super) async fn create(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
     Query::parse(&request.uri)?.finish()?;
-    let body = receive(&app, body, MAX_TOKEN_BYTES).await?;
+    let body = receive(&app, &who, &request, body, MAX_TOKEN_BYTES).await?;
     let TokenRequest {
         name,
         admin,
         read,
         write,
         no_backup,
+        limits,
     } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
     let token = NewToken {
         name,
@@ -70,11 +104,38 @@ pub(super) async fn create(State(app): AppState, who: Principal, request: Parts,
         read,
         write,
         no_backup,
+        limits: TokenLimits {
+            quota_bytes: limits.quota_bytes.flatten(),
+            leases: limits.leases.flatten(),
+            connections: limits.connections.flatten(),
+        },
     };
     let own_secret = bearer(&request.headers).unwrap_or_default();
     let key = request_key(&request, &body.bytes)?;
     let (cursor, secret) = app.service.tokens(&who)?.create(token, own_secret, key).await?;
     Ok(respond::never_stored(respond::json(cursor, &secret)))
+}
+
+/// Change a token's limits
+///
+/// It keeps its secret, its leases and its streams. What it holds over a new limit stays.
+#[utoipa::path(patch, path = "/v1/tokens/{name}", tag = "tokens", operation_id = "edit_token",
+    params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
+    request_body = EditRequest,
+    responses((status = 200, description = "The change is durable.", body = Written)))]
+pub(super) async fn edit(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
+    Query::parse(&request.uri)?.finish()?;
+    let body = receive(&app, &who, &request, body, MAX_TOKEN_BYTES).await?;
+    let EditRequest { limits } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
+    let change = |to| LimitChange { to };
+    let edit = TokenEdit {
+        quota_bytes: limits.quota_bytes.map(change),
+        leases: limits.leases.map(change),
+        connections: limits.connections.map(change),
+    };
+    let key = request_key(&request, &body.bytes)?;
+    let written = app.service.tokens(&who)?.edit(path_id(&request.uri), edit, key).await?;
+    Ok(respond::json(written.cursor, &written))
 }
 
 /// Give a token a new secret
@@ -86,7 +147,7 @@ pub(super) async fn create(State(app): AppState, who: Principal, request: Parts,
     responses((status = 200, description = "The new secret.", body = TokenSecret)))]
 pub(super) async fn rotate(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
     Query::parse(&request.uri)?.finish()?;
-    let body = receive(&app, body, MAX_TOKEN_BYTES).await?;
+    let body = receive(&app, &who, &request, body, MAX_TOKEN_BYTES).await?;
     let grace_ms = if body.has_fields()? {
         fields::<RotateRequest>("the request", Json::parse(&body.bytes)?.as_str())?.grace_ms
     } else {
@@ -109,7 +170,7 @@ pub(super) async fn rotate(State(app): AppState, who: Principal, request: Parts,
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "It no longer works.", body = Written)))]
 pub(super) async fn revoke(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
-    let body = receive_nothing(&app, &request, body).await?;
+    let body = receive_nothing(&app, &who, &request, body).await?;
     let key = request_key(&request, &body.bytes)?;
     let written = app.service.tokens(&who)?.revoke(path_id(&request.uri), key).await?;
     Ok(respond::json(written.cursor, &written))

@@ -1,19 +1,19 @@
 //! Gives a connection that cannot stay a short answer in its own protocol, and closes it.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{http::Request, response::Response};
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{
-    limits::{LINGER_TIMEOUT, MAX_HEAD_BYTES, MAX_REFUSED_STREAMS},
+    limits::{LAST_REQUEST_TIMEOUT, LINGER_TIMEOUT, MAX_HEAD_BYTES, MAX_REFUSED_STREAMS},
     net::{Connection, close_gently},
 };
 
@@ -21,9 +21,13 @@ type Reply = BoxFuture<'static, Result<Response, Infallible>>;
 
 pub(super) async fn http1(connection: Connection, answer: impl Fn(Request<Incoming>) -> Reply) {
     let mut builder = http1::Builder::new();
-    builder.keep_alive(false).max_buf_size(MAX_HEAD_BYTES);
+    builder
+        .keep_alive(false)
+        .timer(TokioTimer::new())
+        .header_read_timeout(LINGER_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES);
     let mut connection = builder.serve_connection(TokioIo::new(connection), service_fn(answer));
-    if timeout(LINGER_TIMEOUT, &mut connection).await.is_ok() {
+    if let Ok(Ok(())) = timeout(LAST_REQUEST_TIMEOUT, &mut connection).await {
         close_gently(connection.into_parts().io.into_inner()).await;
     }
 }
@@ -31,9 +35,12 @@ pub(super) async fn http1(connection: Connection, answer: impl Fn(Request<Incomi
 /// Sends GOAWAY after the first request. Requests that the client sent before it saw that are answered too.
 pub(super) async fn http2(connection: Connection, answer: impl Fn(Request<Incoming>) -> Reply) {
     let asked = Notify::new();
+    // Each request that is being served holds a clone of this.
+    let serving = Arc::new(());
     let service = service_fn(|request| {
         asked.notify_one();
-        answer(request)
+        let serving = serving.clone();
+        answer(request).inspect(move |_| drop(serving))
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder
@@ -44,5 +51,5 @@ pub(super) async fn http2(connection: Connection, answer: impl Fn(Request<Incomi
         _ = &mut connection => return,
         _ = timeout(LINGER_TIMEOUT, asked.notified()) => connection.as_mut().graceful_shutdown(),
     }
-    let _ = timeout(LINGER_TIMEOUT, connection).await;
+    while timeout(LINGER_TIMEOUT, &mut connection).await.is_err() && Arc::strong_count(&serving) > 1 {}
 }

@@ -5,20 +5,23 @@ use axum::{
     extract::State,
     http::{header, request::Parts},
 };
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor},
+};
 use utoipa::ToSchema;
 use waypost_api::{Code, Json, Name, Patch, Written};
 
 use super::{
     app::{AppState, HttpResult},
-    body::{fields, receive},
+    body::{fields, present, receive},
     headers::request_key,
     query::{self, Query},
-    respond,
+    write::write_or_try,
 };
 use crate::{
     error::ApiError,
-    limits::{TXN_BYTES, VALUE_DEPTH},
+    limits::{TXN_BYTES, TXN_OPS, VALUE_DEPTH},
     service::{Principal, TxnOp, Verb, WriteRequest, check_op_count},
 };
 
@@ -29,6 +32,7 @@ use crate::{
 struct TxnBody {
     /// Conditions see the state before the txn, and a name is written at most once.
     #[schema(value_type = Vec<OpBody>)]
+    #[serde(deserialize_with = "first_ops")]
     ops: Vec<Json>,
     /// Kept in history.
     note: Option<String>,
@@ -83,9 +87,31 @@ struct OpBody {
     force: bool,
 }
 
-/// Reads a field that is present, so that `null` does not count as absent.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
+/// Reads one op more than a txn may have, and skips the rest. Millions of tiny ones would take many times the body's size.
+fn first_ops<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Json>, D::Error> {
+    struct FirstOps;
+
+    impl<'de> Visitor<'de> for FirstOps {
+        type Value = Vec<Json>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a sequence")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<Json>, A::Error> {
+            let mut ops = Vec::new();
+            while ops.len() <= TXN_OPS {
+                let Some(op) = items.next_element()? else {
+                    return Ok(ops);
+                };
+                ops.push(op);
+            }
+            while items.next_element::<IgnoredAny>()?.is_some() {}
+            Ok(ops)
+        }
+    }
+
+    deserializer.deserialize_seq(FirstOps)
 }
 
 /// Reads an enum only from a string. serde by itself would also take `{"put":null}`.
@@ -159,7 +185,7 @@ pub(super) async fn txn(State(app): AppState, who: Principal, request: Parts, bo
             "a txn takes no If-Match or If-None-Match; give its ops an if_version",
         ));
     }
-    let body = receive(&app, body, TXN_BYTES).await?;
+    let body = receive(&app, &who, &request, body, TXN_BYTES).await?;
     let TxnBody { ops, note, dry_run } = fields("the txn", Json::parse_envelope(&body.bytes)?.as_str())?;
     // Counting first saves parsing the ops of a txn that is too long.
     check_op_count(ops.len())?;
@@ -169,10 +195,7 @@ pub(super) async fn txn(State(app): AppState, who: Principal, request: Parts, bo
         ops,
         note,
         key: request_key(&request, &body.bytes)?,
-        dry_run,
         permit: &body.permit,
     };
-    let mut written = app.service.write(&who, write).await?;
-    written.version = None;
-    Ok(respond::json(written.cursor, &written))
+    write_or_try(&app, &who, write, dry_run, false).await
 }

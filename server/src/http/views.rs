@@ -19,7 +19,7 @@ use super::{
 use crate::{
     error::{ApiError, quoted},
     limits::MAX_POLL_WAIT,
-    service::{Chunks, ComputedView, Principal, Subject, ViewWatch},
+    service::{self, Chunks, Principal, Subject, ViewWatch},
 };
 
 /// With `Accept: text/event-stream` the answer is a stream of `view` events, each holding this same
@@ -39,7 +39,7 @@ struct ViewAnswer {
 #[into_params(parameter_in = Query)]
 #[allow(dead_code, reason = "it describes what `serve` parses")]
 struct FollowOptions {
-    /// Answers only once one of the view's sections has changed since this.
+    /// Answers only once the view has changed since this, or may have.
     cursor: Option<Cursor>,
     /// How long to wait for that: from `0`, the default, to `5m`.
     wait: Option<String>,
@@ -133,14 +133,14 @@ async fn serve(app: &App, who: &Principal, request: &Parts, mut query: Query, su
             stream::unfold(Some(watch), move |watch| next_event(watch, heartbeat)),
         ));
     }
-    let view = watch.changed(deadline).await?;
+    let view = watch.poll(deadline).await?;
     if view.as_ref().is_some_and(|view| !view.exists) {
         return Err(not_found(watch.subject()));
     }
     let mut out = Chunks::default();
     write_answer(&watch, view.as_ref(), &mut out);
     out.text("\n");
-    Ok(respond::ok(watch.cursor(), respond::JSON, respond::whole(out)))
+    Ok(respond::chunks(watch.cursor(), out))
 }
 
 fn not_found(subject: &Subject) -> ApiError {
@@ -176,7 +176,7 @@ async fn next_event(watch: Option<ViewWatch>, heartbeat: Duration) -> Option<(Ch
 }
 
 /// Writes a [`ViewAnswer`]. The view's bytes are shared with its other readers.
-fn write_answer(watch: &ViewWatch, view: Option<&ComputedView>, out: &mut Chunks) {
+fn write_answer(watch: &ViewWatch, view: Option<&service::ViewAnswer>, out: &mut Chunks) {
     out.text(&format!(
         r#"{{"cursor":"{}","changed":{}"#,
         watch.cursor(),

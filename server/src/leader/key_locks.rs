@@ -7,48 +7,54 @@
 
 use std::cmp::Reverse;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
 use waypost_api::Standard;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::state::Txn;
+use crate::{
+    state::Txn,
+    workers::{KeyedPermit, KeyedSemaphores, key_of},
+};
 
-/// Names are hashed onto this many locks, so that memory is fixed. A collision costs only a short wait.
-const STRIPES: usize = 1024;
 /// Each lock is a semaphore with this many permits. A holder that takes them all excludes every other.
 const EXCLUSIVE: u32 = 1 << 20;
 const SHARED: u32 = 1;
 
-/// Returns the position of the lock for one section.
-fn section_lock(name: &str) -> usize {
-    xxh3_64(name.as_bytes()) as usize % STRIPES
+/// What a lock is for, with the hash of its name. Locks are taken in this order, so a write that waits for a busy section
+/// holds no tree.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Lock {
+    Section(u64),
+    /// A tree is all the names that have the same first segment.
+    Tree(u64),
 }
 
-/// Returns the position of the lock for the tree of `name`. A tree is all the names that have the same first segment.
-fn tree_lock(name: &str) -> usize {
-    let first_segment = name.split_once('/').map_or(name, |(first, _)| first);
-    STRIPES + section_lock(first_segment)
+fn tree_lock(name: &str) -> Lock {
+    Lock::Tree(key_of(name.split_once('/').map_or(name, |(first, _)| first)))
 }
 
-/// [`STRIPES`] locks for sections, followed by as many for trees.
-pub(super) struct KeyLocks(Box<[Semaphore]>);
+/// A lock for each section and each tree. No two names share one, so a crowd at one section holds up no other.
+pub(super) struct KeyLocks {
+    sections: KeyedSemaphores,
+    trees: KeyedSemaphores,
+}
 
 impl KeyLocks {
     pub(super) fn new() -> Self {
-        Self((0..2 * STRIPES).map(|_| Semaphore::new(EXCLUSIVE as usize)).collect())
+        Self {
+            sections: KeyedSemaphores::new(EXCLUSIVE as usize),
+            trees: KeyedSemaphores::new(EXCLUSIVE as usize),
+        }
     }
 
     /// Takes the locks that `txn` needs. They are released when the result is dropped.
-    pub(super) async fn acquire(&self, txn: &Txn) -> Vec<SemaphorePermit<'_>> {
+    pub(super) async fn acquire(&self, txn: &Txn) -> Vec<KeyedPermit> {
         let needed = locks_needed(txn);
         let mut held = Vec::with_capacity(needed.len());
         for (lock, permits) in needed {
-            held.push(
-                self.0[lock]
-                    .acquire_many(permits)
-                    .await
-                    .expect("the semaphores are never closed"),
-            );
+            let (semaphores, key) = match lock {
+                Lock::Section(key) => (&self.sections, key),
+                Lock::Tree(key) => (&self.trees, key),
+            };
+            held.push(semaphores.acquire(key, permits).await);
         }
         held
     }
@@ -56,11 +62,11 @@ impl KeyLocks {
 
 /// Returns each lock that `txn` needs, with the number of permits. The locks are in ascending order, so that two txns
 /// cannot deadlock.
-fn locks_needed(txn: &Txn) -> Vec<(usize, u32)> {
+fn locks_needed(txn: &Txn) -> Vec<(Lock, u32)> {
     let mut needed = Vec::with_capacity(2 * txn.ops.len());
     for op in &txn.ops {
         needed.push((
-            section_lock(&op.name),
+            Lock::Section(key_of(&op.name)),
             if op.reads_section() { EXCLUSIVE } else { SHARED },
         ));
         if let Some(prefix) = op.schema_prefix() {
@@ -75,4 +81,29 @@ fn locks_needed(txn: &Txn) -> Vec<(usize, u32)> {
     needed.sort_unstable_by_key(|(lock, permits)| (*lock, Reverse(*permits)));
     needed.dedup_by_key(|(lock, _)| *lock);
     needed
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::state::{TxnOp, Verb};
+
+    #[tokio::test]
+    async fn a_patch_holds_up_writes_to_its_own_section_and_to_no_other() {
+        let locks = KeyLocks::new();
+        let txn = |verb, name: &str| Txn {
+            ops: vec![TxnOp::new(verb, name, "{}")],
+            ..Txn::default()
+        };
+        let _patching = locks.acquire(&txn(Verb::Merge, "app/hot")).await;
+        let is_free = |name: &str| {
+            tokio::task::unconstrained(locks.acquire(&txn(Verb::Put, name)))
+                .now_or_never()
+                .is_some()
+        };
+        assert!(!is_free("app/hot"));
+        assert!((0..10_000).all(|number| is_free(&format!("app/{number}"))));
+    }
 }

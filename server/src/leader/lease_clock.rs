@@ -1,9 +1,11 @@
 //! Keeps the time at which each lease expires. A leader has one clock for its term, in memory.
 //!
-//! The clock does no I/O and never reads the time. It is handed the time, and says what to log.
+//! The clock does no I/O and never reads the time. It is handed the time, and says what to log. No call does work that
+//! grows with the number of leases, so a million of them hold up no renewal.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Bound,
     time::{Duration, Instant},
 };
 
@@ -14,6 +16,7 @@ use crate::{
     state::{Lease, LeaseCheckpoint, LeaseTime},
 };
 
+#[derive(Clone)]
 struct Timer {
     ttl: Duration,
     /// When the lease expires, unless it is renewed first.
@@ -27,6 +30,43 @@ struct Timer {
     is_expiring: bool,
     /// Whether the deadline has been extended after an outage, since the lease was last renewed.
     was_extended: bool,
+    /// How many of the clock's outages the deadline takes into account.
+    outages_seen: usize,
+}
+
+/// The times in which no holder could renew. A timer is extended for them only when it is next looked at.
+#[derive(Default)]
+struct Outages {
+    /// The end and the length of each recent outage, oldest first.
+    recent: VecDeque<(Instant, Duration)>,
+    /// How many came before those. None of them ended within [`LEASE_GRACE`] of a timer that has not seen it.
+    forgotten: usize,
+}
+
+impl Outages {
+    fn count(&self) -> usize {
+        self.forgotten + self.recent.len()
+    }
+
+    fn apply_to(&self, timer: &mut Timer) {
+        for &(end, length) in self.recent.range(timer.outages_seen.saturating_sub(self.forgotten)..) {
+            if timer.next_event() <= end + LEASE_GRACE {
+                timer.extend_after_outage(length, end);
+            }
+        }
+        timer.outages_seen = self.count();
+    }
+
+    /// Forgets the outages that cannot affect a timer whose next event is at `earliest` or later.
+    fn forget_before(&mut self, earliest: Instant) {
+        while self
+            .recent
+            .pop_front_if(|(end, _)| *end + LEASE_GRACE < earliest)
+            .is_some()
+        {
+            self.forgotten += 1;
+        }
+    }
 }
 
 impl Timer {
@@ -63,27 +103,40 @@ pub(super) enum LeaseStatus {
 
 pub(super) struct LeaseClock {
     term: u64,
-    timers: HashMap<LeaseId, Timer>,
-    /// One item for each timer, under the time of its next event. An expiring timer stays due until its lease is gone.
+    timers: BTreeMap<LeaseId, Timer>,
+    /// One item for each timer, under the time of its next event before any outage that it has not seen. An expiring timer stays due until its lease is gone.
     queue: BTreeSet<(Instant, LeaseId)>,
     /// When a quorum last confirmed that this member leads. It never goes back.
     confirmed_at: Instant,
+    outages: Outages,
+    /// Where [`Self::load_more`] goes on, or `None` once every lease has a timer.
+    unloaded: Option<Bound<LeaseId>>,
 }
 
 impl LeaseClock {
-    /// Starts the clock of a new leader. A new leader cannot know when a lease was last renewed, so it gives each lease
-    /// its whole TTL, or the time in its checkpoint if it has one.
-    pub(super) fn new<'a>(term: u64, leases: impl Iterator<Item = (&'a LeaseId, &'a Lease)>, now: Instant) -> Self {
-        let mut clock = Self {
+    /// Starts the clock of a new leader, with no timers.
+    pub(super) fn new(term: u64, now: Instant) -> Self {
+        Self {
             term,
-            timers: HashMap::new(),
+            timers: BTreeMap::new(),
             queue: BTreeSet::new(),
             confirmed_at: now,
-        };
-        for (id, lease) in leases {
-            clock.track(id, Some(lease), now);
+            outages: Outages::default(),
+            unloaded: Some(Bound::Unbounded),
         }
-        clock
+    }
+
+    /// Starts the timers of the next few `leases` from before this term, and returns whether there are more.
+    pub(super) fn load_more(&mut self, leases: &imbl::OrdMap<LeaseId, Lease>, now: Instant) -> bool {
+        let Some(start) = self.unloaded.take() else {
+            return false;
+        };
+        let mut unloaded = leases.range((start, Bound::Unbounded));
+        for (id, lease) in unloaded.by_ref().take(MAX_LEASES_PER_ENTRY) {
+            self.track(id, Some(lease), now);
+        }
+        self.unloaded = unloaded.next().map(|(id, _)| Bound::Included(id.clone()));
+        self.unloaded.is_some()
     }
 
     pub(super) fn term(&self) -> u64 {
@@ -92,6 +145,9 @@ impl LeaseClock {
 
     /// Starts a timer for a lease that is new, or removes the timer of one that has ended. `lease` is what the
     /// replicated state now holds under `id`.
+    ///
+    /// A new leader cannot know when a lease was last renewed, so it gives each lease its whole TTL, or the time in its
+    /// checkpoint if it has one.
     pub(super) fn track(&mut self, id: &LeaseId, lease: Option<&Lease>, now: Instant) {
         match (lease, self.timers.get(id)) {
             (Some(lease), None) => {
@@ -104,6 +160,7 @@ impl LeaseClock {
                     has_checkpoint: lease.remaining_ms.is_some(),
                     is_expiring: false,
                     was_extended: false,
+                    outages_seen: self.outages.count(),
                 };
                 self.queue.insert((timer.next_event(), id.clone()));
                 self.timers.insert(id.clone(), timer);
@@ -124,6 +181,7 @@ impl LeaseClock {
         {
             let was_queued = self.queue.remove(&(timer.next_event(), id.clone()));
             debug_assert!(was_queued);
+            self.outages.apply_to(timer);
             change(timer);
             self.queue.insert((timer.next_event(), id.clone()));
         }
@@ -146,10 +204,10 @@ impl LeaseClock {
     pub(super) fn confirm(&mut self, now: Instant) {
         let gap = now.saturating_duration_since(self.confirmed_at);
         if gap > LEASE_OUTAGE_GAP {
-            for id in self.due_by(now + LEASE_GRACE, usize::MAX) {
-                self.update(&id, |timer| timer.extend_after_outage(gap, now));
-            }
+            self.outages.recent.push_back((now, gap));
         }
+        self.outages
+            .forget_before(self.queue.first().map_or(now, |(earliest, _)| *earliest));
         self.confirmed_at = self.confirmed_at.max(now);
     }
 
@@ -170,15 +228,20 @@ impl LeaseClock {
         match self.timers.get(id) {
             None => LeaseStatus::Gone,
             Some(timer) if timer.is_expiring => LeaseStatus::Expiring,
-            Some(timer) => LeaseStatus::Live {
-                ttl: timer.ttl,
-                remaining: timer.deadline.saturating_duration_since(now),
-                has_checkpoint: timer.has_checkpoint,
-            },
+            Some(timer) => {
+                let mut timer = timer.clone();
+                self.outages.apply_to(&mut timer);
+                LeaseStatus::Live {
+                    ttl: timer.ttl,
+                    remaining: timer.deadline.saturating_duration_since(now),
+                    has_checkpoint: timer.has_checkpoint,
+                }
+            }
         }
     }
 
-    /// Returns the next batch of expiries and checkpoints to log, or `None` if nothing is due.
+    /// Returns the next batch of expiries and checkpoints to log, or `None` if nothing is due. The batch is empty if
+    /// an outage has put off all that it looked at.
     ///
     /// It takes the time of the last confirmation as the current time, so that a leader which is cut off from its
     /// quorum expires nothing.
@@ -193,6 +256,10 @@ impl LeaseClock {
             ..LeaseCheckpoint::default()
         };
         for id in &due {
+            self.update(id, |_| {});
+            if self.timers[id].next_event() > now {
+                continue;
+            }
             self.update(id, |timer| {
                 if timer.deadline <= now {
                     timer.is_expiring = true;
@@ -223,6 +290,13 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
+    fn clock_of<'a>(term: u64, leases: impl Iterator<Item = (&'a LeaseId, &'a Lease)>, now: Instant) -> LeaseClock {
+        let leases = leases.map(|(id, lease)| (id.clone(), lease.clone())).collect();
+        let mut clock = LeaseClock::new(term, now);
+        while clock.load_more(&leases, now) {}
+        clock
+    }
+
     /// One lease under a succession of leaders, with fake time.
     struct World {
         now: Instant,
@@ -243,7 +317,7 @@ mod tests {
             };
             Self {
                 now,
-                clock: LeaseClock::new(1, [(&id, &lease)].into_iter(), now),
+                clock: clock_of(1, [(&id, &lease)].into_iter(), now),
                 id,
                 lease: Some(lease),
                 writes: 0,
@@ -256,7 +330,9 @@ mod tests {
             while self.now < end && self.lease.is_some() {
                 self.now += LEASE_TICK;
                 self.clock.confirm(self.now);
-                if let Some(checkpoint) = self.clock.next_due() {
+                if let Some(checkpoint) = self.clock.next_due()
+                    && !checkpoint.is_empty()
+                {
                     self.writes += 1;
                     self.lease = checkpoint.times.first().and_then(|time| {
                         Some(Lease {
@@ -285,7 +361,7 @@ mod tests {
         }
 
         fn elect(&mut self) {
-            self.clock = LeaseClock::new(
+            self.clock = clock_of(
                 self.clock.term + 1,
                 self.lease.iter().map(|lease| (&self.id, lease)),
                 self.now,
@@ -345,7 +421,7 @@ mod tests {
         let ids: Vec<LeaseId> = (0..=MAX_LEASES_PER_ENTRY)
             .map(|n| LeaseId::from(&*n.to_string()))
             .collect();
-        let mut clock = LeaseClock::new(1, ids.iter().map(|id| (id, &lease)), now);
+        let mut clock = clock_of(1, ids.iter().map(|id| (id, &lease)), now);
         clock.confirm(now + Duration::from_millis(100));
         for expected in [MAX_LEASES_PER_ENTRY, 1] {
             let expired = clock.next_due().unwrap().expire;
@@ -353,6 +429,32 @@ mod tests {
             expired
                 .iter()
                 .for_each(|id| clock.track(&LeaseId::from(&**id), None, now));
+        }
+        assert_eq!(clock.next_due(), None);
+    }
+
+    #[test]
+    fn neither_a_new_term_nor_an_outage_touches_more_than_a_batch_of_leases_at_once() {
+        let start = Instant::now();
+        let lease = Lease {
+            ttl_ms: 1000,
+            ..Lease::default()
+        };
+        let count = 3 * MAX_LEASES_PER_ENTRY;
+        let leases = (0..count)
+            .map(|n| (LeaseId::from(&*n.to_string()), lease.clone()))
+            .collect();
+        let mut clock = LeaseClock::new(1, start);
+        assert!(clock.load_more(&leases, start));
+        assert_eq!(clock.timers.len(), MAX_LEASES_PER_ENTRY);
+        while clock.load_more(&leases, start) {}
+        assert_eq!(clock.timers.len(), count);
+
+        let now = start + 5 * SECOND;
+        clock.confirm(now);
+        assert_eq!(clock.due_by(now, usize::MAX).len(), count);
+        for _ in 0..3 {
+            assert!(clock.next_due().unwrap().is_empty());
         }
         assert_eq!(clock.next_due(), None);
     }

@@ -3,18 +3,20 @@
 //! A renewal changes only the [`LeaseClock`] in memory. The leader logs an entry when leases expire. It also logs a
 //! *checkpoint*, which is the time that a lease has left, when the lease has gone long without a renewal. The next
 //! leader then counts down from the checkpoint, and not from the whole TTL.
+//!
+//! Renewals wait for a quorum, but not for the apply loop or the disk, so no large commit or slow disk holds them up.
 
 use std::time::Instant;
 
 use anyhow::{bail, ensure};
 use parking_lot::Mutex;
-use tokio::{sync::RwLock, time::sleep};
+use tokio::{sync::RwLock, task::yield_now, time::sleep};
 use waypost_api::LeaseId;
 
 use super::lease_clock::{LeaseClock, LeaseStatus};
 use crate::{
     limits::{LEADER_TIMEOUT, LEASE_TICK},
-    raft::{Leadership, Proposed, RaftNode},
+    raft::{Leadership, NOT_LEADER, Proposed, RaftNode},
     state::{Action, Command, LeaseCheckpoint, LeaseTime},
     transport::messages::{LeaseRequest, LeaseResponse, Response},
 };
@@ -38,6 +40,8 @@ impl Lessor {
         let id = LeaseId::from(&*request.id);
         self.confirm(leadership).await?;
         let status = self.with_clock(leadership, |clock, now| {
+            // The lease may be one that the clock has not loaded yet.
+            clock.track(&id, leadership.applied().peek().leases.get(&id), now);
             if request.renew {
                 clock.renew(&id, now);
             }
@@ -79,21 +83,39 @@ impl Lessor {
                     // starting between the two steps, because it could then miss a change.
                     let mut clock = self.clock.lock();
                     raft.applied().take_changed_leases();
-                    *clock = None;
+                    let old = clock.take();
+                    // Freeing a million timers takes a while, and renewals must not wait for the lock meanwhile.
+                    drop(clock);
+                    drop(old);
                 }
             }
         }
     }
 
-    /// Logs the expiries and checkpoints that are due, one batch at a time.
+    /// Starts the timers that are missing, and logs the expiries and checkpoints that are due, one batch at a time.
     async fn log_due(&self, leadership: Leadership<'_>) -> anyhow::Result<()> {
         loop {
             self.confirm(leadership).await?;
+            let has_more_to_load = self.with_clock(leadership, |clock, now| {
+                clock.load_more(&leadership.applied().peek().leases, now)
+            })?;
             let _exclusive = self.log_order.write().await;
             match self.with_clock(leadership, |clock, _| clock.next_due())? {
-                Some(checkpoint) => log(leadership, checkpoint).await?,
-                None => return Ok(()),
+                Some(checkpoint) if !checkpoint.is_empty() => tokio::select! {
+                    logged = log(leadership, checkpoint) => logged?,
+                    () = self.keep_confirming(leadership) => {}
+                },
+                None if !has_more_to_load => return Ok(()),
+                _ => yield_now().await,
             }
+        }
+    }
+
+    /// Confirms the leadership at every tick, so that a slow commit does not look like an outage. It never returns.
+    async fn keep_confirming(&self, leadership: Leadership<'_>) {
+        loop {
+            sleep(LEASE_TICK).await;
+            let _ = self.confirm(leadership).await;
         }
     }
 
@@ -118,22 +140,25 @@ impl Lessor {
 
     /// Confirms the leadership with a quorum, and tells the clock. The first confirmation in a term starts the clock.
     ///
-    /// Once the leadership is confirmed, any expiry that an earlier leader left in the log has been applied.
+    /// That first one also waits for the apply loop, so any expiry that an earlier leader left in the log has been applied.
     async fn confirm(&self, leadership: Leadership<'_>) -> anyhow::Result<()> {
-        leadership.confirm(LEADER_TIMEOUT).await?;
+        let has_clock = self
+            .clock
+            .lock()
+            .as_ref()
+            .is_some_and(|clock| clock.term() == leadership.term());
+        if has_clock {
+            leadership.confirm_quorum(LEADER_TIMEOUT).await?;
+        } else {
+            leadership.confirm(LEADER_TIMEOUT).await?;
+        }
         let mut clock = self.clock.lock();
         let now = Instant::now();
         // This is checked again under the lock, so that a slow task cannot replace the clock of a later term.
-        ensure!(leadership.is_current(), "that member does not lead");
+        ensure!(leadership.is_current(), NOT_LEADER);
         match &mut *clock {
             Some(clock) if clock.term() == leadership.term() => clock.confirm(now),
-            _ => {
-                *clock = Some(LeaseClock::new(
-                    leadership.term(),
-                    leadership.applied().peek().leases.iter(),
-                    now,
-                ))
-            }
+            _ => *clock = Some(LeaseClock::new(leadership.term(), now)),
         }
         Ok(())
     }

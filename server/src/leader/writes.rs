@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use futures_util::FutureExt;
+use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
 use super::key_locks::KeyLocks;
 use crate::{
     apply::AppliedState,
-    limits::COMMIT_TIMEOUT,
-    raft::{Leadership, Proposed},
-    runtime::blocking,
-    state::{Action, Command, Data, Txn, features, needs_resolving, resolve},
+    limits::{COMMIT_TIMEOUT, SMALL_BODY_BYTES},
+    raft::{Leadership, NOT_LEADER, Proposed},
+    state::{Action, Command, Data, Txn, features, is_quick_to_resolve, needs_resolving, resolve},
     transport::messages::Response,
+    workers::{KeyedPermit, Workers},
 };
 
 /// The least time that a write gets, once it holds its locks, to be resolved and appended.
@@ -25,11 +26,25 @@ const MIN_TIME_WITH_LOCKS: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     locks: KeyLocks,
+    workers: Workers,
+}
+
+/// A command as the leader proposes it.
+#[derive(Default)]
+struct Prepared {
+    /// This is `None` if the command can be proposed as it came, which saves a copy for most writes.
+    command: Option<Command>,
+    /// A small patch can have a large result, which no admission has counted. So such a result keeps its worker's permit
+    /// until it is committed.
+    _permit: Option<KeyedPermit>,
 }
 
 impl Writer {
     pub(crate) fn new() -> Self {
-        Self { locks: KeyLocks::new() }
+        Self {
+            locks: KeyLocks::new(),
+            workers: Workers::default(),
+        }
     }
 
     /// Commits `command`, and returns its outcome.
@@ -54,20 +69,43 @@ impl Writer {
             return Ok(TOO_BUSY);
         };
         loop {
-            let Some(prepared) = before(deadline, prepare(leadership.applied(), command, txn)).await else {
+            let Some(prepared) = before(deadline, self.prepare(leadership.applied(), command, txn)).await else {
                 return Ok(TOO_BUSY);
             };
             match leadership
-                .propose(prepared.as_ref().unwrap_or(command), Some(deadline))
+                .propose(prepared.command.as_ref().unwrap_or(command), Some(deadline))
                 .await
             {
                 Proposed::Applied(outcome) => return Ok(Response::Outcome(outcome)),
                 // The state changed after the command was prepared, so the loop prepares it again.
                 Proposed::GuardFailed => {}
                 Proposed::Late => return Ok(TOO_BUSY),
-                Proposed::NotAppended => bail!("that member does not lead"),
+                Proposed::NotAppended => bail!(NOT_LEADER),
                 Proposed::Unknown => return Ok(Response::OutcomeUnknown(())),
             }
+        }
+    }
+
+    /// Resolves `command`, whose txn is `txn`.
+    async fn prepare(&self, applied: &AppliedState, command: &Command, txn: &Txn) -> Prepared {
+        let data = applied.data();
+        let needs_work = needs_resolving(&data, txn);
+        // Even if no schema applies to the txn, it needs a guard that fails if the schemas change before it is applied.
+        if !needs_work && data.schemas.digest == 0 {
+            return Prepared::default();
+        }
+        let copy = command.clone();
+        if !needs_work || is_quick_to_resolve(&data, txn) {
+            return Prepared {
+                command: Some(resolved(&data, copy)),
+                _permit: None,
+            };
+        }
+        let (resolved, permit) = Box::pin(self.workers.run(&command.author, move || resolved(&data, copy))).await;
+        let has_grown = resolved.encoded_len() > command.encoded_len() + SMALL_BODY_BYTES;
+        Prepared {
+            command: Some(resolved),
+            _permit: has_grown.then_some(permit),
         }
     }
 }
@@ -84,22 +122,6 @@ fn check_feature_level(applied: &AppliedState, command: &Command) -> anyhow::Res
         "the group's feature level is too low for this write"
     );
     Ok(())
-}
-
-/// Returns the command to propose in the place of `command`, whose txn is `txn`. Returns `None` if `command` can be
-/// proposed as it is, which saves a copy for most writes.
-async fn prepare(applied: &AppliedState, command: &Command, txn: &Txn) -> Option<Command> {
-    let data = applied.data();
-    if needs_resolving(&data, txn) {
-        let command = command.clone();
-        Some(blocking(move || resolved(&data, command)).await)
-    } else if data.schemas.digest != 0 {
-        // Schemas exist, but none applies to this txn. It still needs a guard, which fails if the schemas change before
-        // it is applied. Adding the guard is quick, so it needs no blocking thread.
-        Some(resolved(&data, command.clone()))
-    } else {
-        None
-    }
 }
 
 fn resolved(data: &Data, mut command: Command) -> Command {

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{divergence, local::LocalMember, peer_clients::PeerClients};
+use super::{divergence, local::LocalMember};
 use crate::{
     limits::{DIGEST_DELAY, DIGEST_INTERVAL},
     transport::messages::{Digest, Request, Response},
@@ -63,9 +63,8 @@ impl DigestChecker {
     /// A disputed member serves no client. It still votes, so that the group keeps its quorum.
     pub(super) async fn run(self: Arc<Self>) {
         let feed = &self.member.feed;
-        let mut clients = PeerClients::default();
         loop {
-            match self.compare(&mut clients).await {
+            match self.compare().await {
                 Verdict::Sound => {
                     if feed.set_withdrawn(false) {
                         tracing::info!("back in service: the group holds the same sections as this member");
@@ -119,18 +118,19 @@ impl DigestChecker {
     }
 
     /// Asks every other member for its digest after the last entry that this one has applied.
-    async fn compare(&self, clients: &mut PeerClients) -> Verdict {
+    async fn compare(&self) -> Verdict {
         let last_index = self.member.applied.digests().last_index();
         let Some(mine) = self.digest_at(last_index) else {
             return Verdict::Unknown;
         };
         sleep(DIGEST_DELAY).await;
 
-        let requests = clients.refresh(&self.member).into_iter().map(|(id, client)| {
+        let requests = self.member.others().into_iter().map(|peer| {
+            let client = self.member.dialer.lasting_client(&peer);
             let request = Request::Digest(mine.clone());
             async move {
                 match timeout(DIGEST_INTERVAL, client.call(request)).await {
-                    Ok(Ok(Response::Digest(theirs))) => Some((id, theirs)),
+                    Ok(Ok(Response::Digest(theirs))) => Some((peer.id, theirs)),
                     _ => None,
                 }
             }

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     error::ApiError,
     metrics,
+    raft::watch_for_stalls,
     state::IdempotencyKey,
     storage::records::LogId,
     transport::messages::{Digest, Join, MemberCommand, Response},
@@ -99,6 +100,8 @@ impl Group {
         if member.membership().is_voter(member.id) {
             member.mark_joined();
         }
+        let watched = member.clone();
+        tokio::spawn(async move { watch_for_stalls(watched.raft().await).await });
         tokio::spawn(self.health.clone().run());
         tokio::spawn(self.digests.clone().run());
         tokio::spawn(self.changes.clone().finish_joint_changes());

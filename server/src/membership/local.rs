@@ -9,7 +9,7 @@ use waypost_api::{Epoch, Member, Members, Role, Status};
 
 use super::config::MemberConfig;
 use crate::{
-    apply::{AppliedState, Applier, DiskCommitLog},
+    apply::{AppliedState, Applier, DiskCommitLog, Progress},
     error::ApiError,
     feed::{Condition, Feed},
     limits::MAX_RING_BYTES,
@@ -136,6 +136,35 @@ impl LocalMember {
         self.joined.initialized()
     }
 
+    /// Returns once the member has been a voter, and so has loaded its copy.
+    pub(crate) async fn wait_until_joined(&self) {
+        self.joined.wait().await;
+    }
+
+    /// Describes what slows this member down, or has stopped it.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let watchdog = &self.applied.watchdog;
+        let disk = watchdog
+            .stall()
+            .map(|stall| stall.to_string())
+            .or_else(|| watchdog.slow_syncs());
+        disk.into_iter().chain(self.dialer.warnings()).collect()
+    }
+
+    /// Returns the error for a request that got no confirmation in time. It names the cause, if that is known.
+    pub(crate) fn not_current(&self) -> ApiError {
+        match self.applied.watchdog.progress() {
+            Progress::Stalled(stall) => ApiError::unavailable(&format!("on this member, {stall}")),
+            Progress::LongBatch => ApiError::unavailable("this member is applying a large commit"),
+            Progress::Normal => match self.warnings().first() {
+                Some(warning) => {
+                    ApiError::unavailable(&format!("this server is not in touch with a quorum, and {warning}"))
+                }
+                None => ApiError::no_quorum(),
+            },
+        }
+    }
+
     /// Whether the copy may be read without a quorum. It may not before the member has joined, or while it is withdrawn.
     pub(crate) fn has_copy(&self) -> bool {
         self.has_joined() && !self.feed.is_withdrawn()
@@ -204,6 +233,7 @@ impl LocalMember {
         status.name = self.config.name.clone();
         status.oldest_cursor = status.cursor.at(oldest);
         status.watchers = self.feed.watchers() as u64;
+        status.warnings = self.warnings();
         status.quota_bytes = self.config.raft.quota_bytes;
         status.leader = self.live_leader().map(|leader| leader.node.name);
         if let Some(raft) = self.raft.get() {

@@ -13,7 +13,6 @@ mod health;
 mod identity_check;
 mod join;
 mod local;
-mod peer_clients;
 mod recovery;
 mod skew;
 mod status;

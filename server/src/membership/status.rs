@@ -7,7 +7,7 @@ use tokio::{
 };
 use waypost_api::{Members, Status};
 
-use super::{local::LocalMember, peer_clients::PeerClients};
+use super::local::LocalMember;
 use crate::{
     limits::STATUS_INTERVAL,
     transport::{
@@ -16,38 +16,31 @@ use crate::{
     },
 };
 
-/// The lock is held for a whole round, so a client that waits for it then finds that round's result.
+/// The result of the last round, and when that ended. The lock is held for a whole round, so a client that waits for it
+/// then finds that round's result.
 #[derive(Default)]
-pub(super) struct GroupStatus(Mutex<Rounds>);
-
-#[derive(Default)]
-struct Rounds {
-    /// The result of the last round, and when that ended.
-    latest: Option<(Instant, Members)>,
-    clients: PeerClients,
-}
+pub(super) struct GroupStatus(Mutex<Option<(Instant, Members)>>);
 
 impl GroupStatus {
     /// Returns the members, with the status of each that answers.
     pub(super) async fn get(&self, member: &LocalMember) -> Members {
-        let mut rounds = self.0.lock().await;
-        if let Some((at, members)) = &rounds.latest
+        let mut latest = self.0.lock().await;
+        if let Some((at, members)) = &*latest
             && at.elapsed() < STATUS_INTERVAL / 2
         {
             return members.clone();
         }
-        let requests = rounds
-            .clients
-            .refresh(member)
+        let requests = member
+            .others()
             .into_iter()
-            .map(|(_, client)| request_status(client));
+            .map(|peer| request_status(member.dialer.lasting_client(&peer)));
         let mut statuses: Vec<Status> = join_all(requests).await.into_iter().flatten().collect();
         statuses.push(member.status());
         let mut members = member.members();
         for listed in &mut members.members {
             listed.status = statuses.iter().find(|status| status.name == listed.name).cloned();
         }
-        rounds.latest = Some((Instant::now(), members.clone()));
+        *latest = Some((Instant::now(), members.clone()));
         members
     }
 }

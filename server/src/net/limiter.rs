@@ -19,8 +19,22 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// It accepts a few more, so that those clients can be told to go elsewhere. Any further ones wait in the kernel's queue.
 pub(crate) struct ConnectionLimiter {
     listener: TcpListener,
+    capacity: usize,
     admitted: Arc<Semaphore>,
     refused: Arc<Semaphore>,
+}
+
+/// Says how full a [`ConnectionLimiter`] is, without keeping its listener open.
+pub(crate) struct Occupancy {
+    capacity: usize,
+    admitted: Arc<Semaphore>,
+}
+
+impl Occupancy {
+    /// Whether at most an eighth of the connections is left.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.admitted.available_permits() <= self.capacity / 8
+    }
 }
 
 /// A new connection. Hold its permit until it closes.
@@ -38,8 +52,21 @@ impl ConnectionLimiter {
         let refused = (files - admitted).clamp(*REFUSED_CONNECTIONS.start(), *REFUSED_CONNECTIONS.end());
         Self {
             listener,
+            capacity: admitted,
             admitted: Arc::new(Semaphore::new(admitted)),
             refused: Arc::new(Semaphore::new(refused)),
+        }
+    }
+
+    /// Returns how many connections it admits at once.
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(crate) fn occupancy(&self) -> Occupancy {
+        Occupancy {
+            capacity: self.capacity,
+            admitted: self.admitted.clone(),
         }
     }
 

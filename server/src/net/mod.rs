@@ -8,7 +8,7 @@ mod socket;
 mod tls;
 
 pub(crate) use self::{
-    limiter::{Accepted, ConnectionLimiter},
+    limiter::{Accepted, ConnectionLimiter, Occupancy},
     listener::{listen, listen_udp, raise_file_limit},
     secrets::{SecretHash, Secrets, hash_secret, is_same, mac, random_bytes, random_id},
     security::{ANONYMOUS, ROOT, Security},

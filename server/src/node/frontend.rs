@@ -12,9 +12,9 @@ use crate::{
     dns,
     feed::Condition,
     http::{self, HttpConfig},
-    net::{Security, listen, listen_udp, raise_file_limit},
+    net::{ConnectionLimiter, Security, listen, listen_udp, raise_file_limit},
     runtime::exit_now,
-    service::{Backend, Service},
+    service::{Backend, Capacity, Service},
     tools::signals::Stop,
 };
 
@@ -95,11 +95,16 @@ impl Frontend {
         start_reloader(security.clone(), hangups)?;
         let feed = backend.feed().clone();
         fan_out.spawn(feed.clone().run_dispatcher());
-        let service = Service::start(backend, security.clone());
+        let limiter = ConnectionLimiter::new(http, http_config.max_connections);
+        let capacity = Capacity {
+            connections: limiter.capacity(),
+            requests: http_config.max_http2_requests,
+        };
+        let service = Service::start(backend, security.clone(), capacity);
         if let Some((udp, tcp)) = dns {
             fan_out.spawn(dns::serve(service.clone(), udp, tcp));
         }
-        let server = http::Server::start(service, http_config, security, http, fan_out.handle().clone());
+        let server = http::Server::start(service, http_config, security, limiter, fan_out.handle().clone());
 
         requests.block_on(async {
             stop.asked().await;

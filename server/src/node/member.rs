@@ -26,7 +26,7 @@ use crate::{
     runtime::fatal,
     service::{Backend, MemberBackend},
     storage::{OrStop, Store},
-    transport::{self, Dialer},
+    transport::{self, Dialer, Runtimes},
 };
 
 /// A member's settings as its operator gave them. Some defaults depend on the ports that get bound.
@@ -102,7 +102,12 @@ pub(crate) fn run_member(
     start_logging();
     let release = env!("CARGO_PKG_VERSION");
     tracing::info!(name = config.name, url = config.url, data_dir = ?options.data_dir, release, "listening");
-    let dialer = Dialer::new(security.clone(), config.peers.clone(), raft_runtime.handle().clone());
+    let dialer = Dialer::new(
+        security.clone(),
+        config.peers.clone(),
+        Some(store.clone()),
+        raft_runtime.handle().clone(),
+    );
     let group = Group::new(LocalMember::new(config, identity, store.clone(), dialer));
     let writer = Arc::new(Writer::new());
     let lessor = Arc::new(Lessor::default());
@@ -112,12 +117,16 @@ pub(crate) fn run_member(
         lessor.clone(),
     )));
 
+    let runtimes = Runtimes {
+        writes: frontend.runtime(),
+        leases: start_lessor(lessor.clone(), group.clone())?,
+    };
     let handler = Arc::new(PeerHandler {
         group: group.clone(),
         writer,
         lessor,
     });
-    let consensus = run_consensus(handler, peer_listener, security.clone(), frontend.runtime());
+    let consensus = run_consensus(handler, peer_listener, security.clone(), runtimes);
     std::thread::Builder::new().name("consensus".into()).spawn(move || {
         let Err(error) = raft_runtime.block_on(consensus);
         fatal(format_args!("{error:#}"))
@@ -133,22 +142,25 @@ pub(crate) fn run_member(
     frontend.serve(backend, security, step_down, async { store.sync().or_stop() })
 }
 
+/// Starts the thread that times leases, and returns its runtime. Neither clients' load nor Raft can hold it up.
+fn start_lessor(lessor: Arc<Lessor>, group: Arc<Group>) -> std::io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_time().build()?;
+    let handle = runtime.handle().clone();
+    let run = move || runtime.block_on(async { lessor.run(group.member.raft().await).await });
+    std::thread::Builder::new().name("leases".into()).spawn(run)?;
+    Ok(handle)
+}
+
 /// Runs all that belongs on Raft's thread. It returns only if the member must stop.
 async fn run_consensus(
     handler: Arc<PeerHandler>,
     listener: TcpListener,
     security: Arc<Security>,
-    client_runtime: Handle,
+    runtimes: Runtimes,
 ) -> anyhow::Result<Infallible> {
-    tokio::spawn(transport::serve(
-        listener,
-        handler.clone(),
-        security,
-        client_runtime.clone(),
-    ));
     let group = handler.group.clone();
-    tokio::spawn(async move { handler.lessor.run(handler.group.member.raft().await).await });
-    group.run(client_runtime).await
+    tokio::spawn(transport::serve(listener, handler, security, runtimes.clone()));
+    group.run(runtimes.writes).await
 }
 
 /// Returns the hosts in the member's URL and in `--peers`. Clients may call it by any of them.

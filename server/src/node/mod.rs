@@ -2,11 +2,13 @@
 
 mod frontend;
 mod member;
+mod memory;
 mod peer_handler;
 mod relay;
 
 pub(crate) use self::{
     frontend::FrontendConfig,
     member::{MemberOptions, run_member},
+    memory::default_quota,
     relay::run_relay,
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use openraft::{Config, SnapshotPolicy};
 
-use crate::storage::Retention;
+use crate::{limits::STALL_TIMEOUT, storage::Retention};
 
 #[derive(Clone)]
 pub(crate) struct RaftConfig {
@@ -17,6 +17,11 @@ pub(crate) struct RaftConfig {
 }
 
 impl RaftConfig {
+    /// Returns how long the disk may take over one write. An operator who allows slow heartbeats allows a slow disk too.
+    pub(super) fn stall_timeout(&self) -> Duration {
+        STALL_TIMEOUT.max(5 * self.election_timeout)
+    }
+
     pub(super) fn for_openraft(&self) -> anyhow::Result<Config> {
         let election_ms = self.election_timeout.as_millis() as u64;
         let config = Config {

@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use crate::{
-    limits::COMMIT_TIMEOUT,
+    limits::{COMMIT_TIMEOUT, SMALL_BODY_BYTES},
     transport::{
         Dialer, PeerClient, PeerError,
         messages::{Peer, Request, Response},
@@ -22,6 +22,9 @@ const MIN_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 /// How long a leader that has been replaced may still take to say what became of a write.
 const DEPOSED_LEADER_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// Why a member refuses a request that is meant for the leader.
+pub(crate) const NOT_LEADER: &str = "that member does not lead";
 
 /// The leader as far as this member knows. It is `None` while this member knows no leader.
 pub(super) type KnownLeader = watch::Receiver<Option<Arc<Peer>>>;
@@ -51,11 +54,12 @@ pub(crate) enum CallError {
     OutcomeUnknown,
 }
 
-/// This member's connections to one leader. Queries have their own, so that they do not wait behind large writes.
+/// This member's connections to one leader. There are three, so that nothing small waits behind a large write.
 struct Connections {
     leader: Peer,
     queries: PeerClient,
-    writes: PeerClient,
+    small_writes: PeerClient,
+    large_writes: PeerClient,
 }
 
 pub(super) struct LeaderClient {
@@ -91,7 +95,7 @@ impl LeaderClient {
         }
     }
 
-    fn connection(&self, leader: &Peer, kind: CallKind) -> PeerClient {
+    fn connection(&self, leader: &Peer, kind: CallKind, request: &Request) -> PeerClient {
         if kind == CallKind::Admin {
             return self.dialer.client(leader);
         }
@@ -100,12 +104,15 @@ impl LeaderClient {
         let connections = connections.get_or_insert_with(|| Connections {
             leader: leader.clone(),
             queries: self.dialer.client(leader),
-            writes: self.dialer.client_on(&self.client_runtime, leader, COMMIT_TIMEOUT),
+            small_writes: self.dialer.client_on(&self.client_runtime, leader, COMMIT_TIMEOUT),
+            large_writes: self.dialer.client_on(&self.client_runtime, leader, COMMIT_TIMEOUT),
         });
         if kind == CallKind::Query {
             connections.queries.clone()
+        } else if request.encoded_len() <= SMALL_BODY_BYTES {
+            connections.small_writes.clone()
         } else {
-            connections.writes.clone()
+            connections.large_writes.clone()
         }
     }
 }
@@ -177,7 +184,8 @@ impl LeaderCall<'_> {
             if is_here {
                 serve_here().await.map_err(|why| PeerError::NotDone(why.to_string()))
             } else {
-                self.client.connection(&leader, self.kind).call(request()).await
+                let request = request();
+                self.client.connection(&leader, self.kind, &request).call(request).await
             }
         };
         let result = tokio::select! {
@@ -241,7 +249,7 @@ mod tests {
     async fn send(kind: CallKind, responses: &[Response]) -> (Result<Response, CallError>, usize) {
         let (_sender, leader) = watch::channel(Some(Arc::new(Peer::default())));
         let security = Arc::new(Security::load(None, None, None).unwrap());
-        let dialer = Arc::new(Dialer::new(security, Default::default(), Handle::current()));
+        let dialer = Arc::new(Dialer::new(security, Default::default(), None, Handle::current()));
         let client = LeaderClient::new(0, leader, dialer, Handle::current());
         let attempts = AtomicUsize::new(0);
         let serve_here =

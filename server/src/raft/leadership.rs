@@ -3,10 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use openraft::{ChangeMembers, async_runtime::WatchReceiver};
+use openraft::{ChangeMembers, Instant as _, TokioInstant, async_runtime::WatchReceiver};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
+    leader_client::NOT_LEADER,
     members::MembershipChange,
     node::RaftNode,
     proposer::{Proposed, leading_term},
@@ -18,7 +19,8 @@ const MAX_LAG_ENTRIES: u64 = 64;
 /// How long a stopping leader keeps running after it has transferred the leadership, so that its last responses reach
 /// the other members.
 const STEP_DOWN_DELAY: Duration = Duration::from_millis(50);
-const NOT_LEADER: &str = "that member does not lead";
+/// How long a stalled leader waits for the other members to show that their own disks work.
+const PROOF_TIMEOUT: Duration = Duration::from_millis(700);
 
 /// This member's leadership in one Raft term.
 ///
@@ -55,6 +57,14 @@ impl<'a> Leadership<'a> {
     /// leaders included. It fails if that takes longer than `limit`.
     pub(crate) async fn confirm(self, limit: Duration) -> anyhow::Result<()> {
         let is_confirmed = matches!(timeout(limit, self.node.read_barrier()).await, Ok(Some(_)));
+        ensure!(is_confirmed && self.is_current(), NOT_LEADER);
+        Ok(())
+    }
+
+    /// Confirms the leadership with a quorum, however far behind the apply loop is. It fails if that takes longer than
+    /// `limit`.
+    pub(crate) async fn confirm_quorum(self, limit: Duration) -> anyhow::Result<()> {
+        let is_confirmed = timeout(limit, self.node.confirm_quorum()).await == Ok(true);
         ensure!(is_confirmed && self.is_current(), NOT_LEADER);
         Ok(())
     }
@@ -100,6 +110,42 @@ impl<'a> Leadership<'a> {
         }
         tracing::warn!("no member took the lead over");
         None
+    }
+
+    /// Gives up the lead at once, without waiting for the writes in flight, and returns whether it has.
+    ///
+    /// A stalled member cannot vote. So it keeps the lead unless the members that answer, and have synced all of its log,
+    /// are a majority without it. If every disk has stalled, reads and renewals then go on.
+    pub(super) async fn abandon(self) -> bool {
+        let voters = self.node.membership().voters();
+        let mut metrics = self.node.raft.data_metrics();
+        let last_entry = metrics.borrow_watched().last_log;
+        let asked_at = TokioInstant::now();
+        let able_majority = async {
+            loop {
+                let now = metrics.borrow_and_update().clone();
+                let matched = now.replication.unwrap_or_default();
+                let heartbeats = now.heartbeat.unwrap_or_default();
+                let is_able = |id: &u64| {
+                    let answered_at = heartbeats.get(id).copied().flatten();
+                    *id != self.node.id()
+                        && matched.get(id).copied().flatten() >= last_entry
+                        && answered_at.is_some_and(|time| time.into_inner() >= asked_at)
+                };
+                let able: BTreeSet<u64> = voters.iter().copied().filter(is_able).collect();
+                if 2 * able.len() > voters.len() {
+                    return Some(able);
+                }
+                metrics.changed().await.ok()?;
+            }
+        };
+        let Ok(Some(able)) = timeout(PROOF_TIMEOUT, able_majority).await else {
+            return false;
+        };
+        match self.best_successor(able) {
+            Some(successor) => self.node.raft.trigger().transfer_leader(successor).await.is_ok(),
+            None => false,
+        }
     }
 
     /// Picks the candidate with the longest log. Among equals, it picks the one that answered most recently.

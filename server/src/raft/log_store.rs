@@ -8,6 +8,7 @@ use std::{
     io,
     ops::{Bound, Range, RangeBounds},
     sync::{Arc, mpsc},
+    time::Instant,
 };
 
 use openraft::{
@@ -18,11 +19,18 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::oneshot;
 
-use super::types::{Entry, LogId, Types, Vote};
+use super::{
+    elections::ElectionGate,
+    types::{Entry, LogId, Types, Vote},
+};
 use crate::{
+    apply::Watchdog,
     limits::{LOG_CACHE_BYTES, MAX_ENTRY_BYTES},
     runtime::blocking,
-    storage::{LogWrite, OrStop, RaftLog, records::LogEntry},
+    storage::{
+        LogWrite, OrStop, RaftLog,
+        records::{self, LogEntry},
+    },
 };
 
 /// The cache of the log's latest entries. An entry can be read here as soon as it is appended, before it is on disk.
@@ -36,6 +44,8 @@ struct Tail {
     unwritten: usize,
     /// How many bytes have been appended since the member started.
     appended_bytes: u64,
+    /// The last entry that has been purged since the member started. The disk may still have it.
+    purged: Option<records::LogId>,
 }
 
 impl Tail {
@@ -61,6 +71,15 @@ impl Tail {
         }
     }
 
+    /// Evicts the entries up to and including `index`, unless they have yet to be written.
+    fn drop_written_through(&mut self, index: u64) {
+        while self.entries.len() > self.unwritten
+            && let Some(entry) = self.entries.pop_front_if(|entry| entry.id.index <= index)
+        {
+            self.bytes -= Self::footprint(&entry);
+        }
+    }
+
     fn retain(&mut self, keep: impl Fn(u64) -> bool) {
         self.entries.retain(|entry| keep(entry.id.index));
         self.bytes = self.entries.iter().map(Self::footprint).sum();
@@ -69,6 +88,8 @@ impl Tail {
     /// Returns the part of `indexes` that must be read from disk, and the cached entries that follow it. The cached
     /// entries end with the one that brings their total size to `max_bytes` or more.
     fn read(&self, indexes: Range<u64>, max_bytes: usize) -> (Range<u64>, Vec<LogEntry>) {
+        let first_kept = self.purged.map_or(0, |id| id.index + 1);
+        let indexes = indexes.start.max(first_kept)..indexes.end;
         let first_cached = self.entries.front().map_or(u64::MAX, |entry| entry.id.index);
         let on_disk = indexes.start..indexes.end.min(first_cached);
 
@@ -94,10 +115,13 @@ pub(super) struct LogStore {
     disk: RaftLog,
     tail: Arc<Mutex<Tail>>,
     jobs: mpsc::Sender<Job>,
+    elections: Arc<ElectionGate>,
+    /// The term and the candidate of the last vote that this handle has synced.
+    synced_vote: Option<(u64, u64)>,
 }
 
 impl LogStore {
-    pub(super) fn new(disk: RaftLog) -> io::Result<Self> {
+    pub(super) fn new(disk: RaftLog, watchdog: Arc<Watchdog>, elections: Arc<ElectionGate>) -> io::Result<Self> {
         // The channel is unbounded, because `append` must not block. The limits on entries in flight keep it short.
         let (jobs, queue) = mpsc::channel::<Job>();
         let tail = Arc::new(Mutex::new(Tail::default()));
@@ -105,11 +129,18 @@ impl LogStore {
             disk: disk.clone(),
             tail: tail.clone(),
             jobs,
+            elections,
+            synced_vote: None,
         };
         std::thread::Builder::new().name("log".into()).spawn(move || {
             while let Ok(first) = queue.recv() {
                 let jobs: Vec<Job> = std::iter::once(first).chain(queue.try_iter()).collect();
-                disk.write(jobs.iter().map(|(write, _)| write)).or_stop();
+                let writes = jobs.iter().map(|(write, _)| write);
+                let started = Instant::now();
+                watchdog.log_writes.track(|| disk.write(writes.clone()).or_stop());
+                if writes.clone().any(LogWrite::needs_sync) {
+                    watchdog.record_sync(started.elapsed());
+                }
                 for (write, done) in jobs {
                     if let LogWrite::Append(entries) = write {
                         tail.lock().mark_written(entries.len());
@@ -132,8 +163,9 @@ impl LogStore {
             .map_err(|_| io::Error::other("the log thread has ended"))
     }
 
-    /// Returns once this write, and so every earlier one, is durable.
+    /// Returns once this write, and so every earlier one, is done. Raft's loop waits meanwhile, and hears no heartbeat.
     async fn write(&self, write: LogWrite) -> io::Result<()> {
+        let _no_elections = self.elections.hold();
         let (done, durable) = oneshot::channel();
         self.submit(write, move || done.send(()).unwrap_or(()))?;
         durable.await.map_err(io::Error::other)
@@ -186,9 +218,11 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let purged = self.disk.last_purged().or_stop();
+        let purged_now = self.tail.lock().purged;
+        let purged = purged_now.or_else(|| self.disk.last_purged().or_stop());
         let in_tail = self.tail.lock().entries.back().map(|entry| entry.id);
-        let last = in_tail.or_else(|| self.disk.last_entry().or_stop()).or(purged);
+        let last = in_tail.or_else(|| self.disk.last_entry().or_stop());
+        let last = last.into_iter().chain(purged).max_by_key(|id| id.index);
         Ok(LogState {
             last_purged_log_id: purged.map(Into::into),
             last_log_id: last.map(Into::into),
@@ -200,7 +234,14 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write(LogWrite::Vote((*vote).into())).await
+        let vote = records::Vote::from(*vote);
+        let choice = Some((vote.term, vote.member));
+        if self.synced_vote == choice {
+            return self.write(LogWrite::VoteCommitted(vote)).await;
+        }
+        self.write(LogWrite::Vote(vote)).await?;
+        self.synced_vote = choice;
+        Ok(())
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -223,11 +264,13 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     /// Deletes entries that have been applied. The fsync of this write also makes the applied state durable, so a crash
-    /// cannot lose both an entry and its effect.
+    /// cannot lose both an entry and its effect. It does not wait for that fsync, which would hold up the heartbeats.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.write(LogWrite::Purge(last.into())).await?;
-        self.tail.lock().retain(|index| index > last.index);
-        Ok(())
+        self.tail.lock().purged = Some(last.into());
+        let tail = self.tail.clone();
+        self.submit(LogWrite::Purge(last.into()), move || {
+            tail.lock().drop_written_through(last.index)
+        })
     }
 }
 
@@ -270,7 +313,12 @@ mod tests {
             let machine = Machine::new(store.clone(), applier);
             Ok((
                 Guard(store.clone(), dir),
-                LogStore::new(RaftLog::new(store)).unwrap(),
+                LogStore::new(
+                    RaftLog::new(store),
+                    Default::default(),
+                    ElectionGate::new(Default::default()),
+                )
+                .unwrap(),
                 machine,
             ))
         }

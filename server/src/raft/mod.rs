@@ -4,6 +4,8 @@
 //! member may do while it leads in one term. [`RaftNode::call_leader`] takes a request to the leader, wherever that is.
 
 mod config;
+mod elections;
+mod fair_queue;
 mod leader_client;
 mod leadership;
 mod log_store;
@@ -15,18 +17,20 @@ mod proposer;
 mod purge;
 mod read_barrier;
 mod rpc;
+mod stalls;
 mod types;
 
 #[cfg(test)]
 pub(crate) use self::types::is_valid_entry;
 pub(crate) use self::{
     config::RaftConfig,
-    leader_client::{CallError, CallKind},
+    leader_client::{CallError, CallKind, NOT_LEADER},
     leadership::Leadership,
     members::{Membership, MembershipChange},
     node::RaftNode,
     proposer::Proposed,
     rpc::{IncomingSnapshot, RaftRpc},
+    stalls::watch_for_stalls,
 };
 
 /// The target under which Raft's own lines appear in the log.

@@ -69,10 +69,10 @@ impl Network {
     }
 
     fn connection(&mut self, id: u64, node: &Node, timeout: Duration) -> Connection {
+        let peer = Peer { id, node: node.clone() };
         Connection {
-            client: self
-                .dialer
-                .client_on(&Handle::current(), &Peer { id, node: node.clone() }, timeout),
+            client: self.dialer.client_on(&Handle::current(), &peer, timeout),
+            election_client: self.dialer.lasting_client(&peer),
             applied: self.applied.clone(),
             acknowledged: self.acknowledged.entry(id).or_default().clone(),
             reachability: None,
@@ -129,6 +129,9 @@ impl ReachabilityLog {
 
 pub(super) struct Connection {
     client: PeerClient,
+    /// Carries votes and transfers of the leadership. openraft makes a new [`Connection`] for each of those, but this
+    /// client stays connected, so an election needs no lookup and no handshake.
+    election_client: PeerClient,
     applied: Arc<AppliedState>,
     acknowledged: Arc<Mutex<Acknowledged>>,
     /// Logs whether the member answers. It is `None` except on the connection for heartbeats.
@@ -194,7 +197,7 @@ impl Connection {
             last: request.last_log_id.map(Into::into),
             is_transfer: request.leadership_transfer_from.is_some(),
         };
-        match self.client.call(kind(request)).await {
+        match self.election_client.call(kind(request)).await {
             Ok(Response::VoteResult(response)) => Ok(VoteResponse {
                 vote: response.vote.into(),
                 vote_granted: response.granted,
@@ -299,7 +302,7 @@ impl RaftNetworkV2<Types> for Connection {
             to: *request.to_node_id(),
             last: request.last_log_id().map(|id| (*id).into()),
         };
-        match self.client.call(Request::TransferLeader(transfer)).await {
+        match self.election_client.call(Request::TransferLeader(transfer)).await {
             Ok(Response::Done(())) => Ok(Ok(())),
             other => Err(unreachable_because(other).into()),
         }

@@ -1,6 +1,6 @@
 //! This member's running Raft.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use openraft::{EntryPayload, ServerState, async_runtime::WatchReceiver, raft::AppendEntriesRequest};
 use prost::Message;
@@ -9,6 +9,7 @@ use waypost_api::Role;
 
 use super::{
     config::RaftConfig,
+    elections::ElectionGate,
     leader_client::{CallKind, KnownLeader, LeaderCall, LeaderClient},
     log_store::LogStore,
     machine::{Machine, Raft},
@@ -55,6 +56,8 @@ pub(crate) struct RaftNode {
     pub(super) leader: KnownLeader,
     pub(super) proposer: Proposer,
     pub(super) read_barrier: Arc<ReadBarrier>,
+    pub(super) elections: Arc<ElectionGate>,
+    pub(super) stall_timeout: Duration,
 }
 
 impl RaftNode {
@@ -69,10 +72,12 @@ impl RaftNode {
         client_runtime: Handle,
     ) -> anyhow::Result<Self> {
         let applied = applier.published().clone();
-        let log = LogStore::new(RaftLog::new(store.clone()))?;
+        let elections = ElectionGate::new(config.election_timeout);
+        let log = LogStore::new(RaftLog::new(store.clone()), applied.watchdog.clone(), elections.clone())?;
         let network = Network::new(dialer.clone(), applied.clone());
         let machine = Machine::new(store.clone(), applier);
         let raft = Raft::new(id, Arc::new(config.for_openraft()?), network, log.clone(), machine).await?;
+        elections.attach(raft.clone());
         // Raft's metrics are blank until its loop has run once, and this call waits for that.
         raft.with_raft_state(|_| ()).await?;
 
@@ -90,6 +95,8 @@ impl RaftNode {
             raft,
             store,
             leader,
+            elections,
+            stall_timeout: config.stall_timeout(),
         })
     }
 
@@ -171,6 +178,12 @@ impl RaftNode {
     /// Returns the time at which a quorum's confirmation arrived, or `None` if the process is stopping.
     pub(crate) async fn read_barrier(&self) -> Option<Instant> {
         self.read_barrier.wait().await
+    }
+
+    /// Waits until a quorum has confirmed a leader after the call, without waiting for any entry to be applied. It has no
+    /// timeout, and returns false only if the process is stopping.
+    pub(crate) async fn confirm_quorum(&self) -> bool {
+        self.read_barrier.read_index().await.is_some()
     }
 
     /// Notes that the log of the leader of `term` agrees with what this member has applied. On a follower,

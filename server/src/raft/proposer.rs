@@ -1,7 +1,7 @@
 //! Puts the leader's commands into log entries.
 //!
 //! A lone command is appended at once. Commands that arrive while earlier entries await their commit share the next
-//! entry, and so its round trip and its fsync.
+//! entry, and so its round trip and its fsync. While commands wait, tokens take turns, so one token's backlog holds up no other.
 
 use std::sync::{Arc, LazyLock};
 
@@ -16,11 +16,12 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{machine::Raft, types::EncodedBatch};
+use super::{fair_queue::FairQueue, machine::Raft, types::EncodedBatch};
 use crate::{
-    limits::{COMMIT_TIMEOUT, MAX_ENTRIES_IN_FLIGHT, MAX_ENTRY_BYTES, TRANSFER_TIMEOUT},
+    limits::{COMMIT_TIMEOUT, MAX_ENTRIES_IN_FLIGHT, MAX_ENTRY_BYTES, SMALL_BODY_BYTES, TRANSFER_TIMEOUT},
     runtime::unix_time_ms,
-    state::{Batch, Command, Context, Outcome},
+    state::{Action, Batch, Command, Context, Outcome},
+    workers::key_of,
 };
 
 /// How many proposals may wait for an entry. When the queue is full, callers wait for room in it.
@@ -44,6 +45,7 @@ pub(crate) enum Proposed {
 
 struct Proposal {
     command: Bytes,
+    lane: u64,
     /// The command is appended in this term, or not at all.
     term: u64,
     /// The command is appended before this time, or not at all.
@@ -67,8 +69,10 @@ impl Proposer {
 
     pub(super) async fn propose(&self, command: &Command, term: u64, deadline: Option<Instant>) -> Proposed {
         let (reply, result) = oneshot::channel();
+        let bytes = command.encode_to_vec();
         let proposal = Proposal {
-            command: command.encode_to_vec().into(),
+            lane: lane_of(command, bytes.len()),
+            command: bytes.into(),
             term,
             deadline,
             reply,
@@ -97,6 +101,17 @@ impl Proposer {
     }
 }
 
+/// Returns the lane in which a command of `bytes` waits. Each token has one for small writes, one for large ones, and one
+/// for what else it asks, such as a revocation. The server's own commands have no author, and so have their own.
+fn lane_of(command: &Command, bytes: usize) -> u64 {
+    let kind = match command.action {
+        _ if bytes > SMALL_BODY_BYTES => 0,
+        Some(Action::Txn(_) | Action::Grant(_) | Action::Revoke(_)) => 1,
+        _ => 2,
+    };
+    key_of(&command.author) ^ kind
+}
+
 /// Returns the term in which this member leads, or `None` if it does not lead.
 pub(super) fn leading_term(raft: &Raft) -> Option<u64> {
     let metrics = raft.server_metrics();
@@ -115,14 +130,23 @@ pub(super) fn encode_batch(commands: Vec<Bytes>, quota_bytes: u64) -> EncodedBat
     EncodedBatch(Batch { context, commands }.encode_to_vec().into())
 }
 
-async fn run(raft: Raft, quota_bytes: u64, mut queue: mpsc::Receiver<Proposal>, in_flight: Arc<Semaphore>) {
-    while let Some(first) = queue.recv().await {
+async fn run(raft: Raft, quota_bytes: u64, mut arrivals: mpsc::Receiver<Proposal>, in_flight: Arc<Semaphore>) {
+    let mut queue = FairQueue::new();
+    loop {
+        if queue.is_empty() {
+            let Some(first) = arrivals.recv().await else { return };
+            enqueue(&mut queue, first);
+        }
         let Ok(permit) = in_flight.clone().acquire_owned().await else {
-            let _ = first.reply.send(Proposed::NotAppended);
+            // The proposer is closed. With no term, every proposal is refused.
+            next_entry(&mut queue, None);
             continue;
         };
+        while let Ok(proposal) = arrivals.try_recv() {
+            enqueue(&mut queue, proposal);
+        }
         let term = leading_term(&raft);
-        let NextEntry { commands, replies } = next_entry(first, &mut queue, term);
+        let NextEntry { commands, replies } = next_entry(&mut queue, term);
         if let Some(term) = term
             && !commands.is_empty()
         {
@@ -137,6 +161,10 @@ async fn run(raft: Raft, quota_bytes: u64, mut queue: mpsc::Receiver<Proposal>, 
     }
 }
 
+fn enqueue(queue: &mut FairQueue<Proposal>, proposal: Proposal) {
+    queue.push(proposal.lane, proposal.command.len(), proposal);
+}
+
 /// The commands of one entry. `replies` has one sender for each command, in the same order.
 #[derive(Default)]
 struct NextEntry {
@@ -144,22 +172,22 @@ struct NextEntry {
     replies: Vec<oneshot::Sender<Proposed>>,
 }
 
-/// Fills an entry with `first` and the proposals that wait behind it.
+/// Fills an entry with the next proposals.
 ///
 /// It refuses proposals that are for another term or past their deadline, and drops those whose callers have stopped
 /// waiting. Late and abandoned proposals no longer count against any limit. If they were appended, a flood of them
 /// could queue gigabytes for a slow disk, and then no write would be answered in time.
-fn next_entry(first: Proposal, queue: &mut mpsc::Receiver<Proposal>, leading_term: Option<u64>) -> NextEntry {
+fn next_entry(queue: &mut FairQueue<Proposal>, leading_term: Option<u64>) -> NextEntry {
     let now = Instant::now();
     let mut entry = NextEntry::default();
     let mut bytes = 0;
-    let waiting = std::iter::from_fn(|| queue.try_recv().ok());
-    for Proposal {
+    while let Some(Proposal {
         command,
         term,
         deadline,
         reply,
-    } in std::iter::once(first).chain(waiting)
+        ..
+    }) = queue.pop()
     {
         if leading_term != Some(term) {
             let _ = reply.send(Proposed::NotAppended);
@@ -223,6 +251,7 @@ mod tests {
         (
             Proposal {
                 command: command.into(),
+                lane: 0,
                 term: 1,
                 deadline,
                 reply,
@@ -239,12 +268,12 @@ mod tests {
         let (abandoned, _) = proposal(large, None);
         let (timely, _waits) = proposal("timely", Some(start + 2 * COMMIT_TIMEOUT));
         let (patient, _waits_too) = proposal("patient", None);
-        let (proposals, mut queue) = mpsc::channel(3);
-        for proposal in [timely, abandoned, patient] {
-            proposals.send(proposal).await.unwrap();
+        let mut queue = FairQueue::new();
+        for proposal in [late, timely, abandoned, patient] {
+            enqueue(&mut queue, proposal);
         }
         advance(COMMIT_TIMEOUT).await;
-        let NextEntry { commands, replies } = next_entry(late, &mut queue, Some(1));
+        let NextEntry { commands, replies } = next_entry(&mut queue, Some(1));
         assert_eq!(commands, ["timely", "patient"]);
         assert_eq!(replies.len(), 2);
         assert!(matches!(refusal.try_recv(), Ok(Proposed::Late)));
@@ -254,11 +283,9 @@ mod tests {
     async fn a_proposal_is_void_outside_its_term() {
         for leading_term in [None, Some(2)] {
             let (stale, mut result) = proposal("stale", None);
-            assert!(
-                next_entry(stale, &mut mpsc::channel(1).1, leading_term)
-                    .commands
-                    .is_empty()
-            );
+            let mut queue = FairQueue::new();
+            enqueue(&mut queue, stale);
+            assert!(next_entry(&mut queue, leading_term).commands.is_empty());
             assert!(matches!(result.try_recv(), Ok(Proposed::NotAppended)));
         }
     }

@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use super::{
-    leader_client::{CallKind, KnownLeader, LeaderCall, LeaderClient},
+    leader_client::{CallKind, KnownLeader, LeaderCall, LeaderClient, NOT_LEADER},
     machine::Raft,
 };
 use crate::{
@@ -71,7 +71,7 @@ impl ReadBarrier {
     ///
     /// Returns the time at which the read index arrived, or `None` if the process is stopping.
     pub(super) async fn wait(&self) -> Option<Instant> {
-        let read_index = enqueue(&self.reads).await?;
+        let read_index = self.read_index().await?;
         let confirmed_at = Instant::now();
         let has_applied = || self.applied.entries() >= read_index;
         if !has_applied() {
@@ -80,12 +80,14 @@ impl ReadBarrier {
         Some(confirmed_at)
     }
 
+    /// Returns the number of entries that were committed at some time after the call.
+    pub(super) async fn read_index(&self) -> Option<u64> {
+        enqueue(&self.reads).await
+    }
+
     /// Answers a request for a read index. It fails unless this member leads.
     pub(super) async fn serve_read_index(&self) -> anyhow::Result<Response> {
-        enqueue(&self.rounds)
-            .await
-            .map(Response::ReadIndex)
-            .context("that member does not lead")
+        enqueue(&self.rounds).await.map(Response::ReadIndex).context(NOT_LEADER)
     }
 
     /// Notes that the log of the leader of `term` agrees with what this member has applied.

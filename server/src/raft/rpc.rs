@@ -36,7 +36,18 @@ struct PartialSnapshot {
 pub(crate) struct RaftRpc<'a>(pub(crate) &'a RaftNode);
 
 impl RaftRpc<'_> {
+    /// Fails while this member is stalled, so that requests which need its disk do not pile up in memory.
+    fn check_not_stalled(&self) -> anyhow::Result<()> {
+        match self.0.applied().watchdog.stall() {
+            Some(stall) => bail!("on that member, {stall}"),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) async fn append(&self, append: Append) -> anyhow::Result<Response> {
+        if !append.entries.is_empty() {
+            self.check_not_stalled()?;
+        }
         let request = AppendEntriesRequest {
             vote: append.vote.into(),
             prev_log_id: append.previous.map(Into::into),
@@ -65,10 +76,14 @@ impl RaftRpc<'_> {
     }
 
     pub(crate) async fn pre_vote(&self, request: messages::VoteRequest) -> anyhow::Result<Response> {
+        ensure!(!self.0.elections.is_held(), "that member is waiting for its disk");
         Ok(vote_result(self.0.raft.pre_vote(self.vote_request(request)).await?))
     }
 
     pub(crate) async fn vote(&self, request: messages::VoteRequest) -> anyhow::Result<Response> {
+        self.check_not_stalled()?;
+        // The hold starts before Raft sees the request, since a pre-vote may be right behind it.
+        let _no_elections = self.0.elections.hold();
         Ok(vote_result(self.0.raft.vote(self.vote_request(request)).await?))
     }
 

@@ -9,7 +9,7 @@ use waypost_client::Update;
 
 use crate::{
     feed::{Entry, Feed, Snapshot},
-    state::{Data, Origin, Stored},
+    state::{Data, Origin, Stored, features::MAX_LEVEL},
 };
 
 pub(super) struct LocalCopy {
@@ -23,11 +23,18 @@ pub(super) struct LocalCopy {
     pub(super) moved: watch::Sender<()>,
 }
 
+/// Returns data that counts its bytes as a member of this release does.
+fn empty_data() -> Data {
+    let mut data = Data::default();
+    data.feature_level = MAX_LEVEL;
+    data
+}
+
 impl LocalCopy {
     pub(super) fn new(feed: Arc<Feed>) -> Self {
         Self {
             feed,
-            data: Mutex::default(),
+            data: Mutex::new(empty_data()),
             no_origin: Arc::default(),
             is_following: watch::Sender::new(false),
             moved: watch::Sender::new(()),
@@ -59,7 +66,7 @@ impl LocalCopy {
                 self.feed.publish(snapshot(&data), vec![entry]);
             }
             Some(_) => {
-                *data = Data::default();
+                *data = empty_data();
                 data.cursor = mirrored.cursor();
                 mirrored
                     .iter()

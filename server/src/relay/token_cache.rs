@@ -12,7 +12,7 @@ use std::{
 use axum::http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use waypost_api::Token;
+use waypost_api::{Token, TokenLimits};
 
 use super::token_file;
 use crate::{
@@ -26,6 +26,8 @@ use crate::{
 pub(crate) struct CachedToken {
     pub(crate) name: String,
     pub(crate) grants: state::Token,
+    /// These can change without ending the token's streams, so they count in the place of those in `grants`.
+    pub(crate) limits: Mutex<TokenLimits>,
     pub(super) hash: SecretHash,
     /// The header with which to ask upstream again. It is never saved, so a token from disk gets it at its first use.
     /// It holds `None` for the anonymous token.
@@ -48,6 +50,7 @@ impl CachedToken {
     fn new(hash: SecretHash, token: Token) -> Arc<Self> {
         Arc::new(Self {
             grants: (&token).into(),
+            limits: Mutex::new(token.limits),
             name: token.name,
             hash,
             authorization: OnceLock::new(),
@@ -57,7 +60,9 @@ impl CachedToken {
     }
 
     fn describe(&self) -> Token {
-        self.grants.describe(&self.name)
+        let mut token = self.grants.describe(&self.name);
+        token.limits = *self.limits.lock();
+        token
     }
 
     pub(crate) fn is_valid(&self) -> bool {
@@ -195,6 +200,11 @@ impl TokenCache {
         let mut has_revoked = false;
         for old_key in [self.anonymous_key, key] {
             let Some(old) = by_hash.get(&old_key) else { continue };
+            if let Some(answer) = &answer
+                && std::mem::replace(&mut *old.limits.lock(), answer.limits) != answer.limits
+            {
+                self.is_unsaved.store(true, Relaxed);
+            }
             let still_holds = old_key == key && Some(old.describe()) == answer;
             if !still_holds {
                 old.is_revoked.store(true, Relaxed);

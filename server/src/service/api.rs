@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use waypost_api::{Cursor, Name, Prefix, Prefixes, Role, Section, SnapshotReason, Status, Written};
+use bytes::Bytes;
+use waypost_api::{Code, Cursor, Name, Prefix, Prefixes, Role, Section, SnapshotReason, Status, Written};
 
 use super::{
-    admission::{Admission, WritePermit},
+    admission::{Admission, Capacity},
+    answers::{Answer, AnswerKey, Answers, Source},
     authentication::{self, Credentials},
     backend::Backend,
     backups::BackupApi,
@@ -16,8 +18,10 @@ use super::{
     principal::Principal,
     proxy::Proxy,
     reads::ReadOptions,
+    session::Session,
     tokens::TokenApi,
-    view_cache::{Subject, ViewCache},
+    view::Subject,
+    view_cache::ViewCache,
     view_watch::ViewWatch,
     watch::Watch,
     writes::{self, WriteRequest},
@@ -25,29 +29,31 @@ use super::{
 use crate::{
     error::ApiError,
     feed::{Condition, Snapshot, Watcher},
+    limits::SMALL_ANSWER_BYTES,
     metrics,
     net::Security,
 };
 
 /// Waypost's API, for a member or a relay.
 ///
-/// - **Every request** starts with [`Self::authenticate`], and a write then takes [`Self::admit_write`].
-/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::catalog`], [`Self::watch`] and [`Self::watch_view`].
-/// - **Only on a member:** [`Self::write`], [`Self::history`], [`Self::leases`], [`Self::tokens`], [`Self::members`] and
+/// - **Every request** starts with [`Self::authenticate`], and then passes [`Self::admission`].
+/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::watch`] and [`Self::watch_view`].
+/// - **Only on a member:** [`Self::write`], [`Self::dry_run`], [`Self::history`], [`Self::leases`], [`Self::tokens`], [`Self::members`] and
 ///   [`Self::backups`]. A relay refuses these, and offers [`Self::proxy`] instead.
-/// - **About the server:** [`Self::status`] and [`Self::check_ready`].
+/// - **About the server:** [`Self::status`], [`Self::check_health`] and [`Self::check_ready`].
 ///
 /// A read can bring this server up to date with a revocation, so check [`Principal::is_current`] before answering.
 pub(crate) struct Service {
     backend: Backend,
     security: Arc<Security>,
     admission: Admission,
+    answers: Arc<Answers>,
     views: Arc<ViewCache>,
 }
 
 impl Service {
     /// Starts the service's background work on the current runtime.
-    pub(crate) fn start(backend: Backend, security: Arc<Security>) -> Arc<Self> {
+    pub(crate) fn start(backend: Backend, security: Arc<Security>, capacity: Capacity) -> Arc<Self> {
         if let Backend::Member(member) = &backend {
             tokio::spawn(authentication::wake_watchers_on_revocation(
                 member.clone(),
@@ -57,7 +63,8 @@ impl Service {
         let service = Arc::new(Self {
             backend,
             security,
-            admission: Admission::new(),
+            admission: Admission::new(capacity),
+            answers: Arc::new(Answers::new()),
             views: Arc::new(ViewCache::new()),
         });
         service.register_metrics();
@@ -114,9 +121,8 @@ impl Service {
         }
     }
 
-    /// Fails if too many writes are under way. Call it before reading the write's body.
-    pub(crate) fn admit_write(&self) -> Result<WritePermit, ApiError> {
-        self.admission.admit_write()
+    pub(crate) fn admission(&self) -> &Admission {
+        &self.admission
     }
 
     /// Makes the caller's token as current as `read` asks for, and returns the cursor at which that holds.
@@ -135,18 +141,58 @@ impl Service {
         name: &Name,
         version: Option<u64>,
         read: ReadOptions,
-    ) -> Result<(Cursor, Section), ApiError> {
+    ) -> Result<(Cursor, Answer<Section>), ApiError> {
         who.check_read(name.as_str())?;
         self.backend.check_holds(name.as_str())?;
         let snapshot = read.snapshot(&self.backend, who).await?;
         let current = snapshot.sections.get(name).map(|stored| &stored.section);
         let section = match (current, version) {
-            (Some(current), None) => current.clone(),
-            (Some(current), Some(version)) if current.version == version => current.clone(),
+            (Some(current), None) => Answer::from_state(current.clone()),
+            (Some(current), Some(version)) if current.version == version => Answer::from_state(current.clone()),
             (None, None) => return Err(ApiError::no_section(name)),
-            (_, Some(version)) => Box::pin(self.backend.past_version(who, name, version, snapshot.cursor)).await?,
+            (_, Some(version)) => Box::pin(self.past_version(who, name, version, snapshot.cursor)).await?,
         };
         Ok((snapshot.cursor, section))
+    }
+
+    async fn past_version(
+        &self,
+        who: &Principal,
+        name: &Name,
+        version: u64,
+        seen: Cursor,
+    ) -> Result<Answer<Section>, ApiError> {
+        // A version that this server has not reached is refused, although another reader may hold it by now.
+        let key = AnswerKey::new(("version", name, seen.at(version), version <= seen.commit()));
+        let backend = self.backend.clone();
+        let reader = who.clone();
+        let name = name.clone();
+        let work = move |_: &_| backend.past_version(&reader, &name, version, seen);
+        self.answers.build(who, Source::Disk, Some(key), work).await
+    }
+
+    /// Returns the string that is the value of `section`, which was read at `cursor`. It fails for any other value.
+    pub(crate) async fn text_of(&self, who: &Principal, cursor: Cursor, section: &Section) -> Result<Bytes, ApiError> {
+        let key = AnswerKey::new(("text", &section.name, cursor.at(section.version)));
+        let is_small = section.value.as_str().len() < SMALL_ANSWER_BYTES;
+        let section = section.clone();
+        let decode = move || {
+            section.value.decode::<String>().map(String::into_bytes).map_err(|_| {
+                let detail = format!(
+                    "the value of {:?} is not a string; read it without text=true",
+                    section.name
+                );
+                ApiError::new(Code::Conflict, detail)
+            })
+        };
+        if is_small {
+            return Ok(decode()?.into());
+        }
+        Ok(self
+            .answers
+            .build(who, Source::Memory, Some(key), move |_| decode())
+            .await?
+            .into_bytes())
     }
 
     /// Returns all sections at one cursor, and the prefixes of those that the caller asked for and may be shown.
@@ -161,11 +207,34 @@ impl Service {
         Ok((read.snapshot(&self.backend, who).await?, prefixes))
     }
 
-    /// Returns the catalog, for listing what is under `root`.
-    pub(crate) async fn catalog(&self, who: &Principal, root: &str, read: ReadOptions) -> Result<Catalog, ApiError> {
+    /// Lists what is under `root`, and returns the list as `encode` writes it. Each `format` must have one `encode`, since
+    /// requests for the same format share one answer if their grants are equal.
+    pub(crate) async fn list(
+        &self,
+        who: &Principal,
+        root: &str,
+        format: &str,
+        read: ReadOptions,
+        encode: impl Fn(&Catalog) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
         self.backend.check_holds(root)?;
         let snapshot = read.snapshot(&self.backend, who).await?;
-        Ok(self.catalog_at(&snapshot, Some(who.clone())))
+        let token = who.describe();
+        let key = AnswerKey::new((
+            "list",
+            root,
+            format,
+            snapshot.cursor,
+            token.admin,
+            token.read,
+            token.write,
+        ));
+        let catalog = self.catalog_at(&snapshot, Some(who.clone()));
+        let answer = self
+            .answers
+            .build(who, Source::Memory, Some(key), move |_| Ok(encode(&catalog)))
+            .await?;
+        Ok((snapshot.cursor, answer))
     }
 
     /// Returns the whole catalog as this server has it, for a protocol with no tokens. It is `None` while there is no copy.
@@ -220,6 +289,8 @@ impl Service {
             existed: subject.exists(&snapshot),
             subject,
             cache: self.views.clone(),
+            answers: self.answers.clone(),
+            seen: None,
             watcher: Watcher::new(self.backend.feed().clone(), prefixes, cursor),
             needs_first_view: start.is_some(),
         })
@@ -230,44 +301,43 @@ impl Service {
         writes::write(self.backend.member()?, who, request).await
     }
 
-    pub(crate) fn history<'a>(&'a self, who: &'a Principal) -> Result<HistoryApi<'a>, ApiError> {
-        Ok(HistoryApi {
+    /// Tries a write, and changes nothing. Returns the cursor that it was tried at, and the result as `encode` writes it.
+    pub(crate) async fn dry_run(
+        &self,
+        who: &Principal,
+        request: WriteRequest<'_>,
+        encode: impl Fn(Written) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        writes::dry_run(self.backend.member()?, &self.answers, who, request, encode).await
+    }
+
+    fn session<'a>(&'a self, who: &'a Principal) -> Result<Session<'a>, ApiError> {
+        Ok(Session {
             backend: &self.backend,
             member: self.backend.member()?,
+            answers: &self.answers,
             who,
         })
+    }
+
+    pub(crate) fn history<'a>(&'a self, who: &'a Principal) -> Result<HistoryApi<'a>, ApiError> {
+        self.session(who).map(HistoryApi)
     }
 
     pub(crate) fn leases<'a>(&'a self, who: &'a Principal) -> Result<LeaseApi<'a>, ApiError> {
-        Ok(LeaseApi {
-            backend: &self.backend,
-            member: self.backend.member()?,
-            who,
-        })
+        self.session(who).map(LeaseApi)
     }
 
     pub(crate) fn tokens<'a>(&'a self, who: &'a Principal) -> Result<TokenApi<'a>, ApiError> {
-        Ok(TokenApi {
-            backend: &self.backend,
-            member: self.backend.member()?,
-            who,
-        })
+        self.session(who).map(TokenApi)
     }
 
     pub(crate) fn members<'a>(&'a self, who: &'a Principal) -> Result<MemberApi<'a>, ApiError> {
-        Ok(MemberApi {
-            backend: &self.backend,
-            member: self.backend.member()?,
-            who,
-        })
+        self.session(who).map(MemberApi)
     }
 
     pub(crate) fn backups<'a>(&'a self, who: &'a Principal) -> Result<BackupApi<'a>, ApiError> {
-        Ok(BackupApi {
-            backend: &self.backend,
-            member: self.backend.member()?,
-            who,
-        })
+        self.session(who).map(BackupApi)
     }
 
     /// Returns the way to upstream, if this server is a relay.
@@ -286,6 +356,11 @@ impl Service {
         self.backend.feed().condition() == Condition::Stopping
     }
 
+    /// Fails while the disk or the apply loop is stalled. Otherwise it returns what slows the server down, if anything.
+    pub(crate) fn check_health(&self) -> Result<Vec<String>, ApiError> {
+        self.backend.check_health()
+    }
+
     /// Fails unless the server has a copy and is in touch with a quorum.
     pub(crate) fn check_ready(&self) -> Result<(), ApiError> {
         self.backend.check_in_service()?;
@@ -294,7 +369,7 @@ impl Service {
             _ if !self.backend.has_copy() => Err(ApiError::unavailable(
                 "this server has not joined a group, or reached one, yet",
             )),
-            Condition::NoQuorum => Err(ApiError::no_quorum()),
+            Condition::NoQuorum => Err(self.backend.not_current()),
             Condition::Live => Ok(()),
         }
     }

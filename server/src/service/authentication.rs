@@ -84,8 +84,20 @@ async fn on_member(member: &MemberBackend, security: &Arc<Security>, secret: Opt
     let token = match find() {
         Some(token) => token,
         None => {
-            // The token may just have been made through another member.
-            Box::pin(member.group.health.read_barrier()).await?;
+            // The token may just have been made through another member, or be in a copy that is still being loaded.
+            let loaded = async {
+                member.group.member.wait_until_joined().await;
+                if find().is_none() {
+                    std::future::pending().await
+                }
+            };
+            Box::pin(async {
+                tokio::select! {
+                    confirmed = member.group.health.read_barrier() => confirmed,
+                    () = loaded => Ok(()),
+                }
+            })
+            .await?;
             find().ok_or_else(ApiError::unknown_token)?
         }
     };

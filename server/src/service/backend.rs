@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
 use waypost_api::{Code, Cursor, Name, Prefixes, Section, Status};
 
 use super::{member::MemberBackend, principal::Principal};
-use crate::{error::ApiError, feed::Feed, relay::Relay, runtime::blocking, storage::OrStop};
+use crate::{error::ApiError, feed::Feed, relay::Relay, state::HistoricalVersion, storage::OrStop};
 
 #[derive(Clone)]
 pub(crate) enum Backend {
@@ -56,6 +57,36 @@ impl Backend {
         }
     }
 
+    /// Returns once the copy may be read without a quorum, which is never while it is withdrawn.
+    pub(super) async fn wait_for_copy(&self) {
+        match self {
+            Self::Member(backend) => backend.group.member.wait_until_joined().await,
+            Self::Relay(relay) => relay.wait_until(|| relay.has_copy()).await,
+        }
+        if !self.has_copy() {
+            std::future::pending().await
+        }
+    }
+
+    /// Fails while this is a member whose disk or apply loop has stalled. Otherwise it returns the server's warnings.
+    pub(super) fn check_health(&self) -> Result<Vec<String>, ApiError> {
+        match self {
+            Self::Member(backend) if backend.applied().watchdog.stall().is_some() => {
+                Err(backend.group.member.not_current())
+            }
+            Self::Member(backend) => Ok(backend.group.member.warnings()),
+            Self::Relay(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// Returns the error for a server that is out of touch with a quorum.
+    pub(super) fn not_current(&self) -> ApiError {
+        match self {
+            Self::Member(backend) => backend.group.member.not_current(),
+            Self::Relay(_) => ApiError::no_quorum(),
+        }
+    }
+
     /// Fails while this is a member whose copy differs from the leader's.
     pub(super) fn check_in_service(&self) -> Result<(), ApiError> {
         match self {
@@ -76,8 +107,8 @@ impl Backend {
         prefixes.iter().try_for_each(|prefix| self.check_holds(prefix.as_str()))
     }
 
-    /// Reads a version of a section from history, as that was at the cursor `seen`.
-    pub(super) async fn past_version(
+    /// Reads a version of a section from history, as that was at the cursor `seen`. It blocks.
+    pub(super) fn past_version(
         &self,
         who: &Principal,
         name: &Name,
@@ -94,20 +125,17 @@ impl Backend {
         }
         match self {
             Self::Member(backend) => {
-                let archive = backend.archive();
-                let name = name.clone();
-                let found = blocking(move || {
-                    let mut found = None;
-                    archive
-                        .past_versions(&name, version..=version, |past| found = past.into_section())
-                        .or_stop();
-                    found
-                });
-                found.await.ok_or_else(not_kept)
+                let mut found = None;
+                let visit = |past: HistoricalVersion| found = past.into_section();
+                backend
+                    .archive()
+                    .past_versions(name, version..=version, visit)
+                    .or_stop();
+                found.ok_or_else(not_kept)
             }
             Self::Relay(relay) => {
                 let proof = who.relayed()?;
-                relay.past_version(&proof.token, &proof.path, name, version, seen).await
+                Handle::current().block_on(relay.past_version(&proof.token, &proof.path, name, version, seen))
             }
         }
     }

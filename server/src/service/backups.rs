@@ -1,6 +1,6 @@
 //! Takes a backup, and restores one.
 //!
-//! A restore goes through the log in pieces, which every member keeps aside. A last command then applies them all at once.
+//! A restore goes through the log in pieces, which every member keeps on its disk. A last command then applies them all at once.
 
 use std::collections::BTreeMap;
 
@@ -11,26 +11,22 @@ use tokio::time::timeout;
 use waypost_api::{Code, Cursor, RestoredTokens, Written};
 
 use super::{
-    backend::Backend,
     member::MemberBackend,
     principal::Principal,
     reads::ReadOptions,
     request_key::{RequestKey, hash},
+    session::Session,
 };
 use crate::{
     error::ApiError,
-    limits::{MAX_ENTRY_BYTES, MAX_HISTORY_BYTES, MAX_TOKENS, RESTORE_APPLY_TIMEOUT},
+    limits::{MAX_BACKUPS, MAX_ENTRY_BYTES, MAX_HISTORY_BYTES, MAX_TOKENS, QUEUE_TIMEOUT, RESTORE_APPLY_TIMEOUT},
     net::random_id,
     runtime::blocking,
     state::{Action, BackupItem, IdempotencyKey, RestoreEnd, RestorePiece, Saved, check_restorable, over_quota},
     storage::{Export, backup},
 };
 
-pub(crate) struct BackupApi<'a> {
-    pub(super) backend: &'a Backend,
-    pub(super) member: &'a MemberBackend,
-    pub(super) who: &'a Principal,
-}
+pub(crate) struct BackupApi<'a>(pub(super) Session<'a>);
 
 impl BackupApi<'_> {
     /// Returns the cursor of a backup, and its bytes. They are read from disk as the stream is polled.
@@ -38,16 +34,26 @@ impl BackupApi<'_> {
         &self,
         read: ReadOptions,
     ) -> Result<(Cursor, impl Stream<Item = Bytes> + Send + use<>), ApiError> {
-        self.who.check_admin()?;
-        read.snapshot(self.backend, self.who).await?;
-        let store = self.member.group.member.store.clone();
-        let export = blocking(|| Export::without_commits(store)).await;
+        self.0.who.check_admin()?;
+        self.0.snapshot(read).await?;
+        let permit = timeout(QUEUE_TIMEOUT, self.0.member.backups.clone().acquire_owned())
+            .await
+            .map_err(|_| {
+                let detail = format!("this member is sending {MAX_BACKUPS} backups, which is its limit; retry shortly");
+                ApiError::new(Code::Overloaded, detail).with_limit(MAX_BACKUPS as u64)
+            })?;
+        let store = self.0.member.group.member.store.clone();
+        let (export, permit) = blocking(|| (Export::without_commits(store), permit)).await;
         let export = export.ok_or_else(|| ApiError::unavailable("this member has no data yet"))?;
         let cursor = export.cursor;
         let next = |mut pieces: Box<dyn Iterator<Item = Vec<u8>> + Send>| {
             blocking(move || Some((Bytes::from(pieces.next()?), pieces)))
         };
-        Ok((cursor, stream::unfold(Box::new(backup::pieces(export)) as _, next)))
+        // The iterator owns the permit, so that a read which outlives its caller keeps it.
+        let pieces = backup::pieces(export).inspect(move |_| {
+            let _held = &permit;
+        });
+        Ok((cursor, stream::unfold(Box::new(pieces) as _, next)))
     }
 
     /// Loads the backup in `file` into the group, whole or not at all. With `force`, it replaces the sections there.
@@ -59,16 +65,16 @@ impl BackupApi<'_> {
         force: bool,
         key: Option<RequestKey<'_>>,
     ) -> Result<Written, ApiError> {
-        self.who.check_admin()?;
+        self.0.who.check_admin()?;
         let is_repeat = self.has_been_used(key.as_ref()).await?;
-        self.member.confirm(self.who).await?;
+        self.0.member.confirm(self.0.who).await?;
         // This check only saves a needless upload. The last command checks again.
-        check_restorable(&self.member.applied().peek(), force || is_repeat)?;
+        check_restorable(&self.0.member.applied().peek(), force || is_repeat)?;
 
         let id = random_id().map_err(ApiError::no_randomness)?;
         let mut upload = Upload {
-            member: self.member,
-            who: self.who,
+            member: self.0.member,
+            who: self.0.who,
             id,
             pieces: 0,
             is_repeat,
@@ -81,7 +87,7 @@ impl BackupApi<'_> {
                 return Err(error);
             }
         };
-        let key = key.map_or(upload.step_key(0), |key| key.with_body(self.who, &checksum));
+        let key = key.map_or(upload.step_key(0), |key| key.with_body(self.0.who, &checksum));
         let cursor = upload.finish(key, saved_at, force).await?;
         let mut written = Written::new(cursor, true);
         written.tokens = upload.token_report(cursor).await;
@@ -91,8 +97,9 @@ impl BackupApi<'_> {
     /// Whether the group remembers `key`. The file's checksum is not known yet, so a key that was used is a mismatch.
     async fn has_been_used(&self, key: Option<&RequestKey<'_>>) -> Result<bool, ApiError> {
         match self
+            .0
             .member
-            .recall(self.who, key.map(|key| key.with_body(self.who, &[])))
+            .recall(self.0.who, key.map(|key| key.with_body(self.0.who, &[])))
             .await
         {
             Ok(outcome) => Ok(outcome.is_some()),
@@ -129,7 +136,7 @@ impl Upload<'_> {
         file: impl Stream<Item = Result<Bytes, ApiError>>,
     ) -> Result<(Cursor, [u8; 32]), ApiError> {
         let quota_bytes = self.member.group.member.config.raft.quota_bytes;
-        // Every member holds the pieces in memory. The limit has room for authors and notes, which are outside the quota.
+        // Every member holds the pieces on its disk. The limit has room for authors and notes, which are outside the quota.
         let max_bytes = quota_bytes.saturating_add(MAX_HISTORY_BYTES).saturating_mul(2);
         let bad_file = |error| ApiError::invalid(format!("{error}; nothing was restored"));
         let mut file = std::pin::pin!(file);

@@ -1,25 +1,34 @@
-//! Grants, renews, describes and revokes leases.
+//! Grants, renews, describes, lists and revokes leases.
 
-use std::time::Duration;
+use std::{ops::Bound, time::Duration};
 
-use waypost_api::{Cursor, Lease, LeaseId, LeaseInfo, Written};
+use waypost_api::{Cursor, Lease, LeaseId, LeaseInfo, LeaseList, ListedLease, Written};
 
 use super::{
-    backend::Backend, member::MemberBackend, principal::Principal, reads::ReadOptions, request_key::RequestKey,
+    answers::{Answer, Source},
+    reads::ReadOptions,
+    request_key::RequestKey,
+    session::Session,
 };
 use crate::{
     error::ApiError,
-    limits::LEASE_TTL,
+    limits::{LEASE_TTL, MAX_LEASES_PER_ENTRY},
     net::random_id,
-    state::{Action, Grant},
+    runtime::blocking,
+    state::{Action, Data, Grant, LeaseIds},
 };
 
-/// A lease belongs to the token that took it. Only that token and admins may use it.
-pub(crate) struct LeaseApi<'a> {
-    pub(super) backend: &'a Backend,
-    pub(super) member: &'a MemberBackend,
-    pub(super) who: &'a Principal,
+/// Which leases to list.
+pub(crate) struct LeaseQuery {
+    /// The name of the token that took them, or `None` for any.
+    pub(crate) owner: Option<String>,
+    /// The page starts after this id.
+    pub(crate) after: Option<LeaseId>,
+    pub(crate) limit: usize,
 }
+
+/// A lease belongs to the token that took it. Only that token and admins may use it.
+pub(crate) struct LeaseApi<'a>(pub(super) Session<'a>);
 
 impl LeaseApi<'_> {
     pub(crate) async fn grant(&self, ttl_ms: u64, key: Option<RequestKey<'_>>) -> Result<(Cursor, Lease), ApiError> {
@@ -28,38 +37,119 @@ impl LeaseApi<'_> {
             return Err(ApiError::invalid(format!("ttl_ms must be from {least} to {most}")));
         }
         let id = format!("{:016x}", random_id().map_err(ApiError::no_randomness)?);
-        let key = key.map(|key| key.for_caller(self.who));
+        let key = key.map(|key| key.for_caller(self.0.who));
         let outcome = self
+            .0
             .member
-            .write(self.who, key, Action::Grant(Grant { id, ttl_ms }))
+            .write(self.0.who, key, Action::Grant(Grant { id, ttl_ms }))
             .await?;
         // The id comes from the outcome, because a repeat must get the lease that its first attempt made.
         Ok((outcome.cursor(), Lease::new(outcome.lease.as_str().into(), ttl_ms)))
     }
 
     pub(crate) async fn renew(&self, id: LeaseId) -> Result<(Cursor, Lease), ApiError> {
-        self.member.check_lease_owner(self.who, &id).await?;
-        let time = self.member.lease_time(&id, true).await?;
-        Ok((self.member.cursor(), Lease::new(id, time.ttl_ms)))
+        self.0.member.check_lease_owner(self.0.who, &id).await?;
+        let time = self.0.member.lease_time(&id, true).await?;
+        Ok((self.0.member.cursor(), Lease::new(id, time.ttl_ms)))
     }
 
     /// Describes a lease. Only the leader knows the time that is left, so this needs a quorum whatever `read` says.
-    pub(crate) async fn get(&self, id: LeaseId, read: ReadOptions) -> Result<(Cursor, LeaseInfo), ApiError> {
-        self.member.check_lease_owner(self.who, &id).await?;
-        read.snapshot(self.backend, self.who).await?;
-        let data = self.member.applied().data();
-        let time = self.member.lease_time(&id, false).await?;
-        let sections = data.sections_of(&id).cloned().collect();
+    pub(crate) async fn get(
+        &self,
+        id: LeaseId,
+        read: ReadOptions,
+        encode: fn(&LeaseInfo) -> Vec<u8>,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        self.0.member.check_lease_owner(self.0.who, &id).await?;
+        self.0.snapshot(read).await?;
+        let data = self.0.member.applied().data();
+        let time = self.0.member.lease_time(&id, false).await?;
+        let cursor = data.cursor;
+        let work = move |_: &_| {
+            let sections = data.sections_of(&id).cloned().collect();
+            Ok(encode(&LeaseInfo::new(
+                Lease::new(id.clone(), time.ttl_ms),
+                time.remaining_ms,
+                sections,
+            )))
+        };
         Ok((
-            data.cursor,
-            LeaseInfo::new(Lease::new(id, time.ttl_ms), time.remaining_ms, sections),
+            cursor,
+            self.0.answers.build(self.0.who, Source::Memory, None, work).await?,
         ))
     }
 
+    /// Lists one page of the leases for an admin, and returns it as `encode` writes it.
+    pub(crate) async fn list(
+        &self,
+        query: LeaseQuery,
+        read: ReadOptions,
+        encode: fn(&LeaseList) -> Vec<u8>,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        self.0.who.check_admin()?;
+        self.0.snapshot(read).await?;
+        let data = self.0.member.applied().data();
+        let cursor = data.cursor;
+        let work = move |_: &_| Ok(encode(&page(&data, &query)));
+        Ok((
+            cursor,
+            self.0.answers.build(self.0.who, Source::Memory, None, work).await?,
+        ))
+    }
+
+    /// Ends every lease that the token `owner` has now, for an admin. They end in batches, so other writes get their turns.
+    pub(crate) async fn revoke_all_of(&self, owner: String, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
+        let Session { member, who, .. } = self.0;
+        who.check_admin()?;
+        let key = key.map(|key| key.for_caller(who));
+        if let Some(first) = member.recall(who, key).await? {
+            return Ok(Written::new(first.cursor(), true));
+        }
+        member.confirm(who).await?;
+        let leases = member.applied().peek().leases.clone();
+        let ids: Vec<LeaseId> = blocking(move || {
+            leases
+                .iter()
+                .filter(|(_, lease)| lease.owner == owner)
+                .map(|(id, _)| id.clone())
+                .collect()
+        })
+        .await;
+        let mut written = Written::new(member.cursor(), !ids.is_empty());
+        for batch in ids.chunks(MAX_LEASES_PER_ENTRY) {
+            let ids = batch.iter().map(LeaseId::to_string).collect();
+            written.cursor = member
+                .write(who, None, Action::RevokeLeases(LeaseIds { ids }))
+                .await?
+                .cursor();
+        }
+        if written.changed && key.is_some() {
+            // The leases have ended, even if that cannot be recorded under the key.
+            let _ = member.write(who, key, Action::Mark(true)).await;
+        }
+        written.leases = Some(ids.len() as u64);
+        Ok(written)
+    }
+
     pub(crate) async fn revoke(&self, id: LeaseId, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
-        self.member.check_lease_owner(self.who, &id).await?;
-        let key = key.map(|key| key.for_caller(self.who));
-        let outcome = self.member.write(self.who, key, Action::Revoke(id.to_string())).await?;
+        self.0.member.check_lease_owner(self.0.who, &id).await?;
+        let key = key.map(|key| key.for_caller(self.0.who));
+        let outcome = self
+            .0
+            .member
+            .write(self.0.who, key, Action::Revoke(id.to_string()))
+            .await?;
         Ok(Written::new(outcome.cursor(), outcome.changed))
     }
+}
+
+fn page(data: &Data, query: &LeaseQuery) -> LeaseList {
+    let start = query.after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
+    let all = data.leases.range::<_, LeaseId>((start, Bound::Unbounded));
+    let mut matching = all.filter(|(_, lease)| query.owner.as_ref().is_none_or(|owner| lease.owner == *owner));
+    let listed = matching.by_ref().take(query.limit).map(|(id, lease)| {
+        let section_count = data.sections_of(id).count() as u64;
+        ListedLease::new(Lease::new(id.clone(), lease.ttl_ms), lease.owner.clone(), section_count)
+    });
+    LeaseList::new(data.cursor, listed.collect(), matching.next().is_some())
 }

@@ -3,16 +3,22 @@
 use std::sync::Arc;
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout_at},
+};
 use waypost_api::{Code, Cursor, LeaseId};
 
 use super::principal::Principal;
 use crate::{
     apply::AppliedState,
     error::ApiError,
+    feed::Condition,
     leader::{Lessor, Writer},
+    limits::{LONG_COMMAND_TIMEOUT, MAX_BACKUPS, QUORUM_CHECK_INTERVAL},
     membership::Group,
     metrics,
+    net::random_bytes,
     raft::{CallError, CallKind, Leadership},
     state::{Action, Command, IdempotencyKey, Outcome, features},
     storage::Archive,
@@ -25,6 +31,8 @@ pub(crate) struct MemberBackend {
     writer: Arc<Writer>,
     lessor: Arc<Lessor>,
     write_seconds: Histogram,
+    /// Each backup that is being sent holds one permit.
+    pub(super) backups: Arc<Semaphore>,
 }
 
 impl MemberBackend {
@@ -36,6 +44,7 @@ impl MemberBackend {
             writer,
             lessor,
             write_seconds,
+            backups: Arc::new(Semaphore::new(MAX_BACKUPS)),
         }
     }
 
@@ -77,23 +86,55 @@ impl MemberBackend {
         }
     }
 
-    /// Commits `action` in the caller's name, and returns its outcome.
+    /// Commits `action` in the caller's name, and returns its outcome. It waits for as long as a large action takes.
     pub(super) async fn write(
         &self,
         who: &Principal,
         key: Option<IdempotencyKey>,
         action: Action,
     ) -> Result<Outcome, ApiError> {
+        let may_take_long = action.may_take_long();
         let command = Command {
             author: who.name().into(),
-            key,
+            // Only a key makes it safe to ask again for the outcome of a long command.
+            key: if may_take_long && key.is_none() {
+                Some(random_key()?)
+            } else {
+                key
+            },
             action: Some(action),
             secret_hash: who.token_hash(),
         };
         let started = Instant::now();
-        let outcome = self.send_to_leader(&command).await;
+        let mut outcome = self.send_to_leader(&command).await;
+        if may_take_long
+            && let Err(unknown) = &outcome
+            && unknown.code() == Code::OutcomeUnknown
+        {
+            outcome = Box::pin(self.learn_outcome(&command)).await.unwrap_or(outcome);
+        }
         self.write_seconds.observe(started.elapsed().as_secs_f64());
         outcome
+    }
+
+    /// Repeats a command that may still be applying, until its key gives its outcome. Returns `None` if this member loses
+    /// touch with a quorum first, or the time runs out.
+    async fn learn_outcome(&self, command: &Command) -> Option<Result<Outcome, ApiError>> {
+        let deadline = Instant::now() + LONG_COMMAND_TIMEOUT;
+        while self.group.member.feed.condition() == Condition::Live && Instant::now() < deadline {
+            match self.send_to_leader(command).await {
+                Err(error)
+                    if matches!(
+                        error.code(),
+                        Code::OutcomeUnknown | Code::Overloaded | Code::Unavailable
+                    ) =>
+                {
+                    sleep(QUORUM_CHECK_INTERVAL).await;
+                }
+                outcome => return Some(outcome),
+            }
+        }
+        None
     }
 
     /// Returns the outcome that is recorded under `key`, if the key has been used.
@@ -155,7 +196,12 @@ impl MemberBackend {
         match timeout_at(deadline, call).await {
             Ok(Ok(Response::Lease(LeaseResponse { ttl_ms: 0, .. }))) => Err(ApiError::no_lease(id.as_str())),
             Ok(Ok(Response::Lease(response))) => Ok(response),
-            _ => Err(ApiError::no_quorum()),
+            _ => Err(self.group.member.not_current()),
         }
     }
+}
+
+fn random_key() -> Result<IdempotencyKey, ApiError> {
+    let id = u128::from_be_bytes(random_bytes().map_err(ApiError::no_randomness)?).into();
+    Ok(IdempotencyKey { id, request: id })
 }

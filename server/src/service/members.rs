@@ -1,32 +1,24 @@
 //! Lists and changes the group's members.
 
-use std::sync::Arc;
-
 use futures_util::{Stream, stream};
 use tokio::time::{Instant, sleep_until};
 use waypost_api::{ByeReason, Code, Cursor, Members, Written};
 
 use super::{
-    backend::Backend,
-    member::MemberBackend,
-    principal::Principal,
     reads::{Consistency, ReadOptions, bye_reason},
     request_key::RequestKey,
+    session::Session,
 };
 use crate::{
     error::ApiError, limits::STATUS_INTERVAL, membership::Recovery, state::Action, transport::messages::MemberCommand,
 };
 
-pub(crate) struct MemberApi<'a> {
-    pub(super) backend: &'a Backend,
-    pub(super) member: &'a Arc<MemberBackend>,
-    pub(super) who: &'a Principal,
-}
+pub(crate) struct MemberApi<'a>(pub(super) Session<'a>);
 
 impl MemberApi<'_> {
     pub(crate) async fn list(&self, read: ReadOptions) -> Result<(Cursor, Members), ApiError> {
-        let cursor = read.snapshot(self.backend, self.who).await?.cursor;
-        Ok((cursor, self.member.group.member.members()))
+        let cursor = self.0.snapshot(read).await?.cursor;
+        Ok((cursor, self.0.member.group.member.members()))
     }
 
     /// Returns the members with their statuses, at each [`STATUS_INTERVAL`]. An error is the stream's last item.
@@ -34,8 +26,8 @@ impl MemberApi<'_> {
         &self,
         consistency: Consistency,
     ) -> impl Stream<Item = Result<Members, ByeReason>> + Send + use<> {
-        let group = self.member.group.clone();
-        let who = self.who.clone();
+        let group = self.0.member.group.clone();
+        let who = self.0.who.clone();
         let next = move |due: Option<Instant>| {
             let group = group.clone();
             let who = who.clone();
@@ -74,10 +66,10 @@ impl MemberApi<'_> {
     }
 
     async fn run(&self, command: MemberCommand, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
-        self.who.check_admin()?;
-        let key = key.map(|key| key.for_caller(self.who));
-        let member = self.member.clone();
-        let who = self.who.clone();
+        self.0.who.check_admin()?;
+        let key = key.map(|key| key.for_caller(self.0.who));
+        let member = self.0.member.clone();
+        let who = self.0.who.clone();
         run_to_the_end(async move {
             if let Some(first) = member.recall(&who, key).await? {
                 return Ok(first.cursor());
@@ -94,10 +86,10 @@ impl MemberApi<'_> {
 
     /// Makes this member the only voter of a new group. It is refused while the group has a quorum.
     pub(crate) async fn recover(&self, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
-        self.who.check_admin()?;
-        let key = key.map(|key| key.for_caller(self.who));
-        let member = self.member.clone();
-        let who = self.who.clone();
+        self.0.who.check_admin()?;
+        let key = key.map(|key| key.for_caller(self.0.who));
+        let member = self.0.member.clone();
+        let who = self.0.who.clone();
         run_to_the_end(async move {
             if member.group.recover(key).await? == Recovery::Done {
                 return Ok(member.cursor());

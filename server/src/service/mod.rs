@@ -4,10 +4,12 @@
 //! enforced here, so they are the same for every protocol, and on a member as on a relay.
 
 mod admission;
+mod answers;
 mod api;
 mod authentication;
 mod backend;
 mod backups;
+mod budget;
 mod catalog;
 mod history;
 mod leases;
@@ -17,27 +19,32 @@ mod principal;
 mod proxy;
 mod reads;
 mod request_key;
+mod session;
 mod tokens;
+mod view;
 mod view_cache;
 mod view_watch;
 mod watch;
 mod writes;
 
 pub(crate) use self::{
-    admission::WritePermit,
+    admission::{Admission, Capacity, Class},
+    answers::Answer,
     api::Service,
     authentication::Credentials,
     backend::Backend,
+    budget::Permit,
     catalog::Catalog,
     history::LogQuery,
+    leases::LeaseQuery,
     member::MemberBackend,
     principal::Principal,
     proxy::Proxy,
     reads::{Consistency, ReadOptions},
     request_key::RequestKey,
     tokens::NewToken,
-    view_cache::{ComputedView, Subject},
-    view_watch::ViewWatch,
+    view::Subject,
+    view_watch::{ViewAnswer, ViewWatch},
     watch::{Watch, WatchEvent},
     writes::{WriteRequest, check_op_count},
 };
@@ -45,5 +52,5 @@ pub(crate) use self::{
 pub(crate) use crate::{
     feed::{Chunks, Framing, Snapshot},
     relay::RelayPath,
-    state::{IfMatch, TxnOp, Verb, Walk},
+    state::{IfMatch, LimitChange, TokenEdit, TokenLimits, TxnOp, Verb, Walk},
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waypost_api::{Code, Name, Prefix, Prefixes, Standard};
+use waypost_api::{Code, Name, Prefix, Prefixes, Standard, TokenLimits};
 
 use crate::{
     apply::AppliedState,
@@ -51,6 +51,18 @@ fn covers(grants: &[String], name: &str) -> bool {
 }
 
 impl Principal {
+    /// Returns a token with no grants.
+    #[cfg(test)]
+    pub(super) fn for_test(name: &str) -> Self {
+        let proof = TokenProof {
+            name: name.into(),
+            hash: SecretHash::default(),
+            token: Arc::default(),
+            applied: Arc::default(),
+        };
+        Self(Proof::Token(Arc::new(proof)))
+    }
+
     /// Whether the secret still works, as far as this server knows.
     pub(crate) fn is_current(&self) -> bool {
         match &self.0 {
@@ -105,17 +117,31 @@ impl Principal {
         if token.admin { None } else { Some(token) }
     }
 
-    pub(super) fn is_admin(&self) -> bool {
+    /// Whether the group has no tokens, so that this caller stands for everybody.
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.name() == ANONYMOUS
+    }
+
+    pub(super) fn limits(&self) -> TokenLimits {
+        match &self.0 {
+            Proof::Anonymous | Proof::Root(_) => TokenLimits::default(),
+            Proof::Token(proof) => proof.token.limits.unwrap_or_default().into(),
+            Proof::Relayed(proof) => *proof.token.limits.lock(),
+        }
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
         self.grants().is_none()
     }
 
     pub(crate) fn describe(&self) -> waypost_api::Token {
-        self.grants()
-            .unwrap_or(&Token {
-                admin: true,
-                ..Token::default()
-            })
-            .describe(self.name())
+        let admin = Token {
+            admin: true,
+            ..Token::default()
+        };
+        let mut token = self.grants().unwrap_or(&admin).describe(self.name());
+        token.limits = self.limits();
+        token
     }
 
     /// Returns the error for something that the caller may not do. `what` continues "may not".

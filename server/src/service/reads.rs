@@ -31,11 +31,22 @@ impl ReadOptions {
     /// Returns a snapshot that is as current as these options ask for.
     pub(super) async fn snapshot(self, backend: &Backend, who: &Principal) -> Result<Arc<Snapshot>, ApiError> {
         let feed = backend.feed();
+        let mut needs_barrier = self.consistency == Consistency::Linearizable;
+        if !needs_barrier && !backend.has_copy() {
+            // A server that is starting has a copy once it has loaded its own, or has caught up with a quorum.
+            Box::pin(async {
+                tokio::select! {
+                    confirmed = backend.read_barrier(who) => confirmed,
+                    () = backend.wait_for_copy() => Ok(()),
+                }
+            })
+            .await?;
+        }
         // Cursors of different epochs cannot be compared, so only a barrier shows that the copy is recent enough.
-        let is_other_epoch = self
+        needs_barrier |= self
             .min_cursor
             .is_some_and(|cursor| cursor.epoch() != feed.snapshot().cursor.epoch());
-        if self.consistency == Consistency::Linearizable || is_other_epoch || !backend.has_copy() {
+        if needs_barrier {
             backend.read_barrier(who).await?;
         }
         if let Some(cursor) = self.min_cursor {

@@ -1,16 +1,13 @@
-//! Creates, rotates, revokes and lists tokens. All of it needs an admin.
+//! Creates, edits, rotates, revokes and lists tokens. All of it needs an admin.
 
 use waypost_api::{Cursor, Prefix, TokenList, TokenSecret, Written};
 
-use super::{
-    authentication::SECRET_PREFIX, backend::Backend, member::MemberBackend, principal::Principal, reads::ReadOptions,
-    request_key::RequestKey,
-};
+use super::{authentication::SECRET_PREFIX, reads::ReadOptions, request_key::RequestKey, session::Session};
 use crate::{
     error::{ApiError, quoted},
     limits::{MAX_TOKEN_GRACE, PREFIXES},
     net::{ANONYMOUS, ROOT, hash_secret, mac, random_bytes},
-    state::{Action, Token, TokenChange, TokenCommand},
+    state::{Action, Token, TokenChange, TokenCommand, TokenEdit, TokenLimits},
 };
 
 pub(crate) struct NewToken {
@@ -19,13 +16,10 @@ pub(crate) struct NewToken {
     pub(crate) read: Vec<String>,
     pub(crate) write: Vec<String>,
     pub(crate) no_backup: bool,
+    pub(crate) limits: TokenLimits,
 }
 
-pub(crate) struct TokenApi<'a> {
-    pub(super) backend: &'a Backend,
-    pub(super) member: &'a MemberBackend,
-    pub(super) who: &'a Principal,
-}
+pub(crate) struct TokenApi<'a>(pub(super) Session<'a>);
 
 impl TokenApi<'_> {
     /// Creates a token, and returns its secret. `own_secret` is the one that the caller sent.
@@ -41,6 +35,7 @@ impl TokenApi<'_> {
             read,
             write,
             no_backup,
+            limits,
         } = token;
         if !waypost_api::Token::is_name(&name) || [ROOT, ANONYMOUS].contains(&&*name) {
             let rule = "use up to 64 letters and digits, with -, _ and . after the first, but not root or anonymous";
@@ -57,6 +52,7 @@ impl TokenApi<'_> {
             read: parse_grants(&read)?,
             write: parse_grants(&write)?,
             no_backup,
+            limits: limits.if_any(),
             ..Token::default()
         };
         self.issue_secret(name, TokenChange::Create(grants), own_secret, key)
@@ -93,7 +89,7 @@ impl TokenApi<'_> {
         own_secret: &str,
         key: Option<RequestKey<'_>>,
     ) -> Result<(Cursor, TokenSecret), ApiError> {
-        self.who.check_admin()?;
+        self.0.who.check_admin()?;
         let random = || random_bytes::<32>().map_err(ApiError::no_randomness);
         let key_bytes = match &key {
             Some(key) => key.key.to_vec(),
@@ -115,26 +111,46 @@ impl TokenApi<'_> {
             change: Some(change),
         };
         // The caller's secret counts as part of the request, since a repeat with another one would derive a wrong secret.
-        let key = key.map(|key| key.with_body(self.who, &[&hash_secret(own_secret.as_bytes())[..], key.body].concat()));
-        let outcome = self.member.write(self.who, key, Action::Token(command)).await?;
+        let key = key.map(|key| {
+            key.with_body(
+                self.0.who,
+                &[&hash_secret(own_secret.as_bytes())[..], key.body].concat(),
+            )
+        });
+        let outcome = self.0.member.write(self.0.who, key, Action::Token(command)).await?;
         Ok((
             outcome.cursor(),
             TokenSecret::new(name.clone(), derive_secret(&outcome.salt)),
         ))
     }
 
+    /// Changes a token's limits. Its secret, its leases and its streams stay.
+    pub(crate) async fn edit(
+        &self,
+        name: &str,
+        edit: TokenEdit,
+        key: Option<RequestKey<'_>>,
+    ) -> Result<Written, ApiError> {
+        self.change(name, TokenChange::Edit(edit), key).await
+    }
+
     pub(crate) async fn revoke(&self, name: &str, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
-        self.who.check_admin()?;
+        self.change(name, TokenChange::Revoke(()), key).await
+    }
+
+    async fn change(&self, name: &str, change: TokenChange, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
+        self.0.who.check_admin()?;
         let command = TokenCommand {
             name: name.into(),
-            change: Some(TokenChange::Revoke(())),
+            change: Some(change),
             ..TokenCommand::default()
         };
         let outcome = self
+            .0
             .member
             .write(
-                self.who,
-                key.map(|key| key.for_caller(self.who)),
+                self.0.who,
+                key.map(|key| key.for_caller(self.0.who)),
                 Action::Token(command),
             )
             .await?;
@@ -142,9 +158,9 @@ impl TokenApi<'_> {
     }
 
     pub(crate) async fn list(&self, read: ReadOptions) -> Result<(Cursor, TokenList), ApiError> {
-        self.who.check_admin()?;
-        read.snapshot(self.backend, self.who).await?;
-        let data = self.member.applied().data();
+        self.0.who.check_admin()?;
+        self.0.snapshot(read).await?;
+        let data = self.0.member.applied().data();
         let tokens = data.tokens.iter().map(|(name, stored)| stored.describe(name));
         Ok((data.cursor, TokenList::new(tokens.collect())))
     }

@@ -2,15 +2,54 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use waypost_api::{ByeReason, Cursor, Progress};
 
 use super::{
+    answers::Answers,
     principal::Principal,
     reads::{Consistency, bye_reason},
-    view_cache::{ComputedView, Subject, ViewCache},
+    view::Subject,
+    view_cache::{ComputedView, ViewCache},
 };
-use crate::feed::{Expired, Watcher};
+use crate::{
+    error::ApiError,
+    feed::{Expired, Watcher},
+};
+
+/// A view on its way to one reader.
+pub(crate) struct ViewAnswer {
+    pub(crate) json: Bytes,
+    pub(crate) exists: bool,
+}
+
+/// A view that the reader is known to have.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    /// The view was right at this cursor.
+    cursor: Cursor,
+    hash: u128,
+    exists: bool,
+}
+
+impl Seen {
+    fn of(computed: &ComputedView) -> Self {
+        Self {
+            cursor: computed.cursor,
+            hash: computed.view.content.hash,
+            exists: computed.exists,
+        }
+    }
+
+    fn is_same_as(self, other: Self) -> bool {
+        (self.cursor.epoch(), self.hash, self.exists) == (other.cursor.epoch(), other.hash, other.exists)
+    }
+}
+
+/// The reader has the view already.
+struct Unchanged;
 
 /// One reader of a view.
 pub(crate) struct ViewWatch {
@@ -18,9 +57,12 @@ pub(crate) struct ViewWatch {
     pub(super) consistency: Consistency,
     pub(super) subject: Subject,
     pub(super) cache: Arc<ViewCache>,
+    pub(super) answers: Arc<Answers>,
     /// The reader has seen the view as it is at this watcher's cursor, unless `needs_first_view` is set.
     pub(super) watcher: Watcher,
     pub(super) needs_first_view: bool,
+    /// The view at the watcher's cursor, if that is known. A change that leaves it as it is then wakes nobody.
+    pub(super) seen: Option<Seen>,
     /// Whether the subject existed when the watch began.
     pub(super) existed: bool,
 }
@@ -47,23 +89,69 @@ impl ViewWatch {
         bye_reason(self.watcher.feed(), &self.who, self.consistency).map_or(Ok(()), Err)
     }
 
+    /// Answers a read or a long poll, as [`Self::changed`] does. It fails if the answer has to queue for too long.
+    pub(crate) async fn poll(&mut self, deadline: Instant) -> Result<Option<ViewAnswer>, ApiError> {
+        let answers = self.answers.clone();
+        tokio::select! {
+            biased;
+            changed = self.changed(deadline) => Ok(changed?),
+            error = answers.queue_timeout(deadline) => Err(error),
+        }
+    }
+
     /// Returns the latest view once it has changed, or `None` at `deadline`. Changes that come faster than the reader
     /// takes them are merged into one.
-    pub(crate) async fn changed(&mut self, deadline: Instant) -> Result<Option<ComputedView>, ByeReason> {
-        let Some(changed_at) = self.next_change(deadline).await? else {
-            return Ok(None);
-        };
-        let view = self
-            .cache
-            .at_least(self.watcher.feed(), &self.subject, changed_at)
-            .await;
-        self.watcher.skip_to(view.cursor);
-        // The view may be from after a revocation.
-        if self.who.is_current() {
-            Ok(Some(view))
-        } else {
-            Err(ByeReason::Unauthenticated)
+    pub(crate) async fn changed(&mut self, deadline: Instant) -> Result<Option<ViewAnswer>, ByeReason> {
+        if self.seen.is_none() && !self.needs_first_view && Instant::now() < deadline {
+            Box::pin(self.learn_seen_view()).await;
         }
+        while let Some(changed_at) = self.next_change(deadline).await? {
+            let answer = Box::pin(self.view_if_new(changed_at)).await;
+            // The view may be from after a revocation.
+            if !self.who.is_current() {
+                return Err(ByeReason::Unauthenticated);
+            }
+            if answer.is_some() || Instant::now() >= deadline {
+                return Ok(answer);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Finds out which view a reader has that resumes at a cursor. That is possible only if none of the view's sections has
+    /// changed since. Otherwise the reader gets the next view, whatever it is.
+    async fn learn_seen_view(&mut self) {
+        let from = self.watcher.cursor();
+        let feed = self.watcher.feed();
+        let current = self.cache.at_least(&self.who, feed, &self.subject, from).await;
+        if self.watcher.has_no_commit_until(current.cursor) {
+            self.seen = Some(Seen::of(&current));
+        }
+    }
+
+    /// Moves on to a view that is at `cursor` or later, and returns it unless the reader has it already.
+    async fn view_if_new(&mut self, cursor: Cursor) -> Option<ViewAnswer> {
+        let latest = Mutex::new(None);
+        let make = || async {
+            let computed = self
+                .cache
+                .at_least(&self.who, self.watcher.feed(), &self.subject, cursor)
+                .await;
+            let new = Seen::of(&computed);
+            *latest.lock() = Some(new);
+            match self.seen {
+                Some(old) if old.is_same_as(new) => Err(Unchanged),
+                _ => Ok(computed.view),
+            }
+        };
+        let answer = self.answers.charge(&self.who, make).await;
+        let seen = latest.into_inner().expect("the view has been computed");
+        self.seen = Some(seen);
+        self.watcher.skip_to(seen.cursor);
+        Some(ViewAnswer {
+            json: answer.ok()?.into_bytes(),
+            exists: seen.exists,
+        })
     }
 
     /// Waits for one of the view's sections to change. Returns a cursor that the next view must have reached.

@@ -2,14 +2,20 @@
 
 use std::collections::HashSet;
 
-use waypost_api::Written;
+use waypost_api::{Cursor, Written};
 
-use super::{admission::WritePermit, member::MemberBackend, principal::Principal, request_key::RequestKey};
+use super::{
+    answers::{Answer, Answers, Source},
+    budget::Permit,
+    member::MemberBackend,
+    principal::Principal,
+    request_key::RequestKey,
+};
 use crate::{
     error::ApiError,
     limits::{MAX_NOTE_BYTES, TXN_OPS, VALUE_BYTES},
-    runtime::blocking,
-    state::{Action, Rejection, Txn, TxnOp, Verb, decide, resolve},
+    runtime::unix_time_ms,
+    state::{Action, Context, Data, Rejection, Txn, TxnOp, Verb, decide, resolve},
 };
 
 /// Ops that apply as one commit, or not at all.
@@ -17,10 +23,8 @@ pub(crate) struct WriteRequest<'a> {
     pub(crate) ops: Vec<TxnOp>,
     pub(crate) note: Option<String>,
     pub(crate) key: Option<RequestKey<'a>>,
-    /// Whether to check everything and change nothing.
-    pub(crate) dry_run: bool,
     /// The write's admission. It covers at least the bytes that the caller sent.
-    pub(crate) permit: &'a WritePermit,
+    pub(crate) permit: &'a Permit,
 }
 
 pub(crate) fn check_op_count(count: usize) -> Result<(), ApiError> {
@@ -69,18 +73,13 @@ fn check_options(op: &TxnOp) -> Result<(), ApiError> {
     Err(ApiError::invalid(fault))
 }
 
-pub(super) async fn write(
+/// Checks all that does not depend on the sections, and returns the txn.
+async fn checked_txn(
     member: &MemberBackend,
     who: &Principal,
-    request: WriteRequest<'_>,
-) -> Result<Written, ApiError> {
-    let WriteRequest {
-        ops,
-        note,
-        key,
-        dry_run,
-        permit: _admitted,
-    } = request;
+    ops: Vec<TxnOp>,
+    note: Option<String>,
+) -> Result<Txn, ApiError> {
     let ops = check_ops(ops)?;
     if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
         return Err(ApiError::invalid(format!(
@@ -95,10 +94,21 @@ pub(super) async fn write(
                 .map_err(|error| error.at_op(index))?;
         }
     }
-    let txn = Txn { ops, note, schemas: 0 };
-    if dry_run {
-        return Box::pin(try_out(member, who, txn)).await;
-    }
+    Ok(Txn { ops, note, schemas: 0 })
+}
+
+pub(super) async fn write(
+    member: &MemberBackend,
+    who: &Principal,
+    request: WriteRequest<'_>,
+) -> Result<Written, ApiError> {
+    let WriteRequest {
+        ops,
+        note,
+        key,
+        permit: _admitted,
+    } = request;
+    let txn = checked_txn(member, who, ops, note).await?;
     let outcome = member
         .write(who, key.map(|key| key.for_caller(who)), Action::Txn(txn))
         .await?;
@@ -107,29 +117,41 @@ pub(super) async fn write(
     Ok(written)
 }
 
-/// Decides `txn` against the current state, as the leader and then the state machine would, and applies nothing.
-async fn try_out(member: &MemberBackend, who: &Principal, mut txn: Txn) -> Result<Written, ApiError> {
+/// Checks everything and changes nothing. Returns the cursor that the write was tried at, and its encoded result.
+pub(super) async fn dry_run(
+    member: &MemberBackend,
+    answers: &Answers,
+    who: &Principal,
+    request: WriteRequest<'_>,
+    encode: impl Fn(Written) -> Vec<u8> + Send + Sync + 'static,
+) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+    let txn = checked_txn(member, who, request.ops, request.note).await?;
     member.confirm(who).await?;
     let data = member.applied().data();
-    let quota_bytes = member.group.member.config.raft.quota_bytes;
-    blocking(move || {
-        resolve(&data, &mut txn);
-        let changes = match decide(&data, &txn, quota_bytes) {
-            Ok(plan) => plan.changes,
-            Err(Rejection::Refused(error)) => return Err(error),
-            Err(Rejection::Stale) => unreachable!("a txn is judged by the state that it was resolved against"),
-        };
-        let mut written = Written::new(data.cursor, !changes.is_empty());
-        written.version = match changes.first() {
-            Some(change) => Some(change.version),
-            None => txn
-                .ops
-                .first()
-                .and_then(|op| data.section(&op.name))
-                .map(|section| section.version),
-        };
-        written.changes = Some(changes);
-        Ok(written)
-    })
-    .await
+    let cursor = data.cursor;
+    let context = Context::new(unix_time_ms(), member.group.member.config.raft.quota_bytes);
+    let author = who.name().to_owned();
+    let work = move |_: &_| try_out(&data, txn.clone(), &author, &context).map(&encode);
+    Ok((cursor, answers.build(who, Source::Memory, None, work).await?))
+}
+
+/// Decides `txn` against `data`, as the leader and then the state machine would.
+fn try_out(data: &Data, mut txn: Txn, author: &str, context: &Context) -> Result<Written, ApiError> {
+    resolve(data, &mut txn);
+    let changes = match decide(data, &txn, author, context) {
+        Ok(plan) => plan.changes,
+        Err(Rejection::Refused(error)) => return Err(error),
+        Err(Rejection::Stale) => unreachable!("a txn is judged by the state that it was resolved against"),
+    };
+    let mut written = Written::new(data.cursor, !changes.is_empty());
+    written.version = match changes.first() {
+        Some(change) => Some(change.version),
+        None => txn
+            .ops
+            .first()
+            .and_then(|op| data.section(&op.name))
+            .map(|section| section.version),
+    };
+    written.changes = Some(changes);
+    Ok(written)
 }

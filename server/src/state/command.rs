@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 use super::{
     backup_item::BackupItem,
     records::{IdempotencyKey, Token},
-    txn::Txn,
+    txn::{Txn, Verb},
 };
 use crate::limits;
 
@@ -49,6 +49,12 @@ pub(crate) struct Context {
     /// The leader's monotonic clock, which means something only beside its other entries of the same term.
     #[prost(uint64, tag = 11)]
     pub(crate) uptime_ms: u64,
+    /// A token with no limit may hold this many times as much as it leaves free. With 0, it may hold everything.
+    #[prost(uint32, tag = 12)]
+    pub(crate) share_ratio: u32,
+    /// How many bytes of refusals idempotency keys remember in full. With 0, they remember all in full.
+    #[prost(uint64, tag = 13)]
+    pub(crate) refusal_bytes: u64,
 }
 
 impl Context {
@@ -66,6 +72,8 @@ impl Context {
             tokens: limits::MAX_TOKENS,
             restore_idle_ms: limits::RESTORE_IDLE_TIMEOUT.as_millis() as u64,
             uptime_ms: 0,
+            share_ratio: limits::SHARE_RATIO,
+            refusal_bytes: limits::MAX_REMEMBERED_REFUSAL_BYTES,
         }
     }
 }
@@ -77,7 +85,7 @@ pub(crate) struct Command {
     #[prost(message, optional, tag = 2)]
     pub(crate) key: Option<IdempotencyKey>,
     /// This is `None` if a later release wrote an action that this one does not know.
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14")]
     pub(crate) action: Option<Action>,
     /// The hash of the author's secret, if the author is a token. The secret must still work when the command applies.
     #[prost(bytes = "vec", optional, tag = 7)]
@@ -121,6 +129,26 @@ pub(crate) enum Action {
     /// Raises the group's feature level to this, once every member has announced it.
     #[prost(uint32, tag = 13)]
     RaiseLevel(u32),
+    /// Ends those of these leases that still exist.
+    #[prost(message, tag = 14)]
+    RevokeLeases(LeaseIds),
+}
+
+impl Action {
+    /// Whether the time that it takes to apply grows with the data, and not with the command.
+    pub(crate) fn may_take_long(&self) -> bool {
+        match self {
+            Self::Txn(txn) => txn.ops.iter().any(|op| op.verb() == Verb::DeletePrefix),
+            Self::Revoke(_) | Self::RevokeLeases(_) | Self::RestoreEnd(_) => true,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct LeaseIds {
+    #[prost(string, repeated, tag = 1)]
+    pub(crate) ids: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -144,6 +172,12 @@ pub(crate) struct LeaseCheckpoint {
     pub(crate) times: Vec<LeaseTime>,
 }
 
+impl LeaseCheckpoint {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.expire.is_empty() && self.times.is_empty()
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct LeaseTime {
     #[prost(string, tag = 1)]
@@ -153,7 +187,7 @@ pub(crate) struct LeaseTime {
     pub(crate) remaining_ms: Option<u64>,
 }
 
-/// Creates, rotates or revokes the token `name`.
+/// Creates, edits, rotates or revokes the token `name`.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct TokenCommand {
     #[prost(string, tag = 1)]
@@ -164,7 +198,7 @@ pub(crate) struct TokenCommand {
     /// The salt of the new secret. The outcome keeps it, so that a repeat of the request can derive the same secret.
     #[prost(bytes = "vec", tag = 3)]
     pub(crate) salt: Vec<u8>,
-    #[prost(oneof = "TokenChange", tags = "4, 5, 6")]
+    #[prost(oneof = "TokenChange", tags = "4, 5, 6, 7")]
     pub(crate) change: Option<TokenChange>,
 }
 
@@ -178,6 +212,26 @@ pub(crate) enum TokenChange {
     Rotate(u64),
     #[prost(message, tag = 6)]
     Revoke(()),
+    #[prost(message, tag = 7)]
+    Edit(TokenEdit),
+}
+
+/// Changes to a token. What is `None` stays as it is.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct TokenEdit {
+    #[prost(message, optional, tag = 1)]
+    pub(crate) quota_bytes: Option<LimitChange>,
+    #[prost(message, optional, tag = 2)]
+    pub(crate) leases: Option<LimitChange>,
+    #[prost(message, optional, tag = 3)]
+    pub(crate) connections: Option<LimitChange>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct LimitChange {
+    /// `None` removes the limit.
+    #[prost(uint64, optional, tag = 1)]
+    pub(crate) to: Option<u64>,
 }
 
 /// Part of a backup on its way through the log.

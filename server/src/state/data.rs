@@ -9,11 +9,11 @@ use super::{
     clock::ElapsedClock,
     digest::{hash_record, hash_section},
     features,
-    quota::{fence_bytes, section_bytes},
-    records::{Lease, Token},
+    records::{Fence, Lease, Token},
     schemas::Schemas,
     sections::{Sections, Stored, Walk},
     txn::Extent,
+    usage::{Holding, Usage},
 };
 
 /// The sections, fences, leases and tokens. Change them only through the methods, which keep the totals right.
@@ -24,16 +24,16 @@ pub(crate) struct Data {
     /// The last commit. No section has a higher version.
     pub(crate) cursor: Cursor,
     pub(crate) sections: Sections,
-    /// The lowest term with which each name may be written. A fence outlives its section.
-    pub(crate) fences: imbl::OrdMap<Name, u64>,
+    /// A fence outlives its section.
+    pub(crate) fences: imbl::OrdMap<Name, Fence>,
     pub(crate) leases: imbl::OrdMap<LeaseId, Lease>,
     pub(crate) tokens: imbl::OrdMap<String, Arc<Token>>,
     /// One schema for each section under `schemas/`.
     pub(crate) schemas: Schemas,
     /// One entry for each section that has a lease.
     attached: imbl::OrdSet<(LeaseId, Name)>,
-    /// What the sections and the fences count as against the quota.
-    pub(crate) used_bytes: u64,
+    /// What the sections, the fences and the leases count as, by the rules of `feature_level`.
+    pub(crate) usage: Usage,
     /// The wrapping sum of [`hash_section`] over the sections, so a write updates it in constant time.
     pub(crate) digest: u128,
     /// The wrapping sum of [`hash_record`] over the fences, the leases and the tokens.
@@ -52,7 +52,7 @@ impl Data {
         status.cursor = self.cursor;
         status.digest = format!("{:032x}", self.digest);
         status.sections = self.sections.len() as u64;
-        status.used_bytes = self.used_bytes;
+        status.used_bytes = self.usage.total.bytes;
         status.feature_level = self.feature_level;
         status.max_feature_level = features::MAX_LEVEL;
         status
@@ -81,6 +81,12 @@ impl Data {
             Some(lease) => self.leases.insert(id.clone(), lease.clone()),
             None => self.leases.remove(id),
         };
+        if let Some(lease) = &lease {
+            self.usage.add(&lease.owner, Holding::LEASE);
+        }
+        if let Some(old) = &old {
+            self.usage.subtract(&old.owner, Holding::LEASE);
+        }
         self.replace_record(b'l', id.as_str(), old.as_ref(), lease.as_ref());
     }
 
@@ -121,9 +127,9 @@ impl Data {
         let old = self
             .sections
             .insert(section.name.clone(), stored.clone())
-            .inspect(|old| self.subtract(&old.section));
+            .inspect(|old| self.subtract(old));
         self.schemas.add(section);
-        self.used_bytes += section_bytes(section);
+        self.usage.add(&stored.origin.author, self.holding(&stored));
         self.digest = self.digest.wrapping_add(hash_section(section));
         if let Some(lease) = &section.lease {
             self.attached.insert((lease.clone(), section.name.clone()));
@@ -137,30 +143,77 @@ impl Data {
         from_first.take_while(move |(of, _)| of == lease).map(|(_, name)| name)
     }
 
-    pub(crate) fn set_fence(&mut self, name: Name, term: Option<u64>) {
-        let bytes = fence_bytes(&name);
-        let old = match term {
-            Some(term) => self.fences.insert(name.clone(), term),
-            None => self.fences.remove(&name),
+    /// Returns the term of the fence of `name`, if it has one.
+    pub(super) fn fence_term(&self, name: &Name) -> Option<u64> {
+        self.fences.get(name).map(|fence| fence.term)
+    }
+
+    pub(crate) fn set_fence(&mut self, name: &Name, fence: Option<Fence>) {
+        let holding = Holding::of_fence(name, self.feature_level);
+        let old = match &fence {
+            Some(fence) => {
+                self.usage.add(&fence.owner, holding);
+                self.fences.insert(name.clone(), fence.clone())
+            }
+            None => self.fences.remove(name),
         };
-        match (old, term) {
-            (None, Some(_)) => self.used_bytes += bytes,
-            (Some(_), None) => self.used_bytes -= bytes,
-            _ => {}
+        if let Some(old) = &old {
+            self.usage.subtract(&old.owner, holding);
         }
-        self.replace_record(b'f', name.as_str(), old.as_ref(), term.as_ref());
+        self.replace_record(b'f', name.as_str(), old.as_ref(), fence.as_ref());
     }
 
     pub(crate) fn remove(&mut self, name: &Name) -> Option<Arc<Stored>> {
-        self.sections.remove(name).inspect(|old| self.subtract(&old.section))
+        self.sections.remove(name).inspect(|old| self.subtract(old))
     }
 
-    fn subtract(&mut self, section: &Section) {
+    /// Returns what a section counts as.
+    pub(super) fn holding(&self, stored: &Stored) -> Holding {
+        Holding::of_section(&stored.section, stored.origin.note.as_deref(), self.feature_level)
+    }
+
+    /// Raises the feature level, and counts the usage again by its rules.
+    pub(super) fn raise_level(&mut self, level: u32) {
+        if level > self.feature_level {
+            self.feature_level = level;
+            self.recount();
+        }
+    }
+
+    /// Returns a copy that has no sections.
+    pub(super) fn without_sections(&self) -> Self {
+        let mut copy = Self {
+            sections: Sections::default(),
+            schemas: Schemas::default(),
+            attached: imbl::OrdSet::default(),
+            digest: 0,
+            ..self.clone()
+        };
+        copy.recount();
+        copy
+    }
+
+    fn recount(&mut self) {
+        let mut usage = Usage::default();
+        for stored in self.sections.values() {
+            usage.add(&stored.origin.author, self.holding(stored));
+        }
+        for (name, fence) in &self.fences {
+            usage.add(&fence.owner, Holding::of_fence(name, self.feature_level));
+        }
+        for lease in self.leases.values() {
+            usage.add(&lease.owner, Holding::LEASE);
+        }
+        self.usage = usage;
+    }
+
+    fn subtract(&mut self, stored: &Stored) {
+        let section = &stored.section;
         if let Some(lease) = &section.lease {
             self.attached.remove(&(lease.clone(), section.name.clone()));
         }
         self.schemas.remove(section);
-        self.used_bytes -= section_bytes(section);
+        self.usage.subtract(&stored.origin.author, self.holding(stored));
         self.digest = self.digest.wrapping_sub(hash_section(section));
     }
 }

@@ -3,11 +3,13 @@
 use waypost_api::{Change, Json, LeaseId, Name, Prefix, Section};
 
 use super::{
+    command::Context,
     data::Data,
     fences::{self, FenceChange},
     outcome::decode_refusal,
-    quota::{fence_bytes, over_quota, section_bytes, with_reserve},
+    quota::{self, Growth},
     txn::{Txn, TxnOp, Verb},
+    usage::Holding,
 };
 use crate::error::ApiError;
 
@@ -35,8 +37,8 @@ pub(crate) struct Plan {
     adds_ordinary: bool,
 }
 
-/// Plans `txn`, and changes nothing. Every op sees the state before the txn.
-pub(crate) fn decide(data: &Data, txn: &Txn, quota_bytes: u64) -> Result<Plan, Rejection> {
+/// Plans `txn` for the token `author`, and changes nothing. Every op sees the state before the txn.
+pub(crate) fn decide(data: &Data, txn: &Txn, author: &str, context: &Context) -> Result<Plan, Rejection> {
     if txn.schemas != data.schemas.digest {
         return Err(Rejection::Stale);
     }
@@ -47,7 +49,9 @@ pub(crate) fn decide(data: &Data, txn: &Txn, quota_bytes: u64) -> Result<Plan, R
             Rejection::Stale => Rejection::Stale,
         })?;
     }
-    check_quota(data, &plan, quota_bytes)?;
+    if let Some(growth) = growth(data, &plan, author, txn.note.as_deref()) {
+        quota::check_bytes(data, context, author, &growth)?;
+    }
     Ok(plan)
 }
 
@@ -128,41 +132,35 @@ fn decide_delete_prefix(data: &Data, op: &TxnOp, name: Name, plan: &mut Plan) ->
     Ok(())
 }
 
-/// Refuses a plan that grows the data past the quota. One that does not grow it always passes.
-fn check_quota(data: &Data, plan: &Plan, quota_bytes: u64) -> Result<(), ApiError> {
-    let new_sections = plan
-        .changes
-        .iter()
-        .filter_map(Change::section)
-        .map(|section| section_bytes(&section));
-    let new_fences = plan
-        .fences
-        .iter()
-        .filter(|(_, term)| term.is_some())
-        .map(|(name, _)| fence_bytes(name));
-    let added: u64 = new_sections.chain(new_fences).sum();
-    let limit = if plan.adds_ordinary {
-        quota_bytes
-    } else {
-        with_reserve(quota_bytes)
-    };
-    if data.used_bytes + added <= limit {
-        return Ok(());
-    }
-    let old_sections = plan
-        .changes
-        .iter()
-        .filter_map(|change| data.section(change.name.as_str()))
-        .map(section_bytes);
+/// Returns what would be held after `plan`, or `None` if the plan does not grow the data. Such a plan always has room.
+fn growth(data: &Data, plan: &Plan, author: &str, note: Option<&str>) -> Option<Growth> {
+    let level = data.feature_level;
+    let new_sections = plan.changes.iter().filter_map(Change::section);
+    let new_fences = plan.fences.iter().filter(|(_, term)| term.is_some());
+    let added = new_sections
+        .map(|section| Holding::of_section(&section, note, level))
+        .chain(new_fences.map(|(name, _)| Holding::of_fence(name, level)))
+        .reduce(|sum, next| sum + next)?;
+
+    let replaced = plan.changes.iter().filter(|change| change.previous > 0);
+    let old_sections = replaced.filter_map(|change| data.sections.get(&change.name));
     let old_fences = plan
         .fences
         .iter()
-        .map(|(name, _)| name)
-        .filter(|name| data.fences.contains_key(*name));
-    let freed: u64 = old_sections.chain(old_fences.map(fence_bytes)).sum();
-    let after = data.used_bytes + added - freed;
-    if added > freed && after > limit {
-        return Err(over_quota(after, quota_bytes));
+        .filter_map(|(name, _)| data.fences.get_key_value(name));
+    let freed = old_sections
+        .map(|stored| (&stored.origin.author, data.holding(stored)))
+        .chain(old_fences.map(|(name, fence)| (&fence.owner, Holding::of_fence(name, level))));
+    let mut growth = Growth {
+        total: data.usage.total + added,
+        own: data.usage.of(author) + added,
+        has_reserve: !plan.adds_ordinary,
+    };
+    for (holder, holding) in freed {
+        growth.total = growth.total - holding;
+        if holder == author {
+            growth.own = growth.own - holding;
+        }
     }
-    Ok(())
+    (growth.total.bytes > data.usage.total.bytes).then_some(growth)
 }

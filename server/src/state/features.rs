@@ -5,6 +5,7 @@
 //! does, so an upgrade can be rolled back. Release 0.1.0 announces nothing, which is level 0.
 
 use super::{
+    backup_item::{BackupItem, Saved},
     command::{Action, Command, TokenChange},
     txn::Verb,
 };
@@ -18,6 +19,8 @@ pub(super) const ELAPSED_TIME: u32 = 1;
 pub(super) const FULL_DIGEST: u32 = 1;
 /// From this level, a token can be kept out of backups.
 const NO_BACKUP_TOKENS: u32 = 1;
+/// From this level, the quota counts what a section takes in memory, and tokens have shares and limits.
+pub(super) const SHARES: u32 = 1;
 
 /// The level that the group must have before `command` is sent to any member. An older member would
 /// drop the fields that it does not know, and apply the rest.
@@ -25,10 +28,18 @@ pub(crate) fn level_needed(command: &Command) -> u32 {
     match &command.action {
         Some(Action::Token(command)) => match &command.change {
             Some(TokenChange::Create(token)) if token.no_backup => NO_BACKUP_TOKENS,
+            Some(TokenChange::Create(token)) if token.limits.is_some() => SHARES,
+            Some(TokenChange::Edit(_)) => SHARES,
             _ => 0,
         },
+        Some(Action::RestorePiece(piece)) if piece.items.iter().any(has_limits) => SHARES,
+        Some(Action::RevokeLeases(_)) => SHARES,
         _ => 0,
     }
+}
+
+fn has_limits(item: &BackupItem) -> bool {
+    matches!(&item.saved, Some(Saved::Token(token)) if token.limits.is_some())
 }
 
 /// Whether this release knows all that `command` asks for. Applying only the known part would make this member diverge.

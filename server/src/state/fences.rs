@@ -16,7 +16,7 @@ pub(super) fn stale_term(name: &Name, fence: u64, why: &str) -> ApiError {
 
 /// Refuses `op` if it may not write `name`, and otherwise says what it does to the fence.
 pub(super) fn check(data: &Data, name: &Name, op: &TxnOp) -> Result<Option<FenceChange>, ApiError> {
-    let fence = data.fences.get(name).copied();
+    let fence = data.fence_term(name);
     match fence {
         Some(fence) if !op.clear_fence && op.term < Some(fence) => {
             Err(stale_term(name, fence, "write with that term or a higher one"))

@@ -3,7 +3,7 @@
 //! A version enters history when it is replaced. So the version that a rollback wants is the last to be dropped, however
 //! long ago it was written.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use waypost_api::{Json, Name};
 
@@ -11,6 +11,7 @@ use super::{
     command::Context,
     output::Effect,
     records::{HistoricalVersion, HistorySerials},
+    sections::Origin,
 };
 use crate::limits::{HISTORY_OVERHEAD_BYTES, MAX_SWEPT_RECORDS};
 
@@ -19,6 +20,40 @@ struct Slot {
     name: Name,
     version: u64,
     bytes: u64,
+}
+
+/// All that the index needs to know about a version.
+pub(super) struct VersionSummary {
+    pub(super) name: Name,
+    pub(super) version: u64,
+    bytes: u64,
+    /// The time of the deletion, if the version is one.
+    deleted_at_ms: Option<u64>,
+}
+
+impl VersionSummary {
+    /// `value` is `None` for a deletion.
+    pub(super) fn new(name: Name, version: u64, value: Option<&str>, origin: &Origin) -> Self {
+        let texts = [Some(name.as_str()), value, origin.note.as_deref()];
+        let bytes = texts.into_iter().flatten().map(str::len).sum::<usize>() as u64 + HISTORY_OVERHEAD_BYTES;
+        Self {
+            name,
+            version,
+            bytes,
+            deleted_at_ms: value.is_none().then_some(origin.time_ms),
+        }
+    }
+}
+
+impl From<&HistoricalVersion> for VersionSummary {
+    fn from(past: &HistoricalVersion) -> Self {
+        Self::new(
+            past.name.clone(),
+            past.version,
+            past.value.as_ref().map(Json::as_str),
+            &past.origin,
+        )
+    }
 }
 
 /// The index of history. Each version has a serial number, and those rise in the order that versions entered.
@@ -34,38 +69,52 @@ pub(crate) struct History {
 }
 
 impl History {
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Returns the serial of a version, if history has it.
+    pub(crate) fn serial_of(&self, name: &str, version: u64) -> Option<u64> {
+        self.by_name
+            .get(name)?
+            .iter()
+            .copied()
+            .find(|serial| self.slots[serial].version == version)
+    }
+
     /// Indexes a version that is already on disk. Those of one name must come oldest first.
-    pub(crate) fn index(&mut self, serial: u64, past: &HistoricalVersion) -> HistorySerials {
-        let texts = [
-            Some(past.name.as_str()),
-            past.value.as_ref().map(Json::as_str),
-            past.origin.note.as_deref(),
-        ];
-        let bytes = texts.into_iter().flatten().map(str::len).sum::<usize>() as u64 + HISTORY_OVERHEAD_BYTES;
+    pub(crate) fn index(&mut self, serial: u64, past: &HistoricalVersion) {
+        self.insert(serial, past.into());
+    }
+
+    fn insert(&mut self, serial: u64, summary: VersionSummary) -> HistorySerials {
+        let VersionSummary {
+            name,
+            version,
+            bytes,
+            deleted_at_ms,
+        } = summary;
         self.bytes += bytes;
-        self.slots.insert(
-            serial,
-            Slot {
-                name: past.name.clone(),
-                version: past.version,
-                bytes,
-            },
-        );
-        let of_name = self.by_name.entry(past.name.clone()).or_default();
+        let of_name = self.by_name.entry(name.clone()).or_default();
         let serials = HistorySerials {
             own: serial,
             previous: of_name.back().copied(),
         };
         of_name.push_back(serial);
-        if past.value.is_none() {
-            self.deletions.insert(serial, past.origin.time_ms);
+        self.slots.insert(serial, Slot { name, version, bytes });
+        if let Some(time_ms) = deleted_at_ms {
+            self.deletions.insert(serial, time_ms);
         }
         serials
     }
 
     /// Gives the next serial to a version whose row is on disk already.
     pub(super) fn enter(&mut self, past: &HistoricalVersion) -> HistorySerials {
-        self.index(self.slots.last_key_value().map_or(0, |(last, _)| last + 1), past)
+        self.enter_summary(past.into())
+    }
+
+    pub(super) fn enter_summary(&mut self, summary: VersionSummary) -> HistorySerials {
+        self.insert(self.slots.last_key_value().map_or(0, |(last, _)| last + 1), summary)
     }
 
     /// Enters a version, and has its row written.
@@ -80,15 +129,12 @@ impl History {
         }
     }
 
-    /// Drops every version of the names that `is_kept` does not take.
-    pub(super) fn retain(&mut self, is_kept: impl Fn(&Name) -> bool, effects: &mut Vec<Effect>) {
-        let doomed: Vec<Name> = self
-            .slots
-            .values()
-            .map(|slot| slot.name.clone())
-            .filter(|name| !is_kept(name))
-            .collect();
-        doomed.iter().for_each(|name| self.drop_oldest_of(name, effects));
+    /// Drops every version of the names that are not `kept` from the index. The caller must have their rows deleted.
+    pub(super) fn forget_all_but(&mut self, kept: &HashSet<Name>) {
+        self.slots.retain(|_, slot| kept.contains(&slot.name));
+        self.by_name.retain(|name, _| kept.contains(name));
+        self.deletions.retain(|serial, _| self.slots.contains_key(serial));
+        self.bytes = self.slots.values().map(|slot| slot.bytes).sum();
     }
 
     /// Drops what is over the budget, and what was deleted too long ago.

@@ -1,10 +1,11 @@
 //! The replicated part of leases: which exist, and what is deleted when one ends. Only the leader times them.
 
-use waypost_api::{Change, Code, DeleteReason, LeaseId};
+use waypost_api::{Change, DeleteReason, LeaseId};
 
 use super::{
-    command::{Grant, LeaseCheckpoint},
+    command::{Grant, LeaseCheckpoint, LeaseIds},
     outcome::Outcome,
+    quota,
     records::Lease,
     sections::Origin,
     update::Update,
@@ -12,11 +13,7 @@ use super::{
 use crate::error::ApiError;
 
 pub(super) fn grant(update: &mut Update<'_>, Grant { id, ttl_ms }: Grant, owner: String) -> Result<Outcome, ApiError> {
-    let limit = update.context.leases;
-    if update.data.leases.len() >= limit as usize {
-        let detail = format!("the group has {limit} leases, which is its limit; let sections share them");
-        return Err(ApiError::new(Code::QuotaExceeded, detail));
-    }
+    quota::check_lease(update.data, update.context, &owner)?;
     let lease_id = LeaseId::from(&*id);
     if update.data.leases.contains_key(&lease_id) {
         return Err(ApiError::unavailable("the id that was drawn for the lease is taken"));
@@ -53,6 +50,19 @@ pub(super) fn end(
     }
     update.set_lease(id.clone(), None);
     Ok(update.commit(changes, origin))
+}
+
+/// Revokes those of `leases` that still exist, each in a commit of its own.
+pub(super) fn revoke_all(update: &mut Update<'_>, leases: &LeaseIds, origin: &Origin) -> Outcome {
+    for id in &leases.ids {
+        let _ = end(
+            update,
+            &LeaseId::from(&**id),
+            DeleteReason::LeaseRevoked,
+            origin.clone(),
+        );
+    }
+    update.outcome(true)
 }
 
 /// Expires leases, and records the remaining time of others. `log_term` is the Raft term of the entry.

@@ -13,10 +13,12 @@ use super::{
     leases,
     outcome::Outcome,
     output::Output,
-    restore::{self, PendingRestore},
+    restore,
+    restore_pieces::PendingRestore,
+    restored::ReadPiece,
     sections::Origin,
     tokens,
-    txn::Txn,
+    txn::{Txn, Verb},
     update::Update,
 };
 use crate::error::ApiError;
@@ -31,6 +33,31 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Estimates how many records `command` would change, so that a large one is not taken for a stall.
+    pub(crate) fn records_changed_by(&self, command: &Command) -> u64 {
+        let data = &self.data;
+        let of_leases = |ids: &[String]| -> u64 {
+            ids.iter()
+                .map(|id| 1 + data.sections_of(&id.as_str().into()).count() as u64)
+                .sum()
+        };
+        let whole_state = (data.sections.len() + data.fences.len() + data.leases.len()) as u64;
+        match &command.action {
+            Some(Action::Txn(txn)) => match &txn.ops[..] {
+                [op] if op.verb() == Verb::DeletePrefix => data.extent(&op.name).sections,
+                ops => ops.len() as u64,
+            },
+            Some(Action::Revoke(id)) => of_leases(std::slice::from_ref(id)),
+            Some(Action::RevokeLeases(leases)) => of_leases(&leases.ids),
+            Some(Action::LeaseCheckpoint(checkpoint)) => of_leases(&checkpoint.expire),
+            Some(Action::RestoreEnd(_)) => {
+                whole_state + (self.history.len() + self.outcomes.len()) as u64 + self.restore.most_records()
+            }
+            Some(Action::RaiseLevel(_)) => whole_state,
+            _ => 1,
+        }
+    }
+
     /// Applies `command`, which is in a log entry of the Raft term `log_term`.
     ///
     /// Returns `None` if a guard failed. The leader then resolves the command again.
@@ -39,6 +66,7 @@ impl State {
         context: &Context,
         log_term: u64,
         command: Command,
+        read_piece: ReadPiece<'_>,
         output: &mut Output,
     ) -> Option<Outcome> {
         let Command {
@@ -79,10 +107,14 @@ impl State {
             },
             Action::Grant(grant) => leases::grant(update, grant, origin.author),
             Action::Revoke(id) => leases::end(update, &LeaseId::from(&*id), DeleteReason::LeaseRevoked, origin),
+            Action::RevokeLeases(ids) => Ok(leases::revoke_all(update, &ids, &origin)),
             Action::LeaseCheckpoint(checkpoint) => leases::apply_checkpoint(update, log_term, checkpoint),
             Action::Token(command) => tokens::apply(update, command),
-            Action::RestorePiece(piece) => self.restore.add(update, piece, now_ms),
-            Action::RestoreEnd(end) => self.restore.finish(update, end, origin),
+            Action::RestorePiece(piece) => self
+                .restore
+                .add(piece, now_ms, &mut update.output.effects)
+                .map(|()| update.outcome(false)),
+            Action::RestoreEnd(end) => restore::finish(update, &mut self.restore, read_piece, end, origin),
             Action::Recover(epoch) => Ok(restore::recover(update, epoch)),
             Action::RaiseLevel(level) => Ok(raise_level(update, log_term, level)),
             Action::Mark(false) => return Some(update.outcome(false)),
@@ -92,11 +124,12 @@ impl State {
         let is_final = result.as_ref().err().is_none_or(is_final);
         let outcome = result.unwrap_or_else(|error| Outcome::from(&error));
         if is_final && let Some(key) = key {
-            self.outcomes.keep(key, outcome.clone(), now_ms, &mut output.effects);
+            self.outcomes
+                .keep(key, outcome.clone(), context, now_ms, &mut output.effects);
         }
         self.outcomes.sweep(context, now_ms, &mut output.effects);
         self.history.sweep(context, &mut output.effects);
-        self.restore.sweep(context, now_ms, output);
+        self.restore.sweep(context, now_ms, &mut output.effects);
         Some(outcome)
     }
 }
@@ -117,9 +150,9 @@ fn is_final(error: &ApiError) -> bool {
 }
 
 fn apply_txn(update: &mut Update<'_>, txn: Txn, origin: Origin) -> Result<Outcome, Rejection> {
-    let plan = decide(update.data, &txn, update.context.quota_bytes)?;
+    let plan = decide(update.data, &txn, &origin.author, update.context)?;
     for (name, term) in plan.fences {
-        update.set_fence(name, term);
+        update.set_fence(name, term, &origin.author);
     }
     let mut outcome = update.commit(
         plan.changes,
@@ -138,7 +171,7 @@ fn apply_txn(update: &mut Update<'_>, txn: Txn, origin: Origin) -> Result<Outcom
 
 fn raise_level(update: &mut Update<'_>, log_term: u64, level: u32) -> Outcome {
     let Update { context, data, .. } = update;
-    data.feature_level = data.feature_level.max(level);
+    data.raise_level(level);
     if level >= features::ELAPSED_TIME && data.clock.is_none() {
         data.clock = Some(ElapsedClock::start(context.time_ms, log_term, context.uptime_ms));
     }

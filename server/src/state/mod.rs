@@ -22,6 +22,8 @@ mod quota;
 mod records;
 mod resolve;
 mod restore;
+mod restore_pieces;
+mod restored;
 mod schemas;
 mod sections;
 #[cfg(test)]
@@ -29,24 +31,29 @@ mod tests;
 mod tokens;
 mod txn;
 mod update;
+mod usage;
 mod validate;
 
 pub(crate) use self::{
     backup_item::{BackupItem, Saved, SavedVersion},
     clock::ElapsedClock,
     command::{
-        Action, Batch, Command, Context, Grant, LeaseCheckpoint, LeaseTime, RestoreEnd, RestorePiece, TokenChange,
-        TokenCommand,
+        Action, Batch, Command, Context, Grant, LeaseCheckpoint, LeaseIds, LeaseTime, LimitChange, RestoreEnd,
+        RestorePiece, TokenChange, TokenCommand, TokenEdit,
     },
     data::Data,
     decide::{Rejection, decide},
+    history::History,
     machine::State,
     outcome::Outcome,
     output::{Committed, Effect, Output},
     quota::over_quota,
-    records::{Hash128, HistoricalVersion, HistorySerials, IdempotencyKey, IdempotencyRecord, Lease, Token},
-    resolve::{needs_resolving, resolve},
+    records::{
+        Fence, Hash128, HistoricalVersion, HistorySerials, IdempotencyKey, IdempotencyRecord, Lease, Token, TokenLimits,
+    },
+    resolve::{is_quick_to_resolve, needs_resolving, resolve},
     restore::check_restorable,
+    restored::Restored,
     sections::{BackBuffer, Origin, Sections, Stored, Walk, compute, names_under},
     txn::{IfMatch, Txn, TxnOp, Verb},
 };

@@ -5,6 +5,9 @@ use waypost_api::{Code, Cursor, Epoch};
 
 use crate::error::ApiError;
 
+/// A refusal of up to this size is always remembered whole.
+const SHORT_REFUSAL_BYTES: usize = 320;
+
 /// The answer to a command. It is stored under idempotency keys and sent between members.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Outcome {
@@ -42,6 +45,25 @@ impl Outcome {
         Cursor::new(Epoch::from_bits(self.epoch), self.commit)
     }
 
+    pub(super) fn refusal_bytes(&self) -> u64 {
+        self.refusal.as_ref().map_or(0, String::len) as u64
+    }
+
+    /// Returns the same outcome, without the texts of a long refusal. What programs go by stays: the status, the code, the
+    /// op, the version and the term.
+    pub(super) fn shortened(self) -> Self {
+        match &self.refusal {
+            Some(json) if json.len() > SHORT_REFUSAL_BYTES => Self::from(&decode_refusal(json).with(|problem| {
+                problem.detail = "the first attempt was refused; use a new Idempotency-Key to see why".into();
+                problem.errors.clear();
+                problem
+                    .name
+                    .take_if(|name| name.as_str().len() > SHORT_REFUSAL_BYTES / 4);
+            })),
+            _ => self,
+        }
+    }
+
     pub(crate) fn into_result(self) -> Result<Self, ApiError> {
         match &self.refusal {
             Some(json) => Err(decode_refusal(json)),
@@ -60,7 +82,9 @@ impl From<&ApiError> for Outcome {
 }
 
 pub(super) fn encode_refusal(refusal: &ApiError) -> String {
-    serde_json::to_string(&refusal.0).unwrap_or_default()
+    let mut json = serde_json::to_string(&refusal.0).unwrap_or_default();
+    json.shrink_to_fit();
+    json
 }
 
 pub(super) fn decode_refusal(json: &str) -> ApiError {

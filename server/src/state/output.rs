@@ -6,7 +6,8 @@ use waypost_api::{Commit, Cursor, LeaseId, Name};
 
 use super::{
     command::RestorePiece,
-    records::{HistoricalVersion, HistorySerials, IdempotencyRecord, Lease, Token},
+    records::{Fence, HistoricalVersion, HistorySerials, IdempotencyRecord, Lease, Token},
+    restored::Restored,
     sections::{Origin, Stored},
 };
 
@@ -40,10 +41,12 @@ pub(crate) enum Effect {
     DropVersion(Name, u64),
     KeepOutcome(u64, IdempotencyRecord),
     DropOutcome(u64),
-    SetFence(Name, Option<u64>),
+    SetFence(Name, Option<Fence>),
     SetLease(LeaseId, Option<Lease>),
     SetToken(String, Option<Arc<Token>>),
     SetRestorePiece(u64, Option<Arc<RestorePiece>>),
+    /// Replaces the sections and their history with those of a backup.
+    Restore(Box<Restored>),
 }
 
 /// A commit, with what storage and the feed need to know about it.

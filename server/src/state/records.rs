@@ -24,6 +24,55 @@ pub(crate) struct Lease {
     pub(crate) remaining_ms: Option<u64>,
 }
 
+/// The lowest term with which a name may be written.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Fence {
+    #[prost(uint64, tag = 1)]
+    pub(crate) term: u64,
+    /// The token whose share of the quota the fence counts against. It is empty if the fence is from feature level 0, or
+    /// from a backup.
+    #[prost(string, tag = 2)]
+    pub(crate) owner: String,
+}
+
+/// How much a token may hold, where it does not get the usual share.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct TokenLimits {
+    #[prost(uint64, optional, tag = 1)]
+    pub(crate) quota_bytes: Option<u64>,
+    #[prost(uint64, optional, tag = 2)]
+    pub(crate) leases: Option<u64>,
+    #[prost(uint64, optional, tag = 3)]
+    pub(crate) connections: Option<u64>,
+}
+
+impl TokenLimits {
+    /// Returns `None` if no limit is set, which is how a token stores that.
+    pub(crate) fn if_any(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+}
+
+impl From<waypost_api::TokenLimits> for TokenLimits {
+    fn from(limits: waypost_api::TokenLimits) -> Self {
+        Self {
+            quota_bytes: limits.quota_bytes,
+            leases: limits.leases,
+            connections: limits.connections,
+        }
+    }
+}
+
+impl From<TokenLimits> for waypost_api::TokenLimits {
+    fn from(stored: TokenLimits) -> Self {
+        let mut limits = Self::default();
+        limits.quota_bytes = stored.quota_bytes;
+        limits.leases = stored.leases;
+        limits.connections = stored.connections;
+        limits
+    }
+}
+
 /// A token's grants, and the hashes of its secrets.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Token {
@@ -45,6 +94,8 @@ pub(crate) struct Token {
     /// Backups leave this token out, and a restore does not count it as one of the group's own.
     #[prost(bool, tag = 7)]
     pub(crate) no_backup: bool,
+    #[prost(message, optional, tag = 8)]
+    pub(crate) limits: Option<TokenLimits>,
 }
 
 impl From<&waypost_api::Token> for Token {
@@ -56,6 +107,7 @@ impl From<&waypost_api::Token> for Token {
             read: texts(&token.read),
             write: texts(&token.write),
             no_backup: token.no_backup,
+            limits: TokenLimits::from(token.limits).if_any(),
             ..Self::default()
         }
     }
@@ -69,6 +121,7 @@ impl Token {
         token.read = prefixes(&self.read);
         token.write = prefixes(&self.write);
         token.no_backup = self.no_backup;
+        token.limits = self.limits.unwrap_or_default().into();
         token
     }
 

@@ -16,12 +16,25 @@ use crate::{
     limits::{TXN_BYTES, VALUE_BYTES},
 };
 
+const QUICK_BYTES: usize = 2048;
+
 /// Whether resolving `txn` takes real work. If not, it only sets the txn's guard for the schemas.
 pub(crate) fn needs_resolving(data: &Data, txn: &Txn) -> bool {
     let has_schema = |op: &TxnOp| op.sets_value() && !data.schemas.applying_to(&op.name).is_empty();
     txn.ops
         .iter()
         .any(|op| op.is_patch() || op.standard().is_some() || has_schema(op))
+}
+
+/// Whether resolving `txn` takes only microseconds, as a registration does. It can then be done on any thread.
+pub(crate) fn is_quick_to_resolve(data: &Data, txn: &Txn) -> bool {
+    let [op] = &txn.ops[..] else { return false };
+    let present_bytes = data.section(&op.name).map_or(0, |section| section.value.as_str().len());
+    // A small JSON Patch can copy megabytes, and a small schema can be slow on a small value.
+    op.verb() != Verb::Patch
+        && op.value.len() + present_bytes <= QUICK_BYTES
+        && op.schema_prefix().is_none()
+        && data.schemas.applying_to(&op.name).is_empty()
 }
 
 /// Replaces each patch with its result, sets the guards, and marks the first invalid op as refused.
@@ -82,6 +95,7 @@ fn resolve_op(op: &mut TxnOp, present: Option<&Section>, room: usize) -> Result<
             }
             op.has_reserve = true;
         }
+        Standard::Drain { .. } => op.has_reserve = true,
         Standard::Topology { .. } if !op.force => {
             errors.extend(present.and_then(|old| changed_bucket_count(&old.value, &value)))
         }

@@ -1,125 +1,82 @@
 //! Starts a new epoch, from a backup or from the state as it is.
 //!
-//! A backup goes through the log in pieces, which are only collected. One last command then applies them all, so a
-//! restore that stops anywhere before that has changed nothing.
+//! A backup goes through the log in pieces, which only pile up on disk. One last command then applies them all, so a
+//! restore that stops anywhere before that has changed nothing. That command reads a piece at a time, and keeps only what
+//! the state always has in memory: the sections, and the index of their history.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use waypost_api::{Code, Cursor, Epoch, Json, Name, Section};
 
 use super::{
-    backup_item::{BackupItem, Saved, SavedVersion},
-    command::{Context, RestoreEnd, RestorePiece},
+    backup_item::{BackupItem, Saved},
+    command::RestoreEnd,
     data::Data,
+    history::VersionSummary,
     outcome::Outcome,
-    output::{Effect, Output},
+    output::Effect,
     quota::{over_quota, with_reserve},
-    records::{HistoricalVersion, Token},
+    records::Token,
+    restore_pieces::PendingRestore,
+    restored::{ReadPiece, Restored},
     sections::{Origin, Stored},
     update::Update,
+    usage::Holding,
 };
-use crate::error::ApiError;
+use crate::{error::ApiError, limits::PLAIN_SECTION_OVERHEAD_BYTES};
 
-/// The pieces of the restore that is under way. They all have one id, and their numbers count up from 0.
-#[derive(Default)]
-pub(crate) struct PendingRestore(Vec<Arc<RestorePiece>>);
+/// Replaces the state with the backup whose pieces have arrived. If that is refused, only the pieces go.
+pub(super) fn finish(
+    update: &mut Update<'_>,
+    pending: &mut PendingRestore,
+    read_piece: ReadPiece<'_>,
+    end: RestoreEnd,
+    origin: Origin,
+) -> Result<Outcome, ApiError> {
+    let pieces = pending.take(end.id, end.pieces, &mut update.output.effects)?;
+    check_restorable(update.data, end.force)?;
+    let survey = Survey::of(pieces.items(read_piece), update.data);
+    survey.check_quota(update.data, update.context.quota_bytes)?;
 
-impl PendingRestore {
-    pub(crate) fn pieces(&self) -> usize {
-        self.0.len()
+    let Survey {
+        kept, fences, tokens, ..
+    } = survey;
+    let cursor = first_cursor(update, end.epoch, end.saved_commit);
+    let mut data = update.data.without_sections();
+    data.cursor = cursor;
+    for stored in kept.iter().filter_map(|name| update.data.sections.get(name)) {
+        data.insert(stored.clone());
     }
+    let origin = Arc::new(Origin {
+        note: Some(end.note),
+        ..origin
+    });
+    let items = pieces.items(read_piece).filter(|item| !kept.contains(&*item.name));
+    let versions = add_sections(&mut data, items, &origin);
+    *update.data = data;
 
-    /// Adds the next piece, which is on disk already or has its effect recorded.
-    pub(crate) fn push(&mut self, piece: Arc<RestorePiece>) {
-        debug_assert_eq!(piece.number, self.0.len() as u64);
-        self.0.push(piece);
+    update.history.forget_all_but(&kept);
+    let sections = update.data.sections.clone();
+    update
+        .output
+        .effects
+        .push(Effect::Restore(Box::new(Restored { kept, sections, pieces })));
+    for version in versions {
+        let name = version.name.clone();
+        update.history.enter_summary(version);
+        update.limit_history(&name, update.data.sections.contains_key(&name));
     }
-
-    fn take(&mut self, output: &mut Output) -> Vec<Arc<RestorePiece>> {
-        output
-            .effects
-            .extend(self.0.iter().map(|piece| Effect::SetRestorePiece(piece.number, None)));
-        std::mem::take(&mut self.0)
-    }
-
-    /// Fails unless exactly `count` pieces of the restore `id` have arrived.
-    fn check_count(&self, id: u64, count: u64) -> Result<(), ApiError> {
-        if count == 0
-            || self
-                .0
-                .last()
-                .is_some_and(|last| last.id == id && last.number + 1 == count)
-        {
-            return Ok(());
-        }
-        let detail = "another restore has begun, or this one stalled; nothing was restored, so try again";
-        Err(ApiError::new(Code::Conflict, detail))
-    }
-
-    pub(super) fn add(
-        &mut self,
-        update: &mut Update<'_>,
-        piece: RestorePiece,
-        now_ms: u64,
-    ) -> Result<Outcome, ApiError> {
-        if piece.items.is_empty() {
-            if self.0.first().is_some_and(|first| first.id == piece.id) {
-                self.take(update.output);
-            }
-            return Ok(update.outcome(false));
-        }
-        self.check_count(piece.id, piece.number)?;
-        if piece.number == 0 {
-            self.take(update.output);
-        }
-        let piece = Arc::new(RestorePiece {
-            time_ms: now_ms,
-            ..piece
-        });
-        update
-            .output
-            .effects
-            .push(Effect::SetRestorePiece(piece.number, Some(piece.clone())));
-        self.push(piece);
-        Ok(update.outcome(false))
-    }
-
-    /// Drops a restore that has stalled, as when the member that took it has died.
-    pub(super) fn sweep(&mut self, context: &Context, now_ms: u64, output: &mut Output) {
-        if self
-            .0
-            .last()
-            .is_some_and(|last| now_ms.saturating_sub(last.time_ms) > context.restore_idle_ms)
-        {
-            self.take(output);
+    for (name, term) in fences {
+        if update.data.fence_term(&name) < Some(term) {
+            update.set_fence(name, Some(term), "");
         }
     }
-
-    pub(super) fn finish(
-        &mut self,
-        update: &mut Update<'_>,
-        end: RestoreEnd,
-        origin: Origin,
-    ) -> Result<Outcome, ApiError> {
-        self.check_count(end.id, end.pieces)?;
-        let mut backup = Backup::default();
-        for piece in self.take(update.output).into_iter().take(end.pieces as usize) {
-            Arc::unwrap_or_clone(piece)
-                .items
-                .into_iter()
-                .for_each(|item| backup.add(item));
-        }
-        check_restorable(update.data, end.force)?;
-        let cursor = first_cursor(update, end.epoch, end.saved_commit);
-        backup.restore(
-            update,
-            cursor,
-            Origin {
-                note: Some(end.note),
-                ..origin
-            },
-        )
-    }
+    add_tokens(update, tokens);
+    update.output.start_epoch(cursor);
+    Ok(update.outcome(true))
 }
 
 /// Refuses a restore that would replace sections, unless it is forced.
@@ -154,112 +111,127 @@ fn first_cursor(update: &Update<'_>, epoch: u64, saved_commit: u64) -> Cursor {
     )
 }
 
-/// A backup's items, by kind.
+/// What a first reading of a backup finds.
 #[derive(Default)]
-struct Backup {
-    /// Each section's value and term.
-    sections: BTreeMap<Name, (Json, Option<u64>)>,
-    /// Every version, oldest first. The current ones are here too, since a restore gives those a new version.
-    history: BTreeMap<(u64, Name), HistoricalVersion>,
+struct Survey {
+    /// The names that the restore leaves alone. A leased section says who is alive now, and a fence that is higher than
+    /// the backup's says who is master now.
+    kept: HashSet<Name>,
     fences: BTreeMap<Name, u64>,
     tokens: BTreeMap<String, Token>,
+    /// What the sections and fences would count as after the restore.
+    plain_bytes: u64,
 }
 
-impl Backup {
-    fn add(&mut self, BackupItem { name, saved }: BackupItem) {
-        match saved {
-            Some(Saved::Section(version)) => self.add_version(Name::trusted(&name), version, true),
-            Some(Saved::Historical(version)) => self.add_version(Name::trusted(&name), version, false),
-            Some(Saved::Fence(term)) => {
-                self.fences.insert(Name::trusted(&name), term);
+/// A restore counts bytes as feature level 0 does, so that every backup fits the quota that it was taken under.
+fn plain_bytes_of_section(stored: &Arc<Stored>) -> u64 {
+    Holding::of_section(&stored.section, None, 0).bytes
+}
+
+fn plain_bytes_of_fence(name: &Name) -> u64 {
+    Holding::of_fence(name, 0).bytes
+}
+
+impl Survey {
+    fn of(items: impl Iterator<Item = BackupItem>, old: &Data) -> Self {
+        let mut survey = Self::default();
+        let leased = old.sections.values().filter(|stored| stored.section.lease.is_some());
+        survey.kept.extend(leased.map(|stored| stored.section.name.clone()));
+        // The sizes of the backup's sections that a fence may yet keep out.
+        let mut fenced = Vec::new();
+        for BackupItem { name, saved } in items {
+            match saved {
+                Some(Saved::Fence(term)) => drop(survey.fences.insert(Name::trusted(&name), term)),
+                Some(Saved::Token(token)) => drop(survey.tokens.insert(name, token)),
+                Some(Saved::Section(version)) if !survey.kept.contains(&*name) => {
+                    let bytes = (name.len() + version.value.map_or(0, |value| value.len())) as u64;
+                    let bytes = bytes + PLAIN_SECTION_OVERHEAD_BYTES;
+                    if old.fences.contains_key(&*name) {
+                        fenced.push((name, bytes));
+                    } else {
+                        survey.plain_bytes += bytes;
+                    }
+                }
+                _ => {}
             }
-            Some(Saved::Token(token)) => {
-                self.tokens.insert(name, token);
-            }
-            None => {}
         }
-    }
-
-    fn add_version(&mut self, name: Name, saved: SavedVersion, is_current: bool) {
-        let SavedVersion {
-            version,
-            origin,
-            value,
-            term,
-        } = saved;
-        let value = value.as_deref().map(Json::trusted);
-        if is_current && let Some(value) = &value {
-            self.sections.insert(name.clone(), (value.clone(), term));
-        }
-        let historical = HistoricalVersion {
-            name: name.clone(),
-            version,
-            origin: Arc::new(origin),
-            value,
-            term,
-        };
-        self.history.insert((version, name), historical);
-    }
-
-    /// Replaces the state with this backup, at `cursor`. If that would pass the quota, nothing changes.
-    fn restore(self, update: &mut Update<'_>, cursor: Cursor, origin: Origin) -> Result<Outcome, ApiError> {
-        let old = update.data.clone();
-        // A leased section says who is alive now, and a higher fence says who is master now, so both stay.
-        let stays = |name: &Name| {
-            old.section(name.as_str())
-                .is_some_and(|section| section.lease.is_some())
-                || old.fences.get(name) > self.fences.get(name)
-        };
-
-        let mut new = old.clone();
-        let mut effects = Vec::new();
-        new.cursor = cursor;
-        for (name, stored) in old.sections.iter().filter(|(name, _)| !stays(name)) {
-            new.remove(name);
-            effects.push(Effect::DropVersion(name.clone(), stored.section.version));
-        }
-        let origin = Arc::new(origin);
-        for (name, (value, term)) in self.sections.into_iter().filter(|(name, _)| !stays(name)) {
-            let mut section = Section::new(name, cursor.commit(), value);
-            section.term = term;
-            let stored = Arc::new(Stored {
-                section,
-                origin: origin.clone(),
-            });
-            new.insert(stored.clone());
-            effects.push(Effect::PutSection(stored, None));
-        }
-        for (name, term) in self
+        let higher = old
             .fences
             .iter()
-            .filter(|(name, term)| old.fences.get(*name) < Some(*term))
-        {
-            new.set_fence(name.clone(), Some(*term));
-            effects.push(Effect::SetFence(name.clone(), Some(*term)));
-        }
-        // The reserve counts too, since the group that made the backup may have been using it.
-        let quota_bytes = update.context.quota_bytes;
-        if new.used_bytes > old.used_bytes.max(with_reserve(quota_bytes)) {
-            return Err(over_quota(new.used_bytes, quota_bytes));
-        }
+            .filter(|(name, fence)| Some(&fence.term) > survey.fences.get(*name));
+        survey.kept.extend(higher.map(|(name, _)| name.clone()));
 
-        *update.data = new;
-        update.output.effects.append(&mut effects);
-        update.history.retain(stays, &mut update.output.effects);
-        for version in self.history.into_values().filter(|version| !stays(&version.name)) {
-            let name = version.name.clone();
-            update.history.keep(version, &mut update.output.effects);
-            update.limit_history(&name, update.data.sections.contains_key(&name));
+        let restored = fenced.iter().filter(|(name, _)| !survey.kept.contains(&**name));
+        let staying = survey.kept.iter().filter_map(|name| old.sections.get(name));
+        let new_fences = survey.fences.keys().filter(|name| !old.fences.contains_key(*name));
+        survey.plain_bytes += restored.map(|(_, bytes)| bytes).sum::<u64>()
+            + staying.map(plain_bytes_of_section).sum::<u64>()
+            + old
+                .fences
+                .keys()
+                .chain(new_fences)
+                .map(plain_bytes_of_fence)
+                .sum::<u64>();
+        survey
+    }
+
+    /// Refuses a restore that grows the data past the quota. The reserve counts too, since the group that made the backup
+    /// may have been using it.
+    fn check_quota(&self, old: &Data, quota_bytes: u64) -> Result<(), ApiError> {
+        let old_bytes = || {
+            let sections = old.sections.values().map(plain_bytes_of_section);
+            sections.chain(old.fences.keys().map(plain_bytes_of_fence)).sum::<u64>()
+        };
+        if self.plain_bytes > with_reserve(quota_bytes) && self.plain_bytes > old_bytes() {
+            return Err(over_quota(self.plain_bytes, quota_bytes));
         }
-        // A group with tokens of its own may have revoked the backup's.
-        if old.tokens.values().all(|token| token.no_backup) {
-            for (name, token) in self.tokens {
-                if !old.tokens.contains_key(&name) {
-                    update.set_token(name, Some(Arc::new(token)));
-                }
+        Ok(())
+    }
+}
+
+/// Puts the sections among `items` into `data`, as versions of its cursor. Returns every version for history, oldest
+/// first. The current ones are among those, since they have just been given a new version.
+fn add_sections(data: &mut Data, items: impl Iterator<Item = BackupItem>, origin: &Arc<Origin>) -> Vec<VersionSummary> {
+    let mut versions: Vec<VersionSummary> = Vec::new();
+    for BackupItem { name, saved } in items {
+        let is_current = matches!(saved, Some(Saved::Section(_)));
+        let Some(Saved::Section(version) | Saved::Historical(version)) = saved else {
+            continue;
+        };
+        // The versions of one section follow each other, and share one string for their name.
+        let name = match versions.last() {
+            Some(last) if last.name.as_str() == name => last.name.clone(),
+            _ => Name::trusted(&name),
+        };
+        if is_current && let Some(value) = &version.value {
+            let mut section = Section::new(name.clone(), data.cursor.commit(), Json::trusted(value));
+            section.term = version.term;
+            data.insert(Arc::new(Stored {
+                section,
+                origin: origin.clone(),
+            }));
+        }
+        versions.push(VersionSummary::new(
+            name,
+            version.version,
+            version.value.as_deref(),
+            &version.origin,
+        ));
+    }
+    // Of two items for one version the later counts, as it does on disk.
+    versions.reverse();
+    versions.sort_by(|a, b| (a.version, &a.name).cmp(&(b.version, &b.name)));
+    versions.dedup_by(|a, b| (a.version, &a.name) == (b.version, &b.name));
+    versions
+}
+
+/// Adds the backup's tokens, unless the group has tokens of its own. It may then have revoked the backup's.
+fn add_tokens(update: &mut Update<'_>, tokens: BTreeMap<String, Token>) {
+    if update.data.tokens.values().all(|token| token.no_backup) {
+        for (name, token) in tokens {
+            if !update.data.tokens.contains_key(&name) {
+                update.set_token(name, Some(Arc::new(token)));
             }
         }
-        update.output.start_epoch(cursor);
-        Ok(update.outcome(true))
     }
 }

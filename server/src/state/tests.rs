@@ -47,7 +47,9 @@ impl Machine {
 
     fn apply(&mut self, command: Command) -> Option<Result<Outcome, ApiError>> {
         let mut output = Output::default();
-        let outcome = self.state.apply(&self.context, self.term, command, &mut output);
+        let outcome = self
+            .state
+            .apply(&self.context, self.term, command, &|_| unreachable!(), &mut output);
         for effect in output.effects {
             match effect {
                 Effect::PutSection(stored, _) => {
@@ -283,7 +285,7 @@ fn the_running_digest_and_usage_equal_those_computed_afresh() {
         data.sections
             .values()
             .for_each(|stored| drop(afresh.insert(stored.clone())));
-        assert_eq!((afresh.digest, afresh.used_bytes), (data.digest, data.used_bytes));
+        assert_eq!((afresh.digest, &afresh.usage), (data.digest, &data.usage));
         assert_eq!(changed, data.digest != before);
     }
 }
@@ -336,7 +338,7 @@ fn an_expiry_is_void_unless_its_entry_is_of_the_term_that_decided_it() {
     assert_eq!(machine.state.data.sections.len(), 1);
     machine.act(expiry(TERM)).unwrap();
     assert!(machine.state.data.sections.is_empty() && machine.state.data.leases.is_empty());
-    assert_eq!(machine.state.data.used_bytes, 0);
+    assert_eq!(machine.state.data.usage.total.bytes, 0);
 }
 
 #[test]
@@ -382,7 +384,7 @@ fn a_recursive_delete_passes_every_fence_of_a_section_and_fences_only_its_own_na
             .data
             .fences
             .iter()
-            .map(|(name, term)| format!("{name}={term}"))
+            .map(|(name, fence)| format!("{name}={}", fence.term))
             .collect::<Vec<_>>()
     };
     assert_eq!(fences(&machine), ["p=3", "p/fenced=3", "p/gone=9", "p2=9"]);
@@ -462,7 +464,15 @@ fn from_level_1_a_key_lapses_by_elapsed_time_whatever_the_leaders_clocks_say() {
 fn from_level_1_the_digest_covers_leases_fences_and_tokens() {
     let changes: [fn(&mut Data, bool); 3] = [
         |data, is_set| data.set_lease(&"a".into(), is_set.then(Lease::default)),
-        |data, is_set| data.set_fence(Name::trusted("a"), is_set.then_some(1)),
+        |data, is_set| {
+            data.set_fence(
+                &Name::trusted("a"),
+                is_set.then(|| Fence {
+                    term: 1,
+                    ..Fence::default()
+                }),
+            )
+        },
         |data, is_set| data.set_token("a", is_set.then(Arc::default)),
     ];
     for (feature_level, distinct) in [(0, 1), (1, 4)] {

@@ -1,13 +1,13 @@
-//! Creates, rotates and revokes tokens.
+//! Creates, edits, rotates and revokes tokens.
 
 use std::sync::Arc;
 
 use waypost_api::Code;
 
 use super::{
-    command::{TokenChange, TokenCommand},
+    command::{LimitChange, TokenChange, TokenCommand, TokenEdit},
     outcome::Outcome,
-    records::Token,
+    records::{Token, TokenLimits},
     update::Update,
 };
 use crate::error::ApiError;
@@ -44,6 +44,7 @@ pub(super) fn apply(update: &mut Update<'_>, command: TokenCommand) -> Result<Ou
             },
             ..Token::clone(old)
         }),
+        (Some(TokenChange::Edit(edit)), Some(old)) => Some(edited(old, &edit)),
         (Some(TokenChange::Revoke(())) | None, Some(_)) => None,
         (_, None) => {
             return Err(ApiError::new(
@@ -56,4 +57,18 @@ pub(super) fn apply(update: &mut Update<'_>, command: TokenCommand) -> Result<Ou
     let mut outcome = update.outcome(true);
     outcome.salt = salt;
     Ok(outcome)
+}
+
+fn edited(token: &Token, edit: &TokenEdit) -> Token {
+    let old = token.limits.unwrap_or_default();
+    let changed = |old: Option<u64>, change: Option<LimitChange>| change.map_or(old, |change| change.to);
+    let limits = TokenLimits {
+        quota_bytes: changed(old.quota_bytes, edit.quota_bytes),
+        leases: changed(old.leases, edit.leases),
+        connections: changed(old.connections, edit.connections),
+    };
+    Token {
+        limits: limits.if_any(),
+        ..token.clone()
+    }
 }

@@ -52,7 +52,7 @@ pub(crate) struct TxnOp {
     /// Lets a topology change its bucket count.
     #[prost(bool, tag = 11)]
     pub(crate) force: bool,
-    /// Whether the section may use the quota's reserve, as a leased one may. The leader sets this for a claim.
+    /// Whether the section may use the quota's reserve, as a leased one may. The leader sets this for a claim or a drain.
     #[prost(bool, tag = 12)]
     pub(crate) has_reserve: bool,
     /// A guard for an op that writes a schema: the sections that the leader validated against it.

@@ -7,10 +7,11 @@ use waypost_api::{Change, Commit, LeaseId, Name};
 use super::{
     command::Context,
     data::Data,
+    features,
     history::History,
     outcome::Outcome,
     output::{Committed, Effect, Output},
-    records::{HistoricalVersion, Lease, Token},
+    records::{Fence, HistoricalVersion, Lease, Token},
     sections::{Origin, Stored},
 };
 
@@ -28,9 +29,19 @@ impl Update<'_> {
         Outcome::new(self.data.cursor, changed)
     }
 
-    pub(super) fn set_fence(&mut self, name: Name, term: Option<u64>) {
-        self.data.set_fence(name.clone(), term);
-        self.output.effects.push(Effect::SetFence(name, term));
+    /// Sets or drops the fence of `name`, for the token `author`.
+    pub(super) fn set_fence(&mut self, name: Name, term: Option<u64>, author: &str) {
+        let owner = if self.data.feature_level >= features::SHARES {
+            author
+        } else {
+            ""
+        };
+        let fence = term.map(|term| Fence {
+            term,
+            owner: owner.into(),
+        });
+        self.data.set_fence(&name, fence.clone());
+        self.output.effects.push(Effect::SetFence(name, fence));
     }
 
     pub(super) fn set_lease(&mut self, id: LeaseId, lease: Option<Lease>) {

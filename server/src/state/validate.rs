@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    limits::{MAX_FAILING_SECTIONS, MAX_SCHEMA_ERRORS},
+    limits::{MAX_FAILING_SECTIONS, MAX_FAULT_BYTES, MAX_SCHEMA_ERRORS},
 };
 
 /// Marks as refused the first op that would leave a section invalid, by writing either the section or a schema.
@@ -69,7 +69,7 @@ fn errors_of_section(schemas: &Schemas, op: &TxnOp, written: &HashSet<&str>) -> 
     let mut errors = Vec::new();
     for (prefix, schema) in schemas.applying_to(&op.name) {
         // A broken schema that this txn writes is skipped, because its own op is refused for that.
-        if !schema.own_errors().is_empty() && written.contains(&*format!("{SCHEMA_ROOT}{prefix}")) {
+        if written.contains(&*format!("{SCHEMA_ROOT}{prefix}")) && !schema.errors_as_new().is_empty() {
             continue;
         }
         for error in schema.errors_in(&Json::trusted(&op.value)) {
@@ -89,7 +89,7 @@ fn errors_of_section(schemas: &Schemas, op: &TxnOp, written: &HashSet<&str>) -> 
 /// Returns the faults of a new schema, or else those of the existing `sections` under it. It skips the sections that
 /// the txn writes, since their new values are validated by their own ops.
 fn errors_of_schema(schema: &JsonSchema, mut sections: Walk, written: &HashSet<&str>) -> Vec<FieldError> {
-    let mut errors = schema.own_errors();
+    let mut errors = schema.errors_as_new();
     if !errors.is_empty() {
         return errors;
     }
@@ -113,7 +113,8 @@ fn errors_of_schema(schema: &JsonSchema, mut sections: Walk, written: &HashSet<&
 }
 
 /// Returns the refusal of a section with these faults, of which there must be at least one.
-pub(super) fn invalid_section(name: &Name, errors: Vec<FieldError>) -> ApiError {
+/// It lists as many as fit into [`MAX_FAULT_BYTES`].
+pub(super) fn invalid_section(name: &Name, mut errors: Vec<FieldError>) -> ApiError {
     let first = format!("{}: {}", errors[0].path, errors[0].message);
     let others = if errors.len() > 1 {
         format!(" (the first of {} errors)", errors.len())
@@ -121,6 +122,11 @@ pub(super) fn invalid_section(name: &Name, errors: Vec<FieldError>) -> ApiError 
         String::new()
     };
     let detail = format!("{name:?} is not valid: {}{others}", first.trim_start_matches(": "));
+    let mut bytes = 0;
+    errors.retain(|error| {
+        bytes += serde_json::to_string(error).map_or(0, |json| json.len() + 1);
+        bytes <= MAX_FAULT_BYTES
+    });
     ApiError::new(Code::InvalidSection, detail)
         .about(name)
         .with(|problem| problem.errors = errors)

@@ -320,13 +320,20 @@ mod tests {
                     Action::RestoreEnd(end),
                 ];
                 let mut state = state::State::default();
+                let mut output = state::Output::default();
                 for action in steps.iter().chain(&steps).cloned() {
                     let command = state::Command {
                         action: Some(action),
                         ..Default::default()
                     };
                     state
-                        .apply(&state::Context::new(1, 1 << 20), 1, command, &mut Default::default())
+                        .apply(
+                            &state::Context::new(1, 1 << 20),
+                            1,
+                            command,
+                            &|_| unreachable!(),
+                            &mut output,
+                        )
                         .unwrap()
                         .into_result()
                         .unwrap();

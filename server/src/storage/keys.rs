@@ -1,6 +1,6 @@
 //! Where the records of the state live: `generation (8 bytes), table (1 byte), key`.
 //!
-//! A snapshot from the leader is written as a new generation beside the present one, and one
+//! A snapshot from the leader, or a restore, is written as a new generation beside the present one, and one
 //! small write then switches to it. So an interrupted transfer leaves the old state whole.
 
 use waypost_api::Name;

@@ -19,11 +19,20 @@ const PURGED: &[u8] = b"purged";
 
 pub(crate) enum LogWrite {
     Vote(Vote),
+    /// Notes that a quorum has granted the vote that is on disk already. It needs no sync of its own, because a member
+    /// that loses this note still keeps its vote. That saves a new leader and its followers one sync each.
+    VoteCommitted(Vote),
     Append(Vec<LogEntry>),
     /// Deletes the entries from this index on.
     Truncate(u64),
     /// Deletes the entries up to and including this one.
     Purge(LogId),
+}
+
+impl LogWrite {
+    pub(crate) fn needs_sync(&self) -> bool {
+        !matches!(self, Self::VoteCommitted(_))
+    }
 }
 
 fn keys(indexes: Range<u64>) -> KeyRange {
@@ -49,18 +58,22 @@ impl RaftLog {
         self.0.sync()
     }
 
-    /// Makes the writes durable, in order, with one fsync.
+    /// Makes the writes in order, with one fsync if any of them needs that.
     pub(crate) fn write<'a>(&self, writes: impl IntoIterator<Item = &'a LogWrite>) -> Result<()> {
         let mut batch = WriteBatch::default();
-        writes.into_iter().for_each(|write| self.add(&mut batch, write));
+        let mut needs_sync = false;
+        for write in writes {
+            self.add(&mut batch, write);
+            needs_sync |= write.needs_sync();
+        }
         self.0.db.write(batch)?;
-        self.0.sync()
+        if needs_sync { self.0.sync() } else { Ok(()) }
     }
 
     fn add(&self, batch: &mut WriteBatch, write: &LogWrite) {
         let log = self.0.family(Family::RaftLog);
         match write {
-            LogWrite::Vote(vote) => batch.put(VOTE, vote.encode_to_vec()),
+            LogWrite::Vote(vote) | LogWrite::VoteCommitted(vote) => batch.put(VOTE, vote.encode_to_vec()),
             LogWrite::Append(entries) => {
                 entries
                     .iter()

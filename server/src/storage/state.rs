@@ -1,25 +1,26 @@
-//! Loads the state at start, and saves what applying commands does to it.
+//! Saves what applying commands does to the state.
 
 use std::sync::Arc;
 
 use prost::Message;
 use rocksdb::WriteBatch;
-use waypost_api::{Cursor, Epoch};
+use waypost_api::Epoch;
 
 use super::{
     database::Family,
-    directory,
+    directory, effects,
     error::{Result, StorageError},
-    keys::{Generation, Table, name_of, number_of},
+    keys::{Generation, Table, number_of},
+    load::{self, load},
     records::{Applied, CommitRecord, Head},
-    scan::{GO_ON, Order, go_on_if},
+    restore,
+    scan::{Order, go_on_if},
     store::{GENERATION, Store},
     transfer::Staging,
-    versions::{Lookahead, VersionRecord},
 };
 use crate::{
     limits::MAX_TRIM_BYTES,
-    state::{Data, Effect, IdempotencyRecord, Lease, Output, RestorePiece, State, Token},
+    state::{Output, RestorePiece, State},
 };
 
 /// How much of the commit log this member keeps. The smaller of the two limits counts.
@@ -68,48 +69,24 @@ impl StateWriter {
         self.head.oldest
     }
 
-    /// Writes `output` in one atomic batch. It needs no fsync, because the Raft log can be applied again.
-    pub(crate) fn save(&mut self, data: &Data, output: &Output) -> Result<()> {
-        let generation = self.generation;
-        let state = self.store.family(Family::State);
+    /// Returns a piece of the restore that is under way, as of the last save.
+    pub(crate) fn restore_piece(&self, number: u64) -> Result<RestorePiece> {
+        load::restore_piece(&self.store, self.generation, number)
+    }
+
+    /// Writes `output`, which has led to `state`, in one atomic step. It needs no fsync, because the Raft log can be
+    /// applied again.
+    pub(crate) fn save(&mut self, state: &State, output: &Output) -> Result<()> {
+        let data = &state.data;
+        let (staging, effects) = restore::stage(&self.store, self.generation, &output.effects, &state.history)?;
+        let generation = staging.map_or(self.generation, Staging::keep);
+        let rows = self.store.family(Family::State);
         let commits = self.store.family(Family::Commits);
-        let mut batch = WriteBatch::with_capacity_bytes(512 * (output.effects.len() + output.commits.len()).min(2048));
-        for effect in &output.effects {
-            let named = |table: Table, name: &str| generation.key(table, name.as_bytes());
-            let (key, record) = match effect {
-                Effect::PutSection(stored, previous) => (
-                    generation.version(&stored.section.name, stored.section.version),
-                    Some(VersionRecord::from_stored(stored, *previous).encode_to_vec()),
-                ),
-                Effect::KeepVersion(serials, past) => (
-                    generation.version(&past.name, past.version),
-                    Some(VersionRecord::from_past(serials, past).encode_to_vec()),
-                ),
-                Effect::DropVersion(name, version) => (generation.version(name, *version), None),
-                Effect::KeepOutcome(serial, outcome) => (
-                    generation.numbered(Table::Outcomes, *serial),
-                    Some(outcome.encode_to_vec()),
-                ),
-                Effect::SetFence(name, term) => (
-                    named(Table::Fences, name.as_str()),
-                    term.as_ref().map(Message::encode_to_vec),
-                ),
-                Effect::SetLease(id, lease) => (
-                    named(Table::Leases, id.as_str()),
-                    lease.as_ref().map(Message::encode_to_vec),
-                ),
-                Effect::SetToken(name, token) => {
-                    (named(Table::Tokens, name), token.as_deref().map(Message::encode_to_vec))
-                }
-                Effect::SetRestorePiece(number, piece) => (
-                    generation.numbered(Table::RestorePieces, *number),
-                    piece.as_deref().map(Message::encode_to_vec),
-                ),
-                Effect::DropOutcome(serial) => (generation.numbered(Table::Outcomes, *serial), None),
-            };
-            match record {
-                Some(record) => batch.put_cf(state, key, record),
-                None => batch.delete_cf(state, key),
+        let mut batch = WriteBatch::with_capacity_bytes(512 * (effects.len() + output.commits.len()).min(2048));
+        for effect in effects {
+            match effects::row(generation, effect) {
+                (key, Some(record)) => batch.put_cf(rows, key, record),
+                (key, None) => batch.delete_cf(rows, key),
             }
         }
         if let Some(first) = output.epoch_starts_at {
@@ -133,7 +110,16 @@ impl StateWriter {
         self.head.clock = data.clock;
         self.raise_format(data.feature_level)?;
         self.head.feature_level = data.feature_level;
-        self.write(batch)?;
+        if generation == self.generation {
+            self.write(batch)?;
+        } else {
+            batch.put_cf(
+                self.store.family(Family::State),
+                generation.key(Table::Head, &[]),
+                self.head.encode_to_vec(),
+            );
+            self.switch_to(generation, batch)?;
+        }
         self.trim()
     }
 
@@ -203,111 +189,20 @@ impl StateWriter {
         let generation = staging.keep();
         let (head, state) = load(&self.store, generation, Epoch::default())?;
         self.raise_format(head.feature_level)?;
-        let mut batch = WriteBatch::default();
-        batch.put(GENERATION, generation.0.encode_to_vec());
-        self.store.delete_state(&mut batch, self.generation.range());
-        {
-            let mut in_force = self.store.generation.write();
-            self.store.db.write(batch)?;
-            *in_force = generation;
-        }
+        self.switch_to(generation, WriteBatch::default())?;
         self.store.sync()?;
-        self.generation = generation;
         self.head = head;
         Ok(state)
     }
-}
 
-fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(Head, State)> {
-    let head = match store
-        .db
-        .get_cf(store.family(Family::State), generation.key(Table::Head, &[]))?
-    {
-        Some(record) => Head::decode(&*record)?,
-        None => Head {
-            epoch: first_epoch.to_bits(),
-            ..Head::default()
-        },
-    };
-    let mut state = State::default();
-    state.data.cursor = Cursor::new(Epoch::from_bits(head.epoch), head.commit);
-    state.data.feature_level = head.feature_level;
-    state.data.clock = head.clock;
-    let mut versions = Lookahead::default();
-    let mut take = |row| {
-        let Some((name, record)) = versions.push(row) else {
-            return GO_ON;
-        };
-        if let Some(serial) = record.serial {
-            state.history.index(serial, &record.into_past(name));
-        } else {
-            let stored = record
-                .into_stored(name)
-                .ok_or(StorageError::Damaged("a section has no value".into()))?;
-            state.data.insert(Arc::new(stored));
-        }
-        GO_ON
-    };
-    store.scan(
-        Family::State,
-        generation.table(Table::Versions),
-        Order::Ascending,
-        |key, record| take(Some((name_of(key)?, VersionRecord::decode(record)?))),
-    )?;
-    let _ = take(None)?;
-    store.scan(
-        Family::State,
-        generation.table(Table::Outcomes),
-        Order::Ascending,
-        |key, record| {
-            state
-                .outcomes
-                .index(number_of(key)?, IdempotencyRecord::decode(record)?);
-            GO_ON
-        },
-    )?;
-    store.scan(
-        Family::State,
-        generation.table(Table::Fences),
-        Order::Ascending,
-        |key, record| {
-            state.data.set_fence(name_of(key)?, Some(u64::decode(record)?));
-            GO_ON
-        },
-    )?;
-    store.scan(
-        Family::State,
-        generation.table(Table::Leases),
-        Order::Ascending,
-        |key, record| {
-            state
-                .data
-                .set_lease(&name_of(key)?.as_str().into(), Some(Lease::decode(record)?));
-            GO_ON
-        },
-    )?;
-    store.scan(
-        Family::State,
-        generation.table(Table::Tokens),
-        Order::Ascending,
-        |key, record| {
-            state
-                .data
-                .set_token(name_of(key)?.as_str(), Some(Arc::new(Token::decode(record)?)));
-            GO_ON
-        },
-    )?;
-    store.scan(
-        Family::State,
-        generation.table(Table::RestorePieces),
-        Order::Ascending,
-        |_, record| {
-            state.restore.push(Arc::new(RestorePiece::decode(record)?));
-            GO_ON
-        },
-    )?;
-    if head.digest != state.data.full_digest().into() {
-        return Err(StorageError::Damaged("the sections do not match their digest".into()));
+    /// Puts `generation` in force and deletes the old one, in one atomic write with `batch`.
+    fn switch_to(&mut self, generation: Generation, mut batch: WriteBatch) -> Result<()> {
+        batch.put(GENERATION, generation.0.encode_to_vec());
+        self.store.delete_state(&mut batch, self.generation.range());
+        let mut in_force = self.store.generation.write();
+        self.store.db.write(batch)?;
+        *in_force = generation;
+        self.generation = generation;
+        Ok(())
     }
-    Ok((head, state))
 }

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    net::SocketAddr,
     ops::ControlFlow,
     path::{Path, PathBuf},
     sync::atomic::AtomicU64,
@@ -22,9 +23,11 @@ use super::{
     watermark::Watermark,
 };
 
-// These two keys are in the default column family.
+// These keys are in the default column family.
 pub(super) const IDENTITY: &[u8] = b"identity";
 pub(super) const GENERATION: &[u8] = b"generation";
+/// This is followed by a peer's `host:port`. The record is that peer's last good addresses, with spaces between them.
+const PEER_ADDRESSES: &str = "addresses of ";
 
 /// The database and the lock of one data directory. The other types of this folder read and write through it.
 pub(crate) struct Store {
@@ -107,6 +110,26 @@ impl Store {
     /// Where a member that has diverged saves what it holds.
     pub(crate) fn diverged_backup_path(&self) -> PathBuf {
         self.dir.join("diverged.backup")
+    }
+
+    /// Returns the addresses that `peer` last had, or none if they are not known.
+    pub(crate) fn peer_addresses(&self, peer: &str) -> Vec<SocketAddr> {
+        let saved: Option<String> = self
+            .get(format!("{PEER_ADDRESSES}{peer}").as_bytes())
+            .unwrap_or_default();
+        saved
+            .unwrap_or_default()
+            .split(' ')
+            .filter_map(|address| address.parse().ok())
+            .collect()
+    }
+
+    /// Saves the addresses of `peer`. A failure is ignored, since they are only a fallback for DNS.
+    pub(crate) fn save_peer_addresses(&self, peer: &str, addresses: &[SocketAddr]) {
+        let texts: Vec<String> = addresses.iter().map(SocketAddr::to_string).collect();
+        let _ = self
+            .db
+            .put(format!("{PEER_ADDRESSES}{peer}"), texts.join(" ").encode_to_vec());
     }
 
     /// Makes every earlier write durable. Unlike a synchronous write, it holds up no other writer.

@@ -44,9 +44,10 @@ impl Member {
                 action: Some(Action::Txn(txn)),
                 secret_hash: None,
             },
+            &|_| unreachable!(),
             &mut output,
         );
-        self.writer.save(&self.state.data, &output).unwrap();
+        self.writer.save(&self.state, &output).unwrap();
         outcome.unwrap()
     }
 
@@ -136,14 +137,16 @@ fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
         };
         let mut ours = Output::default();
         let mut theirs = Output::default();
-        member.state.apply(&context, 1, command.clone(), &mut ours);
-        model.apply(&context, 1, command, &mut theirs);
+        member
+            .state
+            .apply(&context, 1, command.clone(), &|_| unreachable!(), &mut ours);
+        model.apply(&context, 1, command, &|_| unreachable!(), &mut theirs);
         assert_eq!(
             (&ours.effects, &member.state.data.sections),
             (&theirs.effects, &model.data.sections),
             "{step}"
         );
-        member.writer.save(&member.state.data, &ours).unwrap();
+        member.writer.save(&member.state, &ours).unwrap();
         if rng.usize(..10) == 0 {
             (member.writer, member.state) =
                 StateWriter::load(member.store.clone(), KEEP_ALL, Epoch::default()).unwrap();

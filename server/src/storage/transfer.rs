@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     limits::MAX_ENTRY_BYTES,
-    state::{BackupItem, Saved, Token},
+    state::{BackupItem, Fence, Saved, Token},
 };
 
 /// The state as it was at one instant. Each piece is read from disk when it is asked for.
@@ -124,7 +124,7 @@ impl ItemPicker {
             table if table == Table::Versions as u8 => {
                 return Ok(self.version(Some((name_after(1, &key)?, VersionRecord::decode(&*value)?))));
             }
-            table if table == Table::Fences as u8 => Saved::Fence(u64::decode(&*value)?),
+            table if table == Table::Fences as u8 => Saved::Fence(Fence::decode(&*value)?.term),
             table if table == Table::Tokens as u8 => match Token::decode(&*value)? {
                 Token { no_backup: true, .. } => return Ok(None),
                 token => Saved::Token(token),
@@ -154,7 +154,7 @@ impl ItemPicker {
 /// A state that is arriving. It is deleted if it is dropped without being installed.
 pub(crate) struct Staging {
     store: Arc<Store>,
-    generation: Generation,
+    pub(super) generation: Generation,
     kept: bool,
 }
 

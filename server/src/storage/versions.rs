@@ -50,6 +50,26 @@ impl VersionRecord {
         }
     }
 
+    /// Returns the row of a backup's version, which has the history serial `serial`.
+    pub(super) fn from_saved(
+        serial: u64,
+        SavedVersion {
+            version,
+            origin,
+            value,
+            term,
+        }: SavedVersion,
+    ) -> Self {
+        Self {
+            version,
+            origin,
+            value,
+            term,
+            serial: Some(serial),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn into_stored(self, name: Name) -> Option<Stored> {
         let mut section = Section::new(name, self.version, Json::trusted(&self.value?));
         section.lease = self.lease.as_deref().map(LeaseId::from);

@@ -1,6 +1,6 @@
 //! The calling end of a peer connection.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -13,6 +13,7 @@ use super::{
     frame::{Outgoing, Reader},
     handshake::{self, Stream},
     messages::{Request, RequestFrame, Response, ResponseFrame},
+    resolver::Resolver,
 };
 use crate::{limits::PEER_CONNECT_TIMEOUT, net::Security};
 
@@ -24,8 +25,9 @@ const SLOWEST_BYTES_PER_SECOND: usize = 1 << 20;
 pub(super) struct Target {
     pub(super) group: u64,
     pub(super) id: u64,
-    /// `host:port`, resolved afresh for each connection.
+    /// `host:port`
     pub(super) address: String,
+    pub(super) resolver: Arc<Resolver>,
     pub(super) security: Arc<Security>,
 }
 
@@ -79,8 +81,8 @@ impl PeerClient {
 async fn run(target: Target, timeout: Duration, mut queue: mpsc::Receiver<Call>) {
     while let Some(first) = queue.recv().await {
         match connect(&target).await {
-            Ok(stream) => {
-                if let Err(error) = run_connection(stream, &target, timeout, first, &mut queue).await {
+            Ok((stream, connected)) => {
+                if let Err(error) = run_connection(stream, connected, &target, timeout, first, &mut queue).await {
                     tracing::debug!(address = target.address, %error, "lost a peer connection");
                 }
             }
@@ -94,18 +96,24 @@ async fn run(target: Target, timeout: Duration, mut queue: mpsc::Receiver<Call>)
     }
 }
 
-async fn connect(target: &Target) -> io::Result<Stream> {
-    time::timeout(
-        PEER_CONNECT_TIMEOUT,
-        handshake::connect(&target.address, &target.security),
-    )
-    .await?
+/// Returns a connection to `target`, and the address that it is with.
+pub(super) async fn connect(target: &Target) -> io::Result<(Stream, SocketAddr)> {
+    let connecting = async {
+        let socket = target.resolver.connect(&target.address).await?;
+        let connected = socket.peer_addr()?;
+        Ok((
+            handshake::connect(socket, &target.address, &target.security).await?,
+            connected,
+        ))
+    };
+    time::timeout(PEER_CONNECT_TIMEOUT, connecting).await?
 }
 
 /// Sends calls and delivers their responses, until the client is dropped or the connection fails. Calls that are still
 /// pending then fail with [`PeerError::Lost`].
 async fn run_connection(
     stream: Stream,
+    connected: SocketAddr,
     target: &Target,
     timeout: Duration,
     first: Call,
@@ -118,8 +126,13 @@ async fn run_connection(
         let mut reader = Reader::new(reader);
         loop {
             let ResponseFrame { serial, response } = reader.next().await?;
+            let is_refusal = matches!(response, Some(Response::Refused(_)));
             if let Some(call) = pending.lock().remove(&serial) {
                 let _ = call.reply.send(response.ok_or(PeerError::Lost));
+            }
+            // Another member may have taken over the peer's last good address.
+            if is_refusal && target.resolver.has_moved(&target.address, connected) {
+                return Err(io::Error::other("the peer has moved"));
             }
         }
     };

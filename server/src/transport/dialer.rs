@@ -1,7 +1,8 @@
 //! Knows where the other members are, and makes clients for them.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
+    io::ErrorKind,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -10,14 +11,19 @@ use std::{
 };
 
 use anyhow::bail;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::{
-    client::{PeerClient, Target},
-    handshake,
+    client::{PeerClient, Target, connect},
     messages::{Peer, Profile, Request, Response},
+    resolver::Resolver,
 };
-use crate::{limits::COMMIT_TIMEOUT, net::Security, storage::records::Node};
+use crate::{
+    limits::COMMIT_TIMEOUT,
+    net::Security,
+    storage::{Store, records::Node},
+};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -30,15 +36,26 @@ pub(crate) struct Dialer {
     group: AtomicU64,
     /// The runtime on which connections run, unless another is asked for.
     runtime: Handle,
+    resolver: Arc<Resolver>,
+    /// The client that stays connected to each member, by Raft id, with the group and the addresses that it was made for.
+    lasting: Mutex<HashMap<u64, (u64, Peer, PeerClient)>>,
 }
 
 impl Dialer {
-    pub(crate) fn new(security: Arc<Security>, addresses: BTreeMap<String, String>, runtime: Handle) -> Self {
+    /// Makes a dialer that saves its peers' last good addresses in `store`.
+    pub(crate) fn new(
+        security: Arc<Security>,
+        addresses: BTreeMap<String, String>,
+        store: Option<Arc<Store>>,
+        runtime: Handle,
+    ) -> Self {
         Self {
             security,
             addresses,
             group: AtomicU64::new(0),
             runtime,
+            resolver: Arc::new(Resolver::new(store)),
+            lasting: Mutex::default(),
         }
     }
 
@@ -62,12 +79,32 @@ impl Dialer {
             group,
             id,
             address: address.into(),
+            resolver: self.resolver.clone(),
             security: self.security.clone(),
         }
     }
 
     pub(crate) fn client(&self, peer: &Peer) -> PeerClient {
         self.client_on(&self.runtime, peer, COMMIT_TIMEOUT)
+    }
+
+    /// Returns the one client for small requests to `peer`, such as votes. The comparison of digests uses it every few
+    /// seconds, so it stays connected, and a broken connection is replaced before an election needs it.
+    pub(crate) fn lasting_client(&self, peer: &Peer) -> PeerClient {
+        let mut lasting = self.lasting.lock();
+        match lasting.get(&peer.id) {
+            Some((group, known, client)) if *group == self.group() && known == peer => client.clone(),
+            _ => {
+                let client = self.client_on(&self.runtime, peer, PROBE_TIMEOUT);
+                lasting.insert(peer.id, (self.group(), peer.clone(), client.clone()));
+                client
+            }
+        }
+    }
+
+    /// Describes the lookups of peers' names that fail or are slow.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.resolver.warnings()
     }
 
     /// Returns a client that runs on `runtime`, and waits up to `timeout` for each response.
@@ -95,7 +132,8 @@ impl Dialer {
 
     /// Whether a member listens at `address`, and only a secret or a certificate keeps this one from talking to it.
     pub(crate) async fn fails_on_credentials(&self, address: &str) -> bool {
-        handshake::fails_on_credentials(address, &self.security).await
+        let connected = connect(&self.target(0, 0, address)).await;
+        connected.is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData))
     }
 
     /// Fails unless `leader` leads `group`, and has a quorum. This member need not be in that group.

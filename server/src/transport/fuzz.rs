@@ -77,7 +77,13 @@ fn fuzz_peer_requests_through_to_the_state() {
         }),
         |bytes| match read::<RequestFrame>(bytes).and_then(|request| request.request) {
             Some(Request::Write(command)) if features::is_understood(&command) => state
-                .apply(&Context::new(1, 1 << 16), 1, command, &mut Output::default())
+                .apply(
+                    &Context::new(1, 1 << 16),
+                    1,
+                    command,
+                    &|_| Default::default(),
+                    &mut Output::default(),
+                )
                 .is_some(),
             Some(Request::Append(append)) => append.entries.into_iter().all(is_valid_entry),
             _ => false,

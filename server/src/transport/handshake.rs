@@ -69,8 +69,8 @@ fn other_secret() -> io::Error {
     )
 }
 
-pub(super) async fn connect(address: &str, security: &Security) -> io::Result<Stream> {
-    let socket = TcpStream::connect(address).await?;
+/// Runs the caller's side of the handshake, on a socket that is connected to `address`.
+pub(super) async fn connect(socket: TcpStream, address: &str, security: &Security) -> io::Result<Stream> {
     socket.set_nodelay(true)?;
     let mut stream = match &security.tls {
         Some(tls) => Either::Right(Box::new(
@@ -85,12 +85,6 @@ pub(super) async fn connect(address: &str, security: &Security) -> io::Result<St
         .await?
         .ok_or_else(other_secret)?;
     Ok(stream)
-}
-
-/// Whether a member listens at `address`, and the handshake fails only over a secret or a certificate.
-pub(super) async fn fails_on_credentials(address: &str, security: &Security) -> bool {
-    let connected = tokio::time::timeout(crate::limits::PEER_CONNECT_TIMEOUT, connect(address, security)).await;
-    matches!(connected, Ok(Err(error)) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData))
 }
 
 /// Runs the callee's side of the handshake. It also returns the secret that the caller proved.

@@ -7,10 +7,11 @@ mod frame;
 mod fuzz;
 mod handshake;
 pub(crate) mod messages;
+mod resolver;
 mod server;
 
 pub(crate) use self::{
     client::{PeerClient, PeerError},
     dialer::Dialer,
-    server::{Handler, serve},
+    server::{Handler, Runtimes, serve},
 };

@@ -39,14 +39,27 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn handle_forwarded(&self, frame: RequestFrame) -> impl Future<Output = anyhow::Result<Response>> + Send;
 }
 
-/// Serves `listener` for ever, on the current runtime, which must have one thread. Forwarded requests run on `clients`.
-pub(crate) async fn serve(listener: TcpListener, handler: Arc<impl Handler>, security: Arc<Security>, clients: Handle) {
+/// Where the requests run that members forward for their clients. Those come in thousands, and Raft must not queue behind
+/// them.
+#[derive(Clone)]
+pub(crate) struct Runtimes {
+    pub(crate) writes: Handle,
+    pub(crate) leases: Handle,
+}
+
+/// Serves `listener` for ever, on the current runtime, which must have one thread.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    handler: Arc<impl Handler>,
+    security: Arc<Security>,
+    runtimes: Runtimes,
+) {
     loop {
         let Ok((stream, from)) = listener.accept().await else {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let connection = run_connection(stream, handler.clone(), security.clone(), clients.clone());
+        let connection = run_connection(stream, handler.clone(), security.clone(), runtimes.clone());
         tokio::spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%from, %error, "a peer connection ended");
@@ -59,7 +72,7 @@ async fn run_connection<H: Handler>(
     socket: TcpStream,
     handler: Arc<H>,
     security: Arc<Security>,
-    clients: Handle,
+    runtimes: Runtimes,
 ) -> io::Result<()> {
     let (stream, secret) = timeout(PEER_CONNECT_TIMEOUT, handshake::accept(socket, &security)).await??;
     let (reader, mut writer) = tokio::io::split(stream);
@@ -80,15 +93,17 @@ async fn run_connection<H: Handler>(
                 });
             };
             if matches!(frame.request, Some(Request::Write(_) | Request::Lease(_))) {
-                // Clients' requests come in thousands, and Raft must not queue behind them, so they run elsewhere. A
-                // lone small one is no load, and stays here to save two changes of thread.
+                // A lone small write is no load, and stays here to save two changes of thread.
                 let is_alone =
                     responses.capacity() + 1 == MAX_PEER_REQUESTS && frame.encoded_len() < SMALL_REQUEST_BYTES;
+                let is_lease = matches!(frame.request, Some(Request::Lease(_)));
                 let task = async move { respond(handler.handle_forwarded(frame).await) };
-                if is_alone {
+                if is_lease {
+                    runtimes.leases.spawn(task);
+                } else if is_alone {
                     tokio::spawn(task);
                 } else {
-                    clients.spawn(task);
+                    runtimes.writes.spawn(task);
                 }
             } else {
                 // This runtime has one thread and starts tasks in order, so appends stay in order.

@@ -4,6 +4,7 @@
 mod apply;
 mod backpressure;
 mod backups;
+mod bounds;
 mod cli;
 mod client;
 mod dashboard;
@@ -18,11 +19,13 @@ mod formats;
 mod founding;
 mod guards;
 mod import;
+mod large;
 mod leases;
 mod manual;
 mod membership;
 mod mirror;
 mod mqtt;
+mod neighbours;
 mod openapi;
 mod overload;
 mod pool;
@@ -38,6 +41,7 @@ mod sections;
 mod serving;
 mod sidecar;
 mod slips;
+mod slow;
 mod standby;
 mod tls;
 mod tokens;
@@ -58,3 +62,19 @@ fn column(array: &serde_json::Value, field: &str) -> serde_json::Value {
 
 /// For a test that counts elections: a busy machine can stall a member for the default 300 ms.
 const STEADY: &[&str] = &["--election-timeout", "1s"];
+
+/// Writes `count` sections in txns of 5,000. `section` gives the name and the value of each.
+async fn fill(http: &waypost_tests::Http, count: usize, note: &str, section: impl Fn(usize) -> (String, String)) {
+    for first in (0..count).step_by(5000) {
+        let op = |(name, value)| format!(r#"{{"op":"put","name":"{name}","value":{value}}}"#);
+        let ops: Vec<String> = (first..count.min(first + 5000)).map(&section).map(op).collect();
+        http.post("/v1/txn", format!(r#"{{"note":"{note}","ops":[{}]}}"#, ops.join(",")))
+            .await
+            .ok();
+    }
+}
+
+/// Returns a JSON string of `bytes` bytes.
+fn padding(bytes: usize) -> String {
+    format!(r#""{}""#, "x".repeat(bytes - 2))
+}

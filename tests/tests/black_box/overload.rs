@@ -15,8 +15,6 @@ use tokio::{
 };
 use waypost_tests::{Group, Http, Member, Mode, Process, Secrets, raise_file_limit, soon, until, until_ok};
 
-use crate::STEADY;
-
 const PAGE: &str = "https://app.example";
 
 async fn h2c(member: &Member) -> SendRequest<Full<Bytes>> {
@@ -59,7 +57,7 @@ async fn flood(member: &Member, requests: impl Iterator<Item = Request<Full<Byte
 async fn a_flood_of_writes_gets_429_with_bounded_memory_and_no_election_and_then_all_is_well() {
     // Ten times what a member takes at once.
     const WRITES: u64 = 20_480;
-    let group = Group::start(STEADY).await;
+    let group = Group::start(&[]).await;
     let [leader, follower, _] = group.roles().await;
     let term = group[leader].status().await.term;
     group[leader].put("hot", "{}").await.ok();
@@ -108,7 +106,7 @@ fn large_puts(count: u64) -> impl Iterator<Item = Request<Full<Bytes>>> {
 async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() {
     // Ten times the bytes that a member takes at once.
     const WRITES: u64 = 1280;
-    let group = Group::start(STEADY).await;
+    let group = Group::start(&[]).await;
     let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
     let term = leader.status().await.term;
     let statuses = flood(leader, large_puts(WRITES)).await;
@@ -140,7 +138,7 @@ async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn writes_that_waited_out_a_stall_are_not_worked_off_after_it() {
-    let group = Group::start(STEADY).await;
+    let group = Group::start(&[]).await;
     let [leader, follower, other] = group.roles().await;
     let set_links = |mode| [follower, other].map(|to| group.link(leader, to).set(mode));
     // The leader does not learn that a follower's client has stopped waiting.
@@ -172,7 +170,7 @@ async fn writes_that_waited_out_a_stall_are_not_worked_off_after_it() {
 /// Neither an orchestrator nor a browser may give up on a member that has no room.
 async fn is_full_but_alive(http: &Http) {
     for probe in ["/healthz", "/readyz"] {
-        assert_eq!(http.get(probe).await.text, "ok\n");
+        assert!(http.get(probe).await.text.starts_with("ok\n"));
     }
     let head = http.send("HEAD", "/v1/status", "").await;
     assert_eq!((head.status, head.text.as_str()), (429, ""));
@@ -215,7 +213,7 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
         "--cors-origin",
         PAGE,
     ];
-    let group = Group::start(&[STEADY, &flags].concat()).await;
+    let group = Group::start(&flags).await;
     let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
     let term = leader.status().await.term;
     let before = leader.process().resident_bytes();

@@ -21,7 +21,7 @@ const ROWS: &[&[&str]] = &[
     &["raft"],
     &["apply", "transport"],
     &["storage", "feed", "net"],
-    &["state"],
+    &["state", "workers"],
     BOTTOM_ROW,
 ];
 

@@ -19,7 +19,7 @@ fn codes(method: &str, route: &str) -> Vec<Code> {
     let rules: [(bool, &[Code]); 16] = [
         (true, &[Forbidden, Overloaded]),
         (is_api, &[InvalidRequest, Unauthenticated]),
-        (is_api || route == "/readyz", &[Unavailable]),
+        (is_api || ["/healthz", "/readyz"].contains(&route), &[Unavailable]),
         (takes_names, &[InvalidName]),
         (route.contains('{') || writes_sections, &[NotFound]),
         (route.starts_with("/v1/leases/") || writes_sections, &[LeaseNotFound]),
@@ -31,7 +31,10 @@ fn codes(method: &str, route: &str) -> Vec<Code> {
         (is_write && !route.ends_with("/renew"), &[IdempotencyMismatch]),
         (writes_sections, &[StaleTerm, InvalidSection]),
         (is_under(&["sections", "txn"]), &[VersionMismatch]),
-        (method == "PATCH" || route == "/v1/txn", &[PatchFailed]),
+        (
+            method == "PATCH" && writes_sections || route == "/v1/txn",
+            &[PatchFailed],
+        ),
         (
             is_under(&["sections"]) || is_write && !is_under(&["leases"]),
             &[Conflict],
@@ -40,7 +43,10 @@ fn codes(method: &str, route: &str) -> Vec<Code> {
             writes_sections || is_write && ["/v1/leases", "/v1/tokens", "/v1/restore"].contains(&route),
             &[QuotaExceeded],
         ),
-        (is_write && route == "/v1/tokens", &[UpgradeNeeded]),
+        (
+            is_write && is_under(&["tokens", "restore"]) || (method, route) == ("DELETE", "/v1/leases"),
+            &[UpgradeNeeded],
+        ),
         (route == "/v1/changes", &[CursorExpired]),
     ];
     rules

@@ -1,30 +1,42 @@
 //! Validates values against one JSON Schema. Only this folder names the `jsonschema` crate.
 
+mod cache;
 mod cost;
+mod size;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use serde_json::{Number, Value};
 use waypost_api::{FieldError, Json, Part};
 
-use crate::limits::{MAX_SCHEMA_ERRORS, MAX_SCHEMA_OBJECTS};
+use self::{cache::Slot, size::PATTERN_CACHE_BYTES};
+use crate::{
+    error::quoted,
+    limits::{MAX_COMPILED_SCHEMA_BYTES, MAX_SCHEMA_ERRORS, MAX_SCHEMA_OBJECTS, MAX_SCHEMA_STACK_BYTES, NAME_BYTES},
+};
 
 /// The stack that one object of a schema takes while it validates one level of a value, with room to spare.
 const FRAME_BYTES: usize = 2 << 10;
 /// The longest message. It needs a limit because it quotes keys and parts of the schema.
 const MAX_MESSAGE_BYTES: usize = 300;
+/// The longest path of a fault.
+const MAX_PATH_BYTES: usize = 2 * NAME_BYTES;
+/// This much stack is there on any thread that validates.
+const SPARE_STACK_BYTES: usize = 1 << 20;
 
-/// A schema that is compiled on first use. Only a leader and a dry run use one.
+/// A schema that is compiled when it is used, and stays so while the cache has room. Only a leader and a dry run use one.
 pub(super) struct JsonSchema {
     source: Json,
-    compiled: OnceLock<Result<Compiled, FieldError>>,
+    compiled: Slot<Result<Compiled, FieldError>>,
+    is_too_large: OnceLock<bool>,
 }
 
 struct Compiled {
     validator: Validator,
     schema: Value,
-    objects: usize,
+    /// The most objects of the schema that can be on the stack for one level of a value.
+    frames_per_level: usize,
 }
 
 /// A parsed value, with the sizes that bound the stack its validation takes.
@@ -38,57 +50,78 @@ impl JsonSchema {
     pub(super) fn new(source: Json) -> Self {
         Self {
             source,
-            compiled: OnceLock::new(),
+            compiled: Slot::default(),
+            is_too_large: OnceLock::new(),
         }
     }
 
-    fn compiled(&self) -> &Result<Compiled, FieldError> {
-        self.compiled.get_or_init(|| compile(tree(&self.source)))
+    fn compiled(&self) -> Arc<Result<Compiled, FieldError>> {
+        self.compiled.get_or_make(|| {
+            let tree = tree(&self.source);
+            let bytes = size::compiled_bytes(&tree.value, usize::MAX);
+            (compile(tree), bytes)
+        })
     }
 
-    /// Returns why the source is not a valid schema, or nothing if it is one.
-    pub(super) fn own_errors(&self) -> Vec<FieldError> {
-        self.compiled().as_ref().err().cloned().into_iter().collect()
+    /// Returns why the schema may not be written, or nothing if it may. A stored one is not held to the limit on its size.
+    pub(super) fn errors_as_new(&self) -> Vec<FieldError> {
+        if self.is_too_large() {
+            let message = format!(
+                "a schema may take at most {MAX_COMPILED_SCHEMA_BYTES} bytes once it is compiled; split it by prefix, or replace counted repeats in its patterns, such as {{1,128}}, with maxLength"
+            );
+            return vec![FieldError::new("", message)];
+        }
+        Result::as_ref(&self.compiled()).err().cloned().into_iter().collect()
+    }
+
+    fn is_too_large(&self) -> bool {
+        let measure = || size::compiled_bytes(&tree(&self.source).value, MAX_COMPILED_SCHEMA_BYTES);
+        *self.is_too_large.get_or_init(|| measure() > MAX_COMPILED_SCHEMA_BYTES)
     }
 
     pub(super) fn errors_in(&self, value: &Json) -> Vec<FieldError> {
+        let fault = |message: &str| vec![FieldError::new("", message)];
+        let compiled = self.compiled();
         let Compiled {
             validator,
             schema,
-            objects,
-        } = match self.compiled() {
+            frames_per_level,
+        } = match &*compiled {
             Ok(compiled) => compiled,
-            Err(error) => {
-                return vec![FieldError::new(
-                    "",
-                    format!("the schema is not valid: {}", error.message),
-                )];
-            }
+            Err(error) => return fault(&format!("the schema is not valid: {}", error.message)),
         };
         let Tree { value, depth, .. } = tree(value);
-        // Through `$ref`s, every object of the schema can be on the stack at every level of the value.
-        with_stack(objects * (depth + 1), || {
+        let validate = || {
             if validator.is_valid(&value) {
                 return Vec::new();
             }
             if !cost::is_affordable(schema, &value) {
-                return vec![FieldError::new(
-                    "",
-                    "the value does not match, and finding where would take too long",
-                )];
+                return fault("the value does not match, and finding where would take too long");
             }
             validator
                 .iter_errors(&value)
                 .take(MAX_SCHEMA_ERRORS)
                 .map(|error| field_error(&error))
                 .collect()
-        })
+        };
+        with_stack(frames_per_level * (depth + 1), validate).unwrap_or_else(|error| vec![error])
     }
 }
 
-fn with_stack<T>(frames: usize, work: impl FnOnce() -> T) -> T {
+/// Runs `work` with a stack for `frames` objects of a schema. It fails if that is over the limit, or not to be had.
+fn with_stack<T: Send>(frames: usize, work: impl FnOnce() -> T + Send) -> Result<T, FieldError> {
     let bytes = (frames + 256) * FRAME_BYTES;
-    stacker::maybe_grow(bytes, bytes, work)
+    if bytes <= SPARE_STACK_BYTES {
+        return Ok(work());
+    }
+    let too_deep = || FieldError::new("", "the schema has too many $refs for a value that is nested so deeply");
+    if bytes > MAX_SCHEMA_STACK_BYTES {
+        return Err(too_deep());
+    }
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(bytes).spawn_scoped(scope, work);
+        thread.ok().and_then(|thread| thread.join().ok()).ok_or_else(too_deep)
+    })
 }
 
 fn compile(Tree { value, objects, .. }: Tree) -> Result<Compiled, FieldError> {
@@ -101,18 +134,22 @@ fn compile(Tree { value, objects, .. }: Tree) -> Result<Compiled, FieldError> {
     if let Some(target) = metaschema_reference(&value) {
         return Err(FieldError::new(
             "",
-            format!("the $ref {target:?} leaves the document; copy what it needs in"),
+            format!("the $ref {} leaves the document; copy what it needs in", quoted(target)),
         ));
     }
     // A pattern that backtracks could take for ever.
-    let options = jsonschema::options()
-        .offline()
-        .with_pattern_options(PatternOptions::regex());
-    let validator = with_stack(objects, || options.build(&value)).map_err(|error| field_error(&error))?;
+    let patterns = PatternOptions::regex().dfa_size_limit(PATTERN_CACHE_BYTES);
+    let build = || {
+        let built = jsonschema::options()
+            .offline()
+            .with_pattern_options(patterns)
+            .build(&value);
+        built.map_err(|error| field_error(&error))
+    };
     Ok(Compiled {
-        validator,
+        validator: with_stack(objects, build)??,
+        frames_per_level: size::links(&value) + 1,
         schema: value,
-        objects,
     })
 }
 
@@ -132,8 +169,9 @@ fn metaschema_reference(schema: &Value) -> Option<&str> {
 /// Reports the path and the rule. It never quotes the value, which may be a password, because errors end up in logs.
 fn field_error(error: &ValidationError<'_>) -> FieldError {
     let message = error.masked_with("the value").to_string();
+    let path = error.instance_path().as_str();
     FieldError::new(
-        error.instance_path().to_string(),
+        &path[..path.floor_char_boundary(MAX_PATH_BYTES)],
         &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)],
     )
 }
