@@ -40,7 +40,7 @@ pub(crate) const SHARE_RATIO: u32 = 4;
 pub(crate) const NAMED_HOLDERS: usize = 3;
 /// The most bytes in answers that were built for their readers and are not sent yet. Sections and commits do not count,
 /// since readers share those with the state.
-pub(crate) const MAX_ANSWER_BYTES_IN_FLIGHT: usize = 64 << 20;
+pub(crate) const MAX_ANSWER_BYTES_IN_FLIGHT: usize = 48 << 20;
 /// A smaller answer is not counted, since the kernel's buffer takes it at once.
 pub(crate) const SMALL_ANSWER_BYTES: usize = 64 << 10;
 /// How long a request may queue for a thread, or for room for its answer.

@@ -69,14 +69,13 @@ impl Member {
     /// The member's allocators, mimalloc and glibc's for RocksDB, are told to give freed memory back at once. Otherwise
     /// they keep up to 65 MiB more at one time than at another.
     pub async fn alone_with_no_spare_memory(flags: &[&str]) -> Self {
+        Self::new("n1", flags).with_no_spare_memory().running().await
+    }
+
+    pub fn with_no_spare_memory(mut self) -> Self {
         let env = [("MIMALLOC_PURGE_DELAY", "0"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
-        let env = env.map(|(name, value)| (name.into(), value.into())).into();
-        Self {
-            env,
-            ..Self::new("n1", flags)
-        }
-        .running()
-        .await
+        self.env.extend(env.map(|(name, value)| (name.into(), value.into())));
+        self
     }
 
     /// Starts the member, and waits until it is ready.
@@ -243,11 +242,34 @@ impl Group {
         Self { members, links }
     }
 
+    /// Creates three members that reach each other directly, and does not start them. A test that loads the members needs
+    /// this, because its own load would hold up their heartbeats in the proxies.
+    pub fn direct(flags: &[&str]) -> Self {
+        let mut members: Vec<Member> = (1..=3)
+            .map(|number| Member::new(&format!("n{number}"), flags))
+            .collect();
+        let peers: Vec<String> = members
+            .iter()
+            .map(|member| format!("{}={}", member.name, member.peer_address))
+            .collect();
+        for member in &mut members {
+            member.flags.extend(["--peers".into(), peers.join(",")]);
+        }
+        Self {
+            members,
+            links: Vec::new(),
+        }
+    }
+
+    /// Starts the members, and waits until all are ready.
+    pub async fn running(mut self) -> Self {
+        self.start_all().await;
+        self
+    }
+
     /// Starts three members, and waits until all are ready.
     pub async fn start(flags: &[&str]) -> Self {
-        let mut group = Self::new(flags).await;
-        group.start_all().await;
-        group
+        Self::new(flags).await.running().await
     }
 
     pub async fn start_all(&mut self) {
@@ -257,7 +279,7 @@ impl Group {
         }
     }
 
-    fn running(&self) -> impl Iterator<Item = (usize, &Member)> {
+    fn started(&self) -> impl Iterator<Item = (usize, &Member)> {
         self.members
             .iter()
             .enumerate()
@@ -266,7 +288,7 @@ impl Group {
 
     async fn statuses(&self) -> Vec<(usize, Status)> {
         futures_util::future::join_all(
-            self.running()
+            self.started()
                 .map(async |(index, member)| (index, member.status().await)),
         )
         .await

@@ -33,11 +33,7 @@ pub use self::{
     plan::Retry,
     source::Source,
 };
-pub(crate) use self::{
-    call::CALL_TIMEOUT,
-    driver::NO_CONNECTION,
-    handle::Wait,
-};
+pub(crate) use self::{call::CALL_TIMEOUT, driver::NO_CONNECTION, handle::Wait};
 #[cfg(feature = "outbox")]
 pub(crate) use self::{in_use::InUse, link::Needs};
 pub use crate::servers::{

@@ -12,6 +12,7 @@ use axum::http::Uri;
 use tokio::{
     net::TcpListener,
     runtime::{Builder, Handle},
+    time::timeout,
 };
 
 use super::{
@@ -20,10 +21,11 @@ use super::{
 };
 use crate::{
     leader::{Lessor, Writer},
+    limits::STALL_TIMEOUT,
     membership::{Group, LocalMember, MemberConfig},
     net::{Security, listen, random_id},
     raft::{Leadership, RaftConfig},
-    runtime::fatal,
+    runtime::{blocking, fatal},
     service::{Backend, MemberBackend},
     storage::{OrStop, Store},
     transport::{self, Dialer, Runtimes},
@@ -139,7 +141,9 @@ pub(crate) fn run_member(
             leadership.step_down().await;
         }
     };
-    frontend.serve(backend, security, step_down, async { store.sync().or_stop() })
+    // The sync only saves work at the next start, so a stalled disk must not keep the member from stopping.
+    let sync = async { drop(timeout(STALL_TIMEOUT, blocking(move || store.sync().or_stop())).await) };
+    frontend.serve(backend, security, step_down, sync)
 }
 
 /// Starts the thread that times leases, and returns its runtime. Neither clients' load nor Raft can hold it up.

@@ -1,13 +1,15 @@
 //! The group of members: how each is started, which one leads, and when all have recovered.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use waypost_client::api::{Members, Role, Status};
+use waypost_slow::{Delays, Slow};
 
 use crate::{
+    access::Access,
     lab::{self, PEER_PORT, name},
     load::Load,
     processes::Processes,
@@ -22,6 +24,9 @@ pub(crate) struct Group {
     pub(crate) flags: Vec<String>,
     /// The hosts that should be members. Each is below [`lab::MEMBER_HOSTS`].
     pub(crate) hosts: BTreeSet<usize>,
+    pub(crate) access: Arc<Access>,
+    /// The disk and the DNS of each host below [`lab::MEMBER_HOSTS`].
+    pub(crate) slow: Vec<Slow>,
 }
 
 impl Group {
@@ -30,16 +35,25 @@ impl Group {
         let peers: Vec<String> = self
             .hosts
             .iter()
-            .map(|&peer| format!("{}={}:{PEER_PORT}", name(peer), lab::ip(peer)))
+            .map(|&peer| format!("{}={}:{PEER_PORT}", name(peer), lab::host_name(peer)))
             .collect();
         let mut arguments = vec![
             "serve".into(),
             format!("--peer-listen=0.0.0.0:{PEER_PORT}"),
             format!("--peers={}", peers.join(",")),
             format!("--data-dir={}", lab::data_dir(host).display()),
+            format!("--advertise={}", self.access.url(host)),
         ];
         arguments.extend_from_slice(&self.flags);
-        self.processes.start(host, &arguments)
+        arguments.extend(self.access.flags(host));
+        self.processes.start(host, &arguments, self.slow[host].env()?)
+    }
+
+    /// Makes the host's disk and its DNS fast, and lets it look every member up.
+    pub(crate) fn speed_up(&self, host: usize) -> anyhow::Result<()> {
+        let names = (0..lab::MEMBER_HOSTS).map(|peer| Ok((lab::host_name(peer), lab::ip(peer).parse()?)));
+        self.slow[host].set_hosts(names.collect::<anyhow::Result<Vec<_>>>()?)?;
+        Ok(self.slow[host].set(Delays::default())?)
     }
 
     /// Returns the host that says that it leads. If several do, the one with the highest term counts.

@@ -23,10 +23,35 @@ pub struct History {
     pub end: Option<(u64, Sections)>,
     /// When each fault began, and what it was.
     pub faults: Vec<(i64, String)>,
+    /// How the writes fared under each fault that left a majority healthy.
+    pub pauses: Vec<Pause>,
+    /// Why a lease that is renewed all the time, on every member, was refused or lost.
+    pub failed_renewals: Vec<String>,
+    pub restores: Vec<Restore>,
     /// How many operations of each kind the relays served.
     pub relayed: BTreeMap<String, usize>,
     /// The failures that need no check to find them, such as a member that stopped by itself.
     pub incidents: Vec<String>,
+}
+
+/// The longest time in which no write was acknowledged, while a fault left a majority healthy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pause {
+    pub fault: String,
+    pub longest: i64,
+    /// The longest that is promised for this fault.
+    pub allowed: i64,
+}
+
+/// A restore over sections that differ from the backup's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restore {
+    /// The status of the answer, if one came.
+    pub status: Option<u16>,
+    /// Whether the sections were then the backup's.
+    pub is_restored: bool,
+    /// Whether they were then as before.
+    pub is_untouched: bool,
 }
 
 /// Each name's version and value.

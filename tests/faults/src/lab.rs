@@ -87,8 +87,9 @@ pub(crate) fn ip(host: usize) -> String {
     format!("10.77.0.{}", 10 + host)
 }
 
-pub(crate) fn url(host: usize) -> String {
-    format!("http://{}:{HTTP_PORT}", ip(host))
+/// Returns the name by which members look each other up.
+pub(crate) fn host_name(host: usize) -> String {
+    format!("{}.test", name(host))
 }
 
 /// Returns a command that runs `program` in the host's network namespace.

@@ -2,6 +2,7 @@
 //! that records all that it sees, faults that a seed picks, and checks of the record.
 #![allow(missing_docs)]
 
+mod access;
 pub mod check;
 mod group;
 pub mod history;
@@ -9,6 +10,8 @@ pub mod lab;
 mod load;
 mod nemesis;
 mod processes;
+mod progress;
 mod relay_nemesis;
 mod relays;
+mod restores;
 pub mod run;

@@ -14,16 +14,18 @@ use clap::Parser;
 use waypost_faults::{check, lab, run};
 
 /// The faults of one seed last this long.
-const FAULT_DURATION: Duration = Duration::from_secs(50);
+const FAULT_DURATION: Duration = Duration::from_secs(60);
 
 /// What every seed must have counted. Without it, the checks would pass with nothing to check.
-const REQUIRED_OF_EACH_SEED: [&str; 9] = [
+const REQUIRED_OF_EACH_SEED: [&str; 11] = [
     "reads",
     "writes",
     "attempts that a member refused",
     "commits delivered",
     "answers that claimed to be complete",
     "leases",
+    "faults outlasted",
+    "restores that applied",
     "guarded writes",
     "relayed reads",
     "relayed writes",
@@ -36,7 +38,7 @@ const REQUIRED_OF_TEN_SEEDS: [&str; 2] = ["resyncs by snapshot", "snapshots inst
 #[derive(Parser)]
 #[command(bin_name = "./dev faults")]
 struct Options {
-    /// The first seed. Odd ones run three members, and even ones five [default: at random]
+    /// The first seed. Odd ones run three members, and even ones five. Two in four have tokens and TLS [default: at random]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
     /// Go on with the next seed until this long has passed. With 0, run one seed
@@ -62,6 +64,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let first = u64::from(options.seed.unwrap_or_else(|| fastrand::u32(..)));
     let mut totals = BTreeMap::<String, usize>::new();
+    let mut longest_pauses = BTreeMap::<String, i64>::new();
     for seed in first.. {
         let logs = tempfile::Builder::new()
             .prefix(&format!("seed-{seed}-"))
@@ -98,6 +101,10 @@ fn main() -> anyhow::Result<ExitCode> {
         for (what, count) in counts {
             *totals.entry(what).or_default() += count;
         }
+        for pause in history.pauses {
+            let longest = longest_pauses.entry(pause.fault).or_default();
+            *longest = pause.longest.max(*longest);
+        }
         *totals.entry("seeds".into()).or_default() += 1;
         fs::remove_dir_all(logs)?;
         if started.elapsed() >= Duration::from_secs(60) * options.minutes {
@@ -113,6 +120,9 @@ fn main() -> anyhow::Result<ExitCode> {
     println!("No violation in {:.1} minutes:", started.elapsed().as_secs_f64() / 60.0);
     for (what, count) in &totals {
         println!("{count:>10}  {what}");
+    }
+    for (fault, longest) in &longest_pauses {
+        println!("{:>10}  ms at most with no write, under {fault}", longest / 1000);
     }
     Ok(ExitCode::SUCCESS)
 }

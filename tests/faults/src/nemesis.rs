@@ -8,11 +8,13 @@ use std::{fs, sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
+use waypost_slow::{Delays, STALL};
 
 use crate::{
     group::{Group, RECOVERY_TIMEOUT},
     lab::{self, PEER_PORT, name},
-    load::{Load, read_every_pair},
+    load::{Load, be_greedy, read_every_pair},
+    progress::watch_writes,
 };
 
 /// A fault that loses nothing that was synced.
@@ -33,10 +35,25 @@ enum Fault {
     PacketLoss,
     FullDisk,
     MoveLead,
+    /// One disk finishes no write and no sync.
+    StalledDisk,
+    /// One disk takes writes, and finishes no sync.
+    StalledSyncs,
+    /// Every sync on every member takes up to 500 ms.
+    SlowDisks,
+    SlowLookups,
+    DeadDns,
 }
 
+/// How long writes may pause when a majority is healthy.
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// The same when the leader is lost while every sync takes 500 ms. Each split vote then costs another second.
+const MAX_PAUSE_ON_SLOW_DISKS: Duration = Duration::from_secs(8);
+/// The same when links work one way only, or some members reach more than others.
+const MAX_PAUSE_ON_BAD_LINKS: Duration = Duration::from_secs(20);
+
 /// The faults that an episode picks from. `Pause` covers `PauseOne`.
-const OVERLAPPING_FAULTS: [Fault; 13] = {
+const OVERLAPPING_FAULTS: [Fault; 18] = {
     use Fault::*;
     [
         KillOne,
@@ -52,6 +69,11 @@ const OVERLAPPING_FAULTS: [Fault; 13] = {
         PacketLoss,
         FullDisk,
         MoveLead,
+        StalledDisk,
+        StalledSyncs,
+        SlowDisks,
+        SlowLookups,
+        DeadDns,
     ]
 };
 
@@ -165,30 +187,62 @@ impl Nemesis<'_> {
         self.heal_and_wait().await
     }
 
-    /// Inflicts one fault that leaves a majority connected, and checks that writes resume before it is healed.
+    /// Inflicts one fault that leaves a majority healthy, and watches the writes before it is healed.
     async fn outlast_a_fault(&mut self) -> anyhow::Result<()> {
-        self.group.wait_until_healthy(self.load).await?;
+        use Fault::*;
         let faults = [
-            Fault::KillOne,
-            Fault::PauseOne,
-            Fault::CutOff,
-            Fault::OneWay,
-            Fault::OneWay,
-            Fault::Bridge,
+            KillOne,
+            PauseOne,
+            CutOff,
+            OneWay,
+            OneWay,
+            Bridge,
+            StalledDisk,
+            StalledSyncs,
         ];
         let fault = faults[self.rng.usize(..faults.len())];
+        self.group.wait_until_healthy(self.load).await?;
         let victims = self.victims().await;
-        let deadline = Instant::now() + RECOVERY_TIMEOUT / 3;
-        self.load.record_fault(format!("{fault:?} {victims:?}"));
-        self.inflict(fault, &victims).await?;
-        sleep(Duration::from_secs(1)).await;
-        while !self.load.can_write().await {
-            ensure!(
-                Instant::now() < deadline,
-                "no member takes a write under {fault:?} {victims:?}"
-            );
-            sleep(Duration::from_millis(50)).await;
+        self.outlast(&[fault], &victims).await
+    }
+
+    /// Stalls the leader's disk. Then it kills the next leader while all disks are slow, or DNS is slow or dead.
+    pub(crate) async fn slow_leaders(&mut self) -> anyhow::Result<()> {
+        use Fault::*;
+        let slowness = [SlowDisks, SlowDisks, SlowLookups, DeadDns][self.rng.usize(..4)];
+        for faults in [&[StalledDisk][..], &[slowness, KillOne]] {
+            self.group.wait_until_healthy(self.load).await?;
+            let leader = self.group.leader(self.load).await;
+            let mut victims = self.victims().await;
+            victims.sort_by_key(|host| Some(*host) != leader);
+            self.outlast(faults, &victims).await?;
         }
+        Ok(())
+    }
+
+    /// Lets a token take all that it can, and watches the writes of another.
+    pub(crate) async fn greedy_client(&mut self) -> anyhow::Result<()> {
+        self.group.wait_until_healthy(self.load).await?;
+        let fault = format!("GreedyClient {:?}", self.group.hosts);
+        self.load.record_fault(fault);
+        let greedy = be_greedy(self.load).await?;
+        watch_writes(self.load, "[GreedyClient]".into(), MAX_PAUSE).await;
+        drop(greedy);
+        self.heal_and_wait().await
+    }
+
+    /// Inflicts `faults`, records how long writes pause under them, and heals them.
+    async fn outlast(&mut self, faults: &[Fault], victims: &[usize]) -> anyhow::Result<()> {
+        for fault in faults {
+            self.load.record_fault(format!("{fault:?} {victims:?}"));
+            self.inflict(*fault, victims).await?;
+        }
+        let allowed = match faults[0] {
+            Fault::OneWay | Fault::Bridge => MAX_PAUSE_ON_BAD_LINKS,
+            Fault::SlowDisks => MAX_PAUSE_ON_SLOW_DISKS,
+            _ => MAX_PAUSE,
+        };
+        watch_writes(self.load, format!("{faults:?}"), allowed).await;
         self.heal_and_wait().await
     }
 
@@ -282,7 +336,7 @@ impl Nemesis<'_> {
     }
 
     /// Inflicts `count` random faults one after another, and then heals every fault, including earlier ones.
-    async fn inflict_and_heal(&mut self, count: usize) -> anyhow::Result<()> {
+    pub(crate) async fn inflict_and_heal(&mut self, count: usize) -> anyhow::Result<()> {
         let could_stop_before = self.group.processes.may_stop.clone();
         for _ in 0..count {
             let fault = OVERLAPPING_FAULTS[self.rng.usize(..OVERLAPPING_FAULTS.len())];
@@ -296,6 +350,7 @@ impl Nemesis<'_> {
         self.load.record_fault("Heal".into());
         for host in 0..lab::MEMBER_HOSTS {
             self.group.processes.signal(host, Signal::CONT);
+            self.group.speed_up(host)?;
             if !std::mem::take(&mut self.drops[host]).is_empty() {
                 lab::set_drops(host, &[])?;
             }
@@ -328,6 +383,10 @@ impl Nemesis<'_> {
         Ok(())
     }
 
+    fn slow_down(&self, hosts: &[usize], delays: Delays) -> std::io::Result<()> {
+        hosts.iter().try_for_each(|host| self.group.slow[*host].set(delays))
+    }
+
     fn partition(&mut self, these: &[usize], those: &[usize]) -> anyhow::Result<()> {
         self.drop_at(these, those, "")?;
         self.drop_at(those, these, "")
@@ -351,6 +410,8 @@ impl Nemesis<'_> {
                 }
             }
             Fault::Restart => {
+                // A member cannot stop while it waits for its disk to open.
+                self.group.speed_up(all[0])?;
                 self.group.processes.stop(all[0]).await?;
                 self.group.start(all[0])?;
             }
@@ -396,6 +457,42 @@ impl Nemesis<'_> {
                     self.load.write_bulk(all[1], 12).await;
                 }
             }
+            Fault::StalledDisk => self.slow_down(
+                first,
+                Delays {
+                    write: STALL,
+                    sync: STALL,
+                    ..Delays::default()
+                },
+            )?,
+            Fault::StalledSyncs => self.slow_down(
+                first,
+                Delays {
+                    sync: STALL,
+                    ..Delays::default()
+                },
+            )?,
+            Fault::SlowDisks => {
+                let sync = Duration::from_millis(self.rng.u64(100..=600).min(500));
+                self.slow_down(
+                    all,
+                    Delays {
+                        sync,
+                        ..Delays::default()
+                    },
+                )?;
+            }
+            Fault::SlowLookups => {
+                let lookup = Duration::from_millis(self.rng.u64(170..10_000));
+                self.slow_down(
+                    all,
+                    Delays {
+                        lookup,
+                        ..Delays::default()
+                    },
+                )?;
+            }
+            Fault::DeadDns => all.iter().try_for_each(|host| self.group.slow[*host].set_hosts([]))?,
             Fault::MoveLead => {
                 _ = self
                     .load

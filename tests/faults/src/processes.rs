@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     fs::{self, File},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
@@ -46,7 +47,12 @@ impl Processes {
     }
 
     /// Runs `waypost` on the host with these arguments and the flags that all hosts share, unless it already runs.
-    pub(crate) fn start(&mut self, host: usize, arguments: &[String]) -> anyhow::Result<()> {
+    pub(crate) fn start(
+        &mut self,
+        host: usize,
+        arguments: &[String],
+        env: Vec<(OsString, OsString)>,
+    ) -> anyhow::Result<()> {
         if self.by_host.contains_key(&host) {
             return Ok(());
         }
@@ -56,13 +62,8 @@ impl Processes {
             .open(log_path(&self.logs, host))?;
         let child = lab::on_host(host, &self.program)
             .args(arguments)
-            .args([
-                "--insecure",
-                "--listen",
-                &format!("0.0.0.0:{HTTP_PORT}"),
-                "--name",
-                &lab::name(host),
-            ])
+            .args(["--listen", &format!("0.0.0.0:{HTTP_PORT}"), "--name", &lab::name(host)])
+            .envs(env)
             .stdin(Stdio::null())
             .stderr(log)
             .spawn()?;

@@ -9,7 +9,7 @@ use waypost_client::api::{Changes, Snapshot, Status};
 use crate::{
     group::RECOVERY_TIMEOUT,
     history::is_under,
-    lab::{self, data_dir, name, url},
+    lab::{self, data_dir, name},
     load::{Load, sections},
     processes::Processes,
 };
@@ -69,7 +69,7 @@ impl Relays {
             TWIN => [vec![FIRST], load.members()].concat(),
             _ => vec![FIRST, TWIN],
         };
-        let upstream: Vec<String> = upstream.into_iter().map(url).collect();
+        let upstream: Vec<String> = upstream.into_iter().map(|host| load.access.url(host)).collect();
         let mut arguments = vec!["relay".into(), format!("--upstream={}", upstream.join(","))];
         if host != TWIN {
             arguments.push(format!("--data-dir={}", data_dir(host).display()));
@@ -78,7 +78,8 @@ impl Relays {
             arguments.push("--no-discovery".into());
             arguments.extend(prefixes(host).iter().map(|prefix| format!("--prefix={prefix}")));
         }
-        self.processes.start(host, &arguments)
+        arguments.extend(load.access.flags(host));
+        self.processes.start(host, &arguments, Vec::new())
     }
 
     /// Kills the host's relay, and deletes its data directory.

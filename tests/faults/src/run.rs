@@ -1,12 +1,14 @@
 //! One run: a new group, the load, faults for a while, and the wait for recovery.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use tokio::time::{Instant, sleep};
 use waypost_client::api::{Snapshot, Status};
+use waypost_slow::Slow;
 
 use crate::{
+    access::Access,
     group::{Group, RECOVERY_TIMEOUT},
     history::{Answer, Commit, Event, GUARDED, History, OFFICE, Watcher},
     lab,
@@ -15,17 +17,23 @@ use crate::{
     processes::{Processes, log_path},
     relay_nemesis,
     relays::{self, Relays},
+    restores,
 };
 
 /// Runs a new group under load and faults for `duration`, and returns what its clients saw.
 ///
-/// The seed picks the group's size, its settings, the faults and the load. Timing still varies.
+/// The seed picks the group's size, whether it has tokens and TLS, its settings, the faults and the load. Timing still varies.
 pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> anyhow::Result<History> {
     let mut rng = fastrand::Rng::with_seed(seed);
     // The small values make the members trim the commit log, and make returning members need snapshots.
     let retained = [300, 1000, 100_000][rng.usize(..3)];
     let raft_entries = [20, 200, 50_000][rng.usize(..3)];
     let size = if seed % 2 == 1 { 3 } else { 5 };
+    let access = Arc::new(if seed % 4 >= 2 {
+        Access::secured()?
+    } else {
+        Access::open()
+    });
     let mut group = Group {
         processes: Processes::new(program, logs),
         flags: vec![
@@ -33,33 +41,40 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
             format!("--raft-log-entries={raft_entries}"),
         ],
         hosts: (0..size).collect(),
+        access: access.clone(),
+        slow: (0..lab::MEMBER_HOSTS).map(|_| Slow::new()).collect::<Result<_, _>>()?,
     };
     for host in 0..lab::MEMBER_HOSTS {
         lab::set_drops(host, &[])?;
+        group.speed_up(host)?;
     }
     for host in group.hosts.clone() {
         lab::new_disk(host)?;
         group.start(host)?;
     }
-    let load = Load::new(History {
-        retained,
-        ..History::default()
-    });
+    let load = Load::new(
+        History {
+            retained,
+            ..History::default()
+        },
+        access,
+    )?;
     load.set_members(&group.hosts);
     group.wait_until_healthy(&load).await?;
+    load.create_tokens().await?;
 
     if seed.is_multiple_of(3) {
         load.add_ballast(0).await;
     }
     let mut relays = Relays::new(program, logs, &load).await?;
-    let (writers, _watchers) = load.start(&mut rng);
+    let (writers, mut watchers) = load.start(&mut rng);
     sleep(Duration::from_millis(500)).await;
 
     let until = Instant::now() + duration;
     let nemesis = Nemesis {
         group: &mut group,
         load: &load,
-        rng,
+        rng: rng.fork(),
         drops: Default::default(),
     };
     let mut outcome = tokio::try_join!(
@@ -76,16 +91,30 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
     if outcome.is_ok() {
         outcome = settle(&mut group, &mut relays, &load).await;
     }
+    watchers.shutdown().await;
+    if outcome.is_ok() {
+        outcome = restores::run(&mut Nemesis {
+            group: &mut group,
+            load: &load,
+            rng,
+            drops: Default::default(),
+        })
+        .await;
+    }
     if let Err(error) = outcome {
         load.record_incident(format!("{error:#}"));
     }
     Ok(load.history.lock().clone())
 }
 
-/// Runs the two episodes that every seed has, and then random ones.
+/// Runs the episodes that every seed has, and then random ones.
 async fn fault_members(mut nemesis: Nemesis<'_>, until: Instant) -> anyhow::Result<()> {
     nemesis.late_answers().await?;
     nemesis.outage().await?;
+    nemesis.slow_leaders().await?;
+    if nemesis.load.access.is_secured() {
+        nemesis.greedy_client().await?;
+    }
     while Instant::now() < until {
         nemesis.episode().await?;
     }
@@ -224,6 +253,16 @@ pub fn counts(history: &History, logs: &Path) -> BTreeMap<String, usize> {
                 .count(),
         ),
         ("leases", history.leases.len()),
+        ("faults outlasted", history.pauses.len()),
+        ("restores", history.restores.len()),
+        (
+            "restores that applied",
+            history.restores.iter().filter(|restore| restore.is_restored).count(),
+        ),
+        (
+            "leaders that gave up over a stall",
+            logs.matches("gave up the lead").count(),
+        ),
         ("holders elected", changes(OFFICE)),
         ("guarded writes", changes(GUARDED)),
         ("snapshots installed", logs.matches("installed a snapshot").count()),

@@ -61,6 +61,16 @@ fn sound() -> History {
     ];
     History {
         retained: 10,
+        pauses: vec![Pause {
+            fault: "KillOne".into(),
+            longest: 5,
+            allowed: 5,
+        }],
+        restores: vec![Restore {
+            status: None,
+            is_restored: true,
+            is_untouched: false,
+        }],
         reads: vec![Read {
             host: 0,
             pair: 0,
@@ -125,7 +135,7 @@ fn a_relay_may_give_a_snapshot_for_a_cursor_from_before_its_memory() {
 #[test]
 fn each_doctored_history_fails_its_check() {
     type Doctor = fn(&mut History);
-    let cases: [(&str, &str, Doctor); 31] = [
+    let cases: [(&str, &str, Doctor); 36] = [
         ("recovery", "no recovery", |history| history.end = None),
         ("recovery", "a crash", |history| {
             history.incidents.push("n1 stopped".into())
@@ -241,6 +251,23 @@ fn each_doctored_history_fails_its_check() {
                 .0
                 .changes
                 .insert(OFFICE.into(), Some(json!("b")));
+        }),
+        ("progress", "a long pause", |history| history.pauses[0].longest += 1),
+        ("progress", "a lost lease", |history| {
+            history.failed_renewals.push("404".into())
+        }),
+        ("restores", "a partial restore", |history| {
+            history.restores[0].is_restored = false
+        }),
+        ("restores", "a refused restore that applied", |history| {
+            history.restores[0].status = Some(503)
+        }),
+        ("restores", "an acknowledged restore that did not", |history| {
+            history.restores[0] = Restore {
+                status: Some(200),
+                is_restored: false,
+                is_untouched: true,
+            }
         }),
         ("digests", "a divergence", |history| {
             history.digests[1].2 = "other".into()

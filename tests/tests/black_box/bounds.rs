@@ -33,7 +33,7 @@ async fn within<T>(member: &Member, max_mib: u64, what: &str, load: impl Future<
 
 #[tokio::test]
 async fn a_refusal_is_under_64_kib_however_long_the_paths_of_its_faults() {
-    let group = Group::start(&[]).await;
+    let group = Group::direct(&[]).running().await;
     let leader = &group[group.roles().await[0]];
     leader
         .put("schemas/app", r#"{"additionalProperties":{"items":{"type":"string"}}}"#)
@@ -226,9 +226,8 @@ async fn readers_of_one_large_section_share_its_bytes_in_every_form() {
     assert_eq!(whole.header("content-length"), whole.text.len().to_string());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn slow_readers_of_different_versions_dry_runs_and_backups_queue_in_bounded_memory() {
-    raise_file_limit();
+/// Leaves the answers to 300 requests unread. `target` gives the target of each.
+async fn queue_in_bounded_memory(method: &str, target: fn(usize) -> String, body: &str) {
     let member = Member::alone_with_no_spare_memory(&[]).await;
     for number in 0..30 {
         member
@@ -237,24 +236,30 @@ async fn slow_readers_of_different_versions_dry_runs_and_backups_queue_in_bounde
             .ok();
     }
     let load = async {
-        let requests = (0..300).flat_map(|number| {
-            [
-                ("GET", format!("/v1/sections/large?version={}", 1 + number % 29), ""),
-                ("PATCH", "/v1/sections/large?dry_run=true".into(), r#"{"n":0}"#),
-                ("GET", "/v1/backup".into(), ""),
-            ]
-        });
         let mut readers =
-            join_all(requests.map(async |(method, target, body)| unread(&member, method, &target, body).await)).await;
-        assert!((10..900).contains(&count_served(&mut readers).await));
-        // Small answers need no room, and shared ones none of their own.
+            join_all((0..300).map(async |number| unread(&member, method, &target(number), body).await)).await;
+        assert!((4..300).contains(&count_served(&mut readers).await));
+        // Small answers need no room, and the current version none of its own.
+        member.get("/v1/status").await.ok();
         member.get("/v1/history/large").await.ok();
         member.read("large").await.ok();
     };
-    // All three crowds together: the budget for answers, four backups, and the workers.
-    within(&member, 170, "slow readers", load).await;
-    member.read("large?version=1").await.ok();
-    member.get("/v1/backup").await.cursor();
+    within(&member, 100, &target(0), load).await;
+    member.send(method, &target(0), body).await.cursor();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn slow_readers_of_different_versions_dry_runs_and_backups_queue_in_bounded_memory() {
+    raise_file_limit();
+    tokio::join!(
+        queue_in_bounded_memory(
+            "GET",
+            |number| format!("/v1/sections/large?version={}", 1 + number % 29),
+            ""
+        ),
+        queue_in_bounded_memory("PATCH", |_| "/v1/sections/large?dry_run=true".into(), r#"{"n":0}"#),
+        queue_in_bounded_memory("GET", |_| "/v1/backup".into(), ""),
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -288,7 +293,7 @@ async fn prometheus_lists_of_many_services_share_one_answer() {
 #[tokio::test(flavor = "multi_thread")]
 async fn streams_of_many_tags_are_sent_only_the_changes_that_alter_their_views() {
     raise_file_limit();
-    let group = Group::start(&[]).await;
+    let group = Group::direct(&[]).running().await;
     let member = &group[group.roles().await[0]];
     let term = member.status().await.term;
     let endpoint = |tag: usize, port: u16| format!(r#"{{"address":"10.0.0.1:{port}","tags":["t{tag}"]}}"#);

@@ -152,14 +152,14 @@ async fn a_frozen_member_stops_no_read_write_lease_or_mirror() {
     group[frozen].process().signal(Signal::STOP);
     // This lease is never renewed. Once it has ended, the other would have ended too.
     let unrenewed = writer.grant_lease(Duration::from_secs(11)).await.unwrap().id;
-    assert_eq!(writer.put("a", &2).await.unwrap().version, Some(2));
+    let version = writer.put("a", &2).await.unwrap().version.unwrap();
     until_ok("a caller that gives up early is served", async || {
         tokio::time::timeout(Duration::from_millis(500), reader.get("a")).await
     })
     .await
     .unwrap();
     until("the mirror has moved", async || {
-        mirror.get("a").is_some_and(|section| section.version == 2)
+        mirror.get("a").is_some_and(|section| section.version == version)
     })
     .await;
     until("a whole TTL has passed", async || {

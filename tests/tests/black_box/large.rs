@@ -28,13 +28,12 @@ async fn alone(flags: &[&str]) -> Member {
 }
 
 async fn group() -> Group {
-    let mut group = Group::new(&[]).await;
+    let mut group = Group::direct(&[]);
     group
         .members
         .iter_mut()
         .for_each(|member| member.program = release_build());
-    group.start_all().await;
-    group
+    group.running().await
 }
 
 /// Runs `work` beside a probe, a watcher and a renewal on each member, none of which may notice anything.
@@ -130,7 +129,9 @@ async fn a_restore_never_holds_its_backup_in_memory() {
     source.cli(&["backup", &backup]).await.ok();
     drop(source);
 
-    let mut member = alone(&[]).await;
+    let mut member = Member::new("n1", &[]).with_no_spare_memory();
+    member.program = release_build();
+    let mut member = member.running().await;
     let before = member.process().reset_peak();
     member.cli(&["restore", &backup]).await.ok();
     let added = member.process().peak_resident_bytes() - before;

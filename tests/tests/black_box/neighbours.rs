@@ -106,7 +106,7 @@ async fn take_all_write_bytes(member: &Member, secret: &str) -> (Vec<TcpStream>,
 #[tokio::test(flavor = "multi_thread")]
 async fn unfinished_bodies_of_one_token_stop_no_renewal_no_other_token_and_no_admin() {
     let (_files, root_file) = root_file();
-    let group = Group::start(&["--root-token-file", &root_file]).await;
+    let group = Group::direct(&["--root-token-file", &root_file]).running().await;
     let Tokens { greedy, modest } = Tokens::create(&group[0]).await;
     let own_lease = group[0].bearer(&greedy).lease(60_000).await;
     let taken = join_all(group.members.iter().map(|member| take_all_write_bytes(member, &greedy))).await;
@@ -465,7 +465,7 @@ async fn a_limit_on_connections_holds_on_relays_and_for_http2_and_changes_withou
 async fn a_crowd_that_patches_one_section_holds_up_no_other_write() {
     const PATCHES: u64 = 1900;
     let (_files, root_file) = root_file();
-    let group = Group::start(&["--root-token-file", &root_file]).await;
+    let group = Group::direct(&["--root-token-file", &root_file]).running().await;
     let Tokens { greedy, .. } = Tokens::create(&group[0]).await;
     let http = group[0].bearer(&greedy);
     http.put("app/hot", "{}").await.ok();

@@ -57,7 +57,7 @@ async fn flood(member: &Member, requests: impl Iterator<Item = Request<Full<Byte
 async fn a_flood_of_writes_gets_429_with_bounded_memory_and_no_election_and_then_all_is_well() {
     // Ten times what a member takes at once.
     const WRITES: u64 = 20_480;
-    let group = Group::start(&[]).await;
+    let group = Group::direct(&[]).running().await;
     let [leader, follower, _] = group.roles().await;
     let term = group[leader].status().await.term;
     group[leader].put("hot", "{}").await.ok();
@@ -106,7 +106,7 @@ fn large_puts(count: u64) -> impl Iterator<Item = Request<Full<Bytes>>> {
 async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() {
     // Ten times the bytes that a member takes at once.
     const WRITES: u64 = 1280;
-    let group = Group::start(&[]).await;
+    let group = Group::direct(&[]).running().await;
     let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
     let term = leader.status().await.term;
     let statuses = flood(leader, large_puts(WRITES)).await;
@@ -138,7 +138,8 @@ async fn a_flood_of_large_writes_gets_429_with_bounded_memory_and_no_election() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn writes_that_waited_out_a_stall_are_not_worked_off_after_it() {
-    let group = Group::start(&[]).await;
+    // The heartbeats pass through proxies in this process, which the writes can hold up.
+    let group = Group::start(crate::STEADY).await;
     let [leader, follower, other] = group.roles().await;
     let set_links = |mode| [follower, other].map(|to| group.link(leader, to).set(mode));
     // The leader does not learn that a follower's client has stopped waiting.
@@ -213,7 +214,7 @@ async fn ten_times_too_many_connections_get_429_with_bounded_memory_and_no_elect
         "--cors-origin",
         PAGE,
     ];
-    let group = Group::start(&flags).await;
+    let group = Group::direct(&flags).running().await;
     let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
     let term = leader.status().await.term;
     let before = leader.process().resident_bytes();

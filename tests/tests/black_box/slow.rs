@@ -24,7 +24,7 @@ struct SlowGroup {
 
 impl SlowGroup {
     async fn start() -> Self {
-        let mut group = Group::new(&[]).await;
+        let mut group = Group::direct(&[]);
         let listed = |member: &Member| format!("{0}={0}.test:{1}", member.name, member.peer_address.port());
         let peers = group.members.iter().map(listed).collect::<Vec<_>>().join(",");
         let slow: Vec<Slow> = (0..3).map(|_| Slow::new().unwrap()).collect();

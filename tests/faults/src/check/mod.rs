@@ -2,6 +2,7 @@
 
 mod leases;
 mod linearizability;
+mod progress;
 mod watches;
 mod writes;
 
@@ -12,7 +13,7 @@ use crate::history::{Commit, History, Sections};
 type Verdict = Result<(), String>;
 type Check = fn(&History) -> Verdict;
 
-const CHECKS: [(&str, Check); 9] = [
+const CHECKS: [(&str, Check); 11] = [
     ("recovery", recovery),
     ("durability", writes::none_is_lost),
     ("refusals", writes::none_applies_that_was_refused),
@@ -22,6 +23,8 @@ const CHECKS: [(&str, Check); 9] = [
     ("leases", leases::none_ends_early),
     ("fencing", leases::no_deposed_holder_writes),
     ("digests", digests),
+    ("progress", progress::check),
+    ("restores", restores),
 ];
 
 /// Returns the name of each check that fails, with its reason.
@@ -79,6 +82,21 @@ fn digests(history: &History) -> Verdict {
         let (other, theirs) = first.entry(cursor).or_insert((member, digest));
         require(digest == *theirs, || {
             format!("{member} and {other} have different digests at {cursor}")
+        })?;
+    }
+    Ok(())
+}
+
+/// Checks that each restore applied whole or not at all, and that its answer was true.
+fn restores(history: &History) -> Verdict {
+    for restore in &history.restores {
+        let is_right = match restore.status {
+            Some(200) => restore.is_restored,
+            Some(504) | None => restore.is_restored || restore.is_untouched,
+            Some(_) => restore.is_untouched,
+        };
+        require(is_right, || {
+            format!("a restore was partial, or its answer was wrong: {restore:?}")
         })?;
     }
     Ok(())

@@ -1,17 +1,20 @@
-//! Clients that hold leases and then abandon them, and contenders that go on writing once deposed.
+//! Clients that hold leases and then abandon them, one that never does, and contenders that go on writing once deposed.
 
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::sleep};
 
-use super::{Load, request, sleep_up_to};
+use super::{Load, sleep_up_to};
 use crate::history::{GUARDED, Lease, OFFICE};
 
 const HOLDERS: usize = 4;
 const CONTENDERS: usize = 3;
+const STEADY_TTL_MS: u64 = 5000;
+const STEADY_INTERVAL: Duration = Duration::from_millis(150);
 
 pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinSet<()>) {
+    tasks.spawn(renew_steadily(load.clone(), rng.fork()));
     for number in 0..HOLDERS + CONTENDERS {
         let load = load.clone();
         let mut rng = rng.fork();
@@ -42,8 +45,42 @@ async fn grant(load: &Load, rng: &mut fastrand::Rng, ttl_ms: u64) -> Option<Stri
 
 /// Renews the lease, and returns the status of the answer if one came.
 async fn renew(load: &Load, rng: &mut fastrand::Rng, id: &str) -> Option<u16> {
-    let request = request(load.any_host(rng), "POST", &format!("/v1/leases/{id}/renew"));
+    let request = load.request(load.any_host(rng), "POST", &format!("/v1/leases/{id}/renew"));
     Some(load.send(request, String::new(), Duration::from_secs(1)).await.ok()?.0)
+}
+
+/// Renews one lease several times a second until the run ends, on each member in turn. No fault may cost it the lease,
+/// since an outage extends that, and no load may get a renewal refused.
+async fn renew_steadily(load: Arc<Load>, mut rng: fastrand::Rng) {
+    let id = loop {
+        if let Some(id) = grant(&load, &mut rng, STEADY_TTL_MS).await {
+            break id;
+        }
+        if !load.is_running() {
+            return load.record_incident("the steady lease was never granted".into());
+        }
+        sleep(STEADY_INTERVAL).await;
+    };
+    let mut renewals = JoinSet::new();
+    for turn in (0..).take_while(|_| load.is_running()) {
+        let members = load.members();
+        let host = members[turn % members.len()];
+        let request = load.request(host, "POST", &format!("/v1/leases/{id}/renew"));
+        let load = load.clone();
+        renewals.spawn(async move {
+            if let Ok((status @ (404 | 429), body)) = load.send(request, String::new(), Duration::from_secs(3)).await {
+                let failures = &mut load.history.lock().failed_renewals;
+                if failures.is_empty() {
+                    failures.push(format!(
+                        "at {}, n{host} answered a steady renewal with {status}: {body}",
+                        load.now()
+                    ));
+                }
+            }
+        });
+        while renewals.try_join_next().is_some() {}
+        sleep(STEADY_INTERVAL).await;
+    }
 }
 
 /// Takes a lease with one section, renews it a few times, and abandons it. Returns `None` if it could not begin.

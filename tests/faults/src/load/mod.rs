@@ -1,5 +1,6 @@
 //! The clients of a run, and what they share.
 
+mod greedy;
 mod leases;
 mod registers;
 mod watchers;
@@ -7,31 +8,29 @@ mod watchers;
 use std::{
     collections::BTreeSet,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, request::Builder};
 use http_body_util::{BodyExt, Full};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
 
-pub(crate) use self::{registers::read_every_pair, watchers::sections};
+pub(crate) use self::{greedy::be_greedy, registers::read_every_pair, watchers::sections};
 use crate::{
+    access::{Access, HttpClient, ROOT_SECRET},
     history::History,
-    lab::{self, is_relay, url},
+    lab::{self, is_relay},
 };
 
 /// What the clients of one run share: the history that they record, a clock, and their connections.
@@ -40,38 +39,74 @@ pub(crate) struct Load {
     started: Instant,
     /// The hosts that should now be members. It is not empty once the clients have started.
     members: Mutex<Vec<usize>>,
-    http: Client<HttpConnector, Full<Bytes>>,
+    pub(crate) access: Arc<Access>,
+    /// The secrets of the well-behaved clients' token and of the greedy one's, once a secured run has made them.
+    secrets: OnceLock<[String; 2]>,
+    http: HttpClient<Full<Bytes>>,
     last_id: AtomicU64,
     is_ending: AtomicBool,
 }
 
 /// Why a request got no answer.
-enum SendError {
+pub(crate) enum SendError {
     /// There was no connection, so the server has not seen the request.
     NotSent,
     /// The connection broke or the time ran out, so the server may have acted on the request.
     Lost,
 }
 
-fn request(host: usize, method: &str, target: &str) -> Builder {
-    Request::builder().method(method).uri(format!("{}{target}", url(host)))
-}
-
 impl Load {
-    pub(crate) fn new(history: History) -> Arc<Self> {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        Arc::new(Self {
+    pub(crate) fn new(history: History, access: Arc<Access>) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             history: Mutex::new(history),
             started: Instant::now(),
             members: Mutex::default(),
-            // An attempt must be one request, or its answer would not say what became of it.
-            http: Client::builder(TokioExecutor::new())
-                .retry_canceled_requests(false)
-                .build(connector),
+            http: access.http()?,
+            access,
+            secrets: OnceLock::new(),
             last_id: AtomicU64::new(0),
             is_ending: AtomicBool::new(false),
-        })
+        }))
+    }
+
+    /// Makes the clients' tokens, if the run is secured. Until then they use the root token.
+    pub(crate) async fn create_tokens(&self) -> anyhow::Result<()> {
+        let create = async |name: &str| {
+            let body = json!({"name": name, "write": [""]}).to_string();
+            let answer = self
+                .send(
+                    self.request_as(ROOT_SECRET, 0, "POST", "/v1/tokens"),
+                    body,
+                    Duration::from_secs(30),
+                )
+                .await;
+            let (_, made) = answer.ok().context("the group does not answer")?;
+            made["secret"]
+                .as_str()
+                .map(String::from)
+                .with_context(|| format!("no token was made: {made}"))
+        };
+        if self.access.is_secured() {
+            let _ = self.secrets.set([create("modest").await?, create("greedy").await?]);
+        }
+        Ok(())
+    }
+
+    /// Returns the secret of the well-behaved clients.
+    fn secret(&self) -> &str {
+        self.secrets.get().map_or(ROOT_SECRET, |[modest, _]| modest)
+    }
+
+    pub(crate) fn request(&self, host: usize, method: &str, target: &str) -> Builder {
+        self.request_as(self.secret(), host, method, target)
+    }
+
+    /// Starts a request with `secret`, which a group without tokens ignores.
+    pub(crate) fn request_as(&self, secret: &str, host: usize, method: &str, target: &str) -> Builder {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{target}", self.access.url(host)));
+        request.header("authorization", format!("Bearer {secret}"))
     }
 
     /// Starts all clients. Returns the writers, which finish after [`Self::end`], and the watchers, which never do.
@@ -114,7 +149,7 @@ impl Load {
         self.started.elapsed().as_micros() as i64
     }
 
-    fn next_id(&self) -> u64 {
+    pub(crate) fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed) + 1
     }
 
@@ -133,7 +168,22 @@ impl Load {
         self.history.lock().incidents.push(incident);
     }
 
-    async fn send(&self, request: Builder, body: String, time_limit: Duration) -> Result<(u16, Value), SendError> {
+    pub(crate) async fn send(
+        &self,
+        request: Builder,
+        body: String,
+        time_limit: Duration,
+    ) -> Result<(u16, Value), SendError> {
+        let (status, bytes) = self.send_bytes(request, body.into(), time_limit).await?;
+        Ok((status, serde_json::from_slice(&bytes).unwrap_or_default()))
+    }
+
+    pub(crate) async fn send_bytes(
+        &self,
+        request: Builder,
+        body: Bytes,
+        time_limit: Duration,
+    ) -> Result<(u16, Bytes), SendError> {
         let exchange = async {
             let request = request.body(Full::from(body)).map_err(|_| SendError::NotSent)?;
             let response = self.http.request(request).await.map_err(|error| {
@@ -148,7 +198,7 @@ impl Load {
             if head.status.is_server_error() && !matches!(head.status.as_u16(), 503 | 504) {
                 self.record_incident(format!("a request was answered with {}: {bytes:?}", head.status));
             }
-            Ok((head.status.as_u16(), serde_json::from_slice(&bytes).unwrap_or_default()))
+            Ok((head.status.as_u16(), bytes))
         };
         timeout(time_limit, exchange).await.unwrap_or(Err(SendError::Lost))
     }
@@ -156,7 +206,7 @@ impl Load {
     /// Sends a request, and returns the body of the answer if its status is 200.
     async fn call(&self, host: usize, method: &str, target: &str, body: String) -> Option<Value> {
         match self
-            .send(request(host, method, target), body, Duration::from_secs(1))
+            .send(self.request(host, method, target), body, Duration::from_secs(1))
             .await
         {
             Ok((200, body)) => Some(body),
@@ -175,20 +225,15 @@ impl Load {
     /// Sends an operator's request, and returns the status of the answer if one came.
     pub(crate) async fn admin(&self, host: usize, method: &str, target: &str) -> Option<u16> {
         Some(
-            self.send(request(host, method, target), String::new(), Duration::from_secs(3))
-                .await
-                .ok()?
-                .0,
+            self.send(
+                self.request_as(ROOT_SECRET, host, method, target),
+                String::new(),
+                Duration::from_secs(3),
+            )
+            .await
+            .ok()?
+            .0,
         )
-    }
-
-    /// Returns whether some member takes a write now.
-    pub(crate) async fn can_write(&self) -> bool {
-        let hosts = self.members();
-        let writes = hosts
-            .iter()
-            .map(|host| self.call(*host, "PUT", "/v1/sections/probe", self.next_id().to_string()));
-        futures_util::future::join_all(writes).await.iter().any(Option::is_some)
     }
 
     /// Gives the state 30 MB of history and old commits, so that faults can land within a snapshot's transfer.
@@ -205,7 +250,7 @@ impl Load {
     pub(crate) async fn write_bulk(&self, host: usize, writes: usize) {
         let value = format!("\"{}\"", "x".repeat(2 << 20));
         for _ in 0..writes {
-            let request = request(host, "PUT", "/v1/sections/absent?if_version=1");
+            let request = self.request(host, "PUT", "/v1/sections/absent?if_version=1");
             if self.send(request, value.clone(), Duration::from_secs(1)).await.is_err() {
                 break;
             }

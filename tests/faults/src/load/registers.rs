@@ -6,7 +6,7 @@ use http::request::Builder;
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::Instant};
 
-use super::{Load, SendError, request, sleep_up_to};
+use super::{Load, SendError, sleep_up_to};
 use crate::{
     history::{Answer, Edit, Read, Register, Write, register_name},
     relays::holds,
@@ -68,7 +68,7 @@ async fn write_with_long_timeouts(load: Arc<Load>, mut rng: fastrand::Rng) {
         writes.spawn(async move {
             let id = load.next_id();
             let sent = load.now();
-            let request = request(
+            let request = load.request(
                 members[turn % members.len()],
                 "PUT",
                 &format!("/v1/sections/patient?note={id}"),
@@ -160,7 +160,7 @@ impl RegisterClient {
         let is_held = holds(host, &register_name(pair, side));
         let seen = match self
             .load
-            .send(request(host, "GET", &target), String::new(), time_limit)
+            .send(self.load.request(host, "GET", &target), String::new(), time_limit)
             .await
             .ok()?
         {
@@ -259,7 +259,10 @@ impl RegisterClient {
         };
         loop {
             let host = self.load.any_host(&mut self.rng);
-            let request = request(host, method, &target).header("content-type", content_type);
+            let request = self
+                .load
+                .request(host, method, &target)
+                .header("content-type", content_type);
             let request = if is_keyed {
                 request.header("idempotency-key", id)
             } else {

@@ -12,7 +12,7 @@ use waypost_client::{Client, Code, Cursor, Delivery, Error, Json, Section, Updat
 use super::{Load, sleep_up_to};
 use crate::{
     history::{Commit, Details, Event, Sections, Watcher},
-    lab::{self, is_relay, url},
+    lab::{self, is_relay},
     relays::{FIRST, LEAF, TWIN, holds},
 };
 
@@ -75,8 +75,9 @@ fn commit(commit: &api::Commit) -> Commit {
 }
 
 /// Returns a client that makes one attempt on one host, and knows of no other host.
-fn client(host: usize) -> Result<Client, Error> {
-    Client::builder([url(host)])
+fn client(load: &Load, host: usize) -> Result<Client, Error> {
+    load.access
+        .client([host], load.secret())
         .discover(false)
         .rounds(1)
         .timeout(Duration::from_secs(2))
@@ -127,7 +128,7 @@ pub(super) fn start(load: &Arc<Load>, rng: &mut fastrand::Rng, tasks: &mut JoinS
 async fn record_commits(load: Arc<Load>, host: usize) {
     let mut cursor = None;
     loop {
-        let Ok(client) = client(host) else { return };
+        let Ok(client) = client(&load, host) else { return };
         // A member that has lost what it applied must give the same commits again.
         let Some(status) = load
             .get::<api::Status>(host, "/v1/status")
@@ -233,7 +234,7 @@ impl WatchClient {
     }
 
     async fn follow(&mut self, host: usize, kind: Kind, is_local: bool) -> Result<(), Error> {
-        let client = client(host)?;
+        let client = client(&self.load, host)?;
         if kind == Kind::Stream {
             return self.stream(host, &client, is_local).await;
         }
@@ -308,9 +309,12 @@ impl WatchClient {
         // The leaf relay lacks the prefix, so the mirror must skip it. The list has only one member, so the mirror
         // mostly follows relays.
         let builder = if is_relayed {
-            Client::builder([LEAF, TWIN, FIRST, 0].map(url)).discover(false)
+            self.load
+                .access
+                .client([LEAF, TWIN, FIRST, 0], self.load.secret())
+                .discover(false)
         } else {
-            Client::builder((0..lab::MEMBER_HOSTS).map(url))
+            self.load.access.client(0..lab::MEMBER_HOSTS, self.load.secret())
         };
         let start = async { builder.build()?.mirror(self.prefix).delivery(delivery).await };
         let mirror = match start.await {
