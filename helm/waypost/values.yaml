@@ -19,7 +19,7 @@ tls:
   # A Secret with the keys tls.crt, tls.key and ca.crt. It turns TLS on for clients and peers.
   existingSecret: ""
 
-# Flags of `waypost serve`, as variables with string values: {WAYPOST_QUOTA: 2GiB}.
+# Flags of `waypost serve`, as variables with string values: {WAYPOST_LOG_FORMAT: json}.
 env: {}
 
 # Listen on IPv6 as well as IPv4. Set it if the pods have IPv6 addresses.
@@ -35,11 +35,14 @@ service:
   type: ClusterIP
   annotations: {}
 
-# A member holds all its sections in memory, so a memory limit must be well above the quota.
+# The memory limit sets the quota, unless `env` does: 2Gi gives 256 MiB, and 5Gi or more gives 1 GiB.
+# docs/operations.md has the formula, under "Memory".
 resources:
   requests:
     cpu: 100m
     memory: 256Mi
+  limits:
+    memory: 2Gi
 
 # Whether members must run on different nodes: preferred or required.
 spread: preferred

@@ -183,6 +183,13 @@ async fn members_are_upgraded_rolled_back_and_upgraded_again_and_no_client_notic
                 detail.contains("n3 runs an older release") && !detail.contains("n2"),
                 "{detail}"
             );
+            let limited = json!({"name": "limited", "limits": {"leases": 1}});
+            group[asked]
+                .post("/v1/tokens", limited)
+                .await
+                .problem(409, "upgrade_needed");
+            let revoke = ["leases", "--owner", "anonymous", "--revoke"];
+            group[asked].cli(&revoke).await.failed(&["n3 runs an older release"]);
             assert_eq!(group[asked].status().await.feature_level, 0);
         }
     }

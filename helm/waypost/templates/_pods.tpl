@@ -77,12 +77,12 @@ topologySpreadConstraints:
 {{- $scheme := include "waypost.scheme" . -}}
 # A server loads all its sections before it answers.
 startupProbe:
-  httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
+  httpGet: {path: /livez, port: client, scheme: {{ upper $scheme }}}
   periodSeconds: 1
   failureThreshold: 600
-# This asks for no quorum: a survivor must stay up for local reads.
+# This asks for no quorum and no working disk: a survivor must stay up for local reads.
 livenessProbe:
-  httpGet: {path: /healthz, port: client, scheme: {{ upper $scheme }}}
+  httpGet: {path: /livez, port: client, scheme: {{ upper $scheme }}}
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 3

@@ -25,6 +25,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: Members of {{ $group }} hold different sections at the same cursor.
+        - alert: WaypostStalled
+          expr: waypost_stalled{{ $members }} == 1
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: The disk or the apply loop of a member of {{ $group }} has stalled. Its /healthz says which.
         - alert: WaypostMemberDown
           expr: sum by (namespace, service) (waypost_ready{{ $members }}) < {{ $replicas }}
           for: 10m

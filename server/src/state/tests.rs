@@ -440,6 +440,69 @@ fn the_number_of_leases_is_limited() {
     assert_eq!(machine.grant("b").unwrap_err().code(), Code::QuotaExceeded);
 }
 
+impl Machine {
+    /// Returns a machine at level 1 that has the tokens `a`, `b` and `c`, with room for 1,000 leases.
+    fn with_tokens(limits_of_c: TokenLimits) -> Self {
+        let mut machine = Self::new();
+        machine.act(Action::RaiseLevel(1)).unwrap();
+        machine.context.leases = 1000;
+        for (name, limits) in [("a", None), ("b", None), ("c", Some(limits_of_c))] {
+            let token = Token {
+                limits,
+                ..Token::default()
+            };
+            machine.state.data.set_token(name, Some(Arc::new(token)));
+        }
+        machine
+    }
+
+    /// Has `author` take one action after another, and returns how many were taken before the first refusal.
+    fn count_until_refused(&mut self, author: &str, action: fn(String) -> Action) -> usize {
+        let is_taken = |number: &u32| {
+            let command = Command {
+                author: author.into(),
+                action: Some(action(format!("{author}{number:04}"))),
+                ..Command::default()
+            };
+            self.apply(command).unwrap().is_ok()
+        };
+        (0..).take_while(is_taken).count()
+    }
+}
+
+#[test]
+fn a_token_gets_four_fifths_of_the_leases_and_the_quota_that_others_leave_unless_it_has_a_limit() {
+    const SECTION_BYTES: u64 = 5 + 1 + 256;
+    let lease = |id: String| Action::Grant(Grant { id, ttl_ms: 1000 });
+    let section = |name: String| {
+        Action::Txn(Txn {
+            ops: vec![put(&name, 1)],
+            note: None,
+            schemas: 0,
+        })
+    };
+    for action in [lease as fn(String) -> Action, section] {
+        for (limit, order, expected) in [
+            (7, ["a", "b", "c", "r"], [800, 160, 7, 33]),
+            (950, ["c", "a", "b", "r"], [950, 40, 8, 2]),
+            (950, ["a", "c", "b", "r"], [800, 200, 0, 0]),
+        ] {
+            let limits = TokenLimits {
+                quota_bytes: Some(limit * SECTION_BYTES),
+                leases: Some(limit),
+                connections: None,
+            };
+            let mut machine = Machine::with_tokens(limits);
+            machine.context.quota_bytes = 1000 * SECTION_BYTES;
+            // "r" is no stored token, like the root token.
+            assert_eq!(
+                order.map(|author| machine.count_until_refused(author, action)),
+                expected
+            );
+        }
+    }
+}
+
 #[test]
 fn from_level_1_a_key_lapses_by_elapsed_time_whatever_the_leaders_clocks_say() {
     let mut machine = Machine::new();

@@ -4,7 +4,10 @@ use waypost_api::{Epoch, Name};
 use std::sync::Arc;
 
 use super::{database::Family, error::StorageError, keys::Generation, *};
-use crate::state::{Action, Command, Context, IdempotencyKey, Outcome, Output, State, Txn, TxnOp, Verb};
+use crate::state::{
+    Action, BackupItem, Command, Context, Grant, IdempotencyKey, Origin, Outcome, Output, RestoreEnd, RestorePiece,
+    Saved, SavedVersion, State, Txn, TxnOp, Verb,
+};
 
 const KEEP_ALL: Retention = Retention {
     commits: u64::MAX,
@@ -49,6 +52,24 @@ impl Member {
         );
         self.writer.save(&self.state, &output).unwrap();
         outcome.unwrap()
+    }
+
+    /// Applies `actions`, and saves their effects in one write.
+    fn apply(&mut self, actions: &[Action]) {
+        let mut output = Output::default();
+        let context = Context {
+            history_versions: 4,
+            ..Context::new(5, u64::MAX)
+        };
+        for action in actions {
+            let command = Command {
+                action: Some(action.clone()),
+                ..Command::default()
+            };
+            let read_piece = |number| self.writer.restore_piece(number).unwrap();
+            self.state.apply(&context, 1, command, &read_piece, &mut output);
+        }
+        self.writer.save(&self.state, &output).unwrap();
     }
 
     fn commits(&self) -> Vec<u64> {
@@ -121,7 +142,7 @@ fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
             put,
         ];
         let action = match step {
-            0 => Action::Grant(crate::state::Grant {
+            0 => Action::Grant(Grant {
                 id: "l".into(),
                 ttl_ms: 1000,
             }),
@@ -152,6 +173,99 @@ fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
                 StateWriter::load(member.store.clone(), KEEP_ALL, Epoch::default()).unwrap();
         }
     }
+}
+
+const NAMES: [&str; 4] = ["a", "a/b", "b", "c"];
+
+/// Returns the next few of a random series of commands: a write, or a restore that a write may interrupt.
+fn random_actions(rng: &mut fastrand::Rng, step: u64) -> Vec<Action> {
+    let op = TxnOp::new(
+        [Verb::Put, Verb::Put, Verb::Delete][rng.usize(..3)],
+        NAMES[rng.usize(..4)],
+        &step.to_string(),
+    );
+    let op = match rng.usize(..8) {
+        0 if op.verb == Verb::Put as i32 => TxnOp {
+            lease: Some("l".into()),
+            ..op
+        },
+        1 if op.name == "c" => TxnOp { term: Some(step), ..op },
+        _ => op,
+    };
+    let write = Action::Txn(Txn {
+        ops: vec![op],
+        note: Some("why".into()),
+        schemas: 0,
+    });
+    if rng.usize(..4) > 0 {
+        return vec![write];
+    }
+    let piece = |(number, name): (u64, &str)| {
+        let version = |version| SavedVersion {
+            version,
+            origin: Origin::default(),
+            value: Some(format!("[{step}]")),
+            term: None,
+        };
+        let items = [Saved::Historical(version(1)), Saved::Section(version(2))];
+        let items = items.map(|saved| BackupItem {
+            name: name.into(),
+            saved: Some(saved),
+        });
+        Action::RestorePiece(RestorePiece {
+            id: step,
+            number,
+            items: items.into(),
+            time_ms: 0,
+        })
+    };
+    let mut actions: Vec<Action> = (0..).zip(NAMES.into_iter().skip(rng.usize(..4))).map(piece).collect();
+    let end = RestoreEnd {
+        id: step,
+        pieces: actions.len() as u64,
+        epoch: step,
+        saved_commit: 2,
+        force: true,
+        note: String::new(),
+    };
+    actions.push(Action::RestoreEnd(end));
+    actions.insert(rng.usize(..actions.len()), write);
+    actions
+}
+
+#[test]
+fn restores_leave_the_same_on_disk_however_the_commands_are_batched() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let dirs = [(); 2].map(|()| TempDir::new().unwrap());
+    let [mut one_by_one, mut batched] = dirs.each_ref().map(|dir| Member::open(dir, KEEP_ALL));
+    let mut actions = vec![
+        Action::RaiseLevel(1),
+        Action::Grant(Grant {
+            id: "l".into(),
+            ttl_ms: 1000,
+        }),
+    ];
+    actions.extend((1..300).flat_map(|step| random_actions(&mut rng, step)));
+
+    let mut rest = &actions[..];
+    while !rest.is_empty() {
+        let batch = rest.split_off(..rng.usize(1..20).min(rest.len())).unwrap();
+        batch.chunks(1).for_each(|action| one_by_one.apply(action));
+        batched.apply(batch);
+        (batched.writer, batched.state) = StateWriter::load(batched.store.clone(), KEEP_ALL, Epoch::default()).unwrap();
+        let [expected, loaded] = [&one_by_one, &batched].map(|member| {
+            let data = &member.state.data;
+            (
+                data.cursor,
+                &data.sections,
+                &data.usage,
+                data.full_digest(),
+                NAMES.map(|name| member.versions(name)),
+            )
+        });
+        assert_eq!(loaded, expected, "with {} commands to go", rest.len());
+    }
+    assert_ne!(batched.state.data.cursor.epoch(), Epoch::from_bits(9));
 }
 
 #[test]

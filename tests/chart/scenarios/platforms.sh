@@ -31,5 +31,9 @@ prints "fsGroup: 10001 runAsGroup: 10001 runAsUser: 10001" matches "$ids"
 prints "" matches "$ids" --api-versions security.openshift.io/v1
 prints "fsGroup: 5555" matches "$ids" --api-versions security.openshift.io/v1 --set podSecurityContext.fsGroup=5555
 
+claim "no server is restarted for a stalled disk, and a member has the memory limit that sets its quota"
+prints "/livez /readyz" matches 'httpGet: \{path: \K[^,]*'
+mentions '^ +memory: 2Gi$' render --show-only templates/statefulset.yaml
+
 claim "one value moves every listener to IPv6"
 prints "[::]:7400 [::]:7401 [::]:7453" matches '(0\.0\.0\.0|\[::\]):\d+' --set ipv6=true,dns.enabled=true
