@@ -274,7 +274,7 @@ pub enum ByeReason {
     NoQuorum,
     /// The stream's token is no longer valid.
     Unauthenticated,
-    /// The member has no room for a stream that reconnects.
+    /// The member has no room for a stream that reconnects, or for a stream's next view.
     Overloaded,
     /// Something that a later release added.
     #[serde(other)]

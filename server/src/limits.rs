@@ -59,6 +59,8 @@ pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for a leader once an outage has outlasted [`LEADER_TIMEOUT`]. It covers one election, and is
 /// short enough that clients hear "not applied" before they give up on the member.
 pub(crate) const LEADER_TIMEOUT_IN_OUTAGE: Duration = Duration::from_millis(1500);
+/// How long a stalled member waits for the leader to take a renewal. It allows for a quorum round, and not for an election.
+pub(crate) const STALLED_RENEWAL_TIMEOUT: Duration = Duration::from_millis(400);
 /// How long a write that has been handed to the leader may take.
 pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a member keeps asking for the outcome of a command whose work grows with the data, such as a restore.

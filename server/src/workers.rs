@@ -88,18 +88,39 @@ impl Default for Workers {
     }
 }
 
+/// A token's right to one of the [`Workers`].
+pub(crate) struct Turn {
+    own: KeyedPermit,
+    all: Arc<Semaphore>,
+}
+
 impl Workers {
-    /// Runs `work` for `token` once a thread is free. The work keeps its permits even if the caller stops waiting.
-    ///
-    /// It also returns the token's permit. Hold that for as long as a large result takes up memory that nothing else
-    /// accounts for.
+    /// Waits in the queue of `token`. Do this before taking a lock that other tokens need, or they wait in that queue too.
+    pub(crate) async fn turn(&self, token: &str) -> Turn {
+        Turn {
+            own: self.by_token.acquire(key_of(token), 1).await,
+            all: self.all.clone(),
+        }
+    }
+
+    /// Waits for the turn of `token`, and then calls [`Turn::run`].
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         token: &str,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> (T, KeyedPermit) {
-        let own = self.by_token.acquire(key_of(token), 1).await;
-        let shared = self.all.clone().acquire_owned().await;
+        self.turn(token).await.run(work).await
+    }
+}
+
+impl Turn {
+    /// Runs `work` once a thread is free. The work keeps its permits even if the caller stops waiting.
+    ///
+    /// It also returns the token's permit. Hold that for as long as a large result takes up memory that nothing else
+    /// accounts for.
+    pub(crate) async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> (T, KeyedPermit) {
+        let Self { own, all } = self;
+        let shared = all.acquire_owned().await;
         crate::runtime::blocking(move || {
             let _shared = shared;
             (work(), own)

@@ -66,7 +66,7 @@ impl Watcher {
         }
     }
 
-    pub(crate) fn feed(&self) -> &Feed {
+    pub(crate) fn feed(&self) -> &Arc<Feed> {
         &self.feed
     }
 

@@ -17,7 +17,7 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 use waypost_api::{Code, Section};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -178,13 +178,12 @@ impl Answers {
         tokio::select! {
             biased;
             answer = self.charge(who, build) => answer,
-            error = self.queue_timeout(Instant::now()) => Err(error),
+            () = sleep(QUEUE_TIMEOUT) => Err(self.queue_refusal()),
         }
     }
 
-    /// Waits for as long as a request may queue that is due at `due`, and returns the error for that.
-    pub(super) async fn queue_timeout(&self, due: Instant) -> ApiError {
-        sleep_until(due + QUEUE_TIMEOUT).await;
+    /// Returns the error for a request that has queued for too long.
+    pub(super) fn queue_refusal(&self) -> ApiError {
         let detail = format!(
             "the request has waited {} s for a thread, or for room among the {MAX_ANSWER_BYTES_IN_FLIGHT} bytes of answers under way; retry shortly. Of those, {}",
             QUEUE_TIMEOUT.as_secs(),
@@ -251,15 +250,19 @@ impl Answers {
             Source::Memory => &self.memory_workers,
             Source::Disk => &self.disk_workers,
         };
-        let build = async { workers.run(who.name(), work).await.0.map(Shared::new) };
-        let Some(key) = key else { return build.await };
-
-        let _building = self.building.acquire(key.0 as u64, 1).await;
-        let found = self.in_use.lock().get(&key).and_then(Weak::upgrade);
-        if let Some(shared) = found.and_then(|found| found.downcast().ok()) {
+        let Some(key) = key else {
+            return workers.run(who.name(), work).await.0.map(Shared::new);
+        };
+        let find = || self.in_use.lock().get(&key)?.upgrade()?.downcast().ok();
+        if let Some(shared) = find() {
             return Ok(shared);
         }
-        let shared = build.await?;
+        let turn = workers.turn(who.name()).await;
+        let _building = self.building.acquire(key.0 as u64, 1).await;
+        if let Some(shared) = find() {
+            return Ok(shared);
+        }
+        let shared = Shared::new(turn.run(work).await.0?);
         let mut in_use = self.in_use.lock();
         in_use.retain(|_, answer| answer.strong_count() > 0);
         in_use.insert(key, Arc::downgrade(&shared) as _);
@@ -304,6 +307,17 @@ mod tests {
         assert_eq!(same.as_ptr(), unread[0].as_ptr());
         unread.pop();
         build(&answers, "slow", 6, LARGE).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_token_with_a_backlog_holds_up_no_other_reader_of_the_same_answer() {
+        let answers = Answers::new();
+        let turns: Vec<_> = std::iter::from_fn(|| answers.memory_workers.turn("greedy").now_or_never()).collect();
+        let mut queued = Box::pin(build(&answers, "greedy", 1, 100));
+        assert!(queued.as_mut().now_or_never().is_none());
+        let built = build(&answers, "modest", 1, 100).await.unwrap();
+        drop(turns);
+        assert_eq!(queued.await.unwrap().as_ptr(), built.as_ptr());
     }
 
     #[tokio::test]

@@ -15,7 +15,7 @@ use crate::{
     error::ApiError,
     feed::Condition,
     leader::{Lessor, Writer},
-    limits::{LONG_COMMAND_TIMEOUT, MAX_BACKUPS, QUORUM_CHECK_INTERVAL},
+    limits::{LONG_COMMAND_TIMEOUT, MAX_BACKUPS, QUORUM_CHECK_INTERVAL, STALLED_RENEWAL_TIMEOUT},
     membership::Group,
     metrics,
     net::random_bytes,
@@ -185,7 +185,8 @@ impl MemberBackend {
             id: id.to_string(),
             renew,
         };
-        let deadline = self.group.health.leader_deadline();
+        // A stalled member waits too, since a renewal needs neither its disk nor its apply loop.
+        let deadline = (Instant::now() + STALLED_RENEWAL_TIMEOUT).max(self.group.health.leader_deadline());
         let call = async {
             let raft = self.group.member.raft().await;
             let serve_here = || async { self.lessor.serve(Leadership::of(raft)?, &request).await };

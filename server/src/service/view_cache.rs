@@ -91,24 +91,32 @@ impl ViewCache {
         subject: &Subject,
         cursor: Cursor,
     ) -> ComputedView {
-        let mut slot = self.slot(subject).lock_owned().await;
-        if let Some(view) = &*slot
-            && view.cursor >= cursor
-        {
-            return view.clone();
+        let if_recent = |view: &Option<ComputedView>| view.as_ref().filter(|view| view.cursor >= cursor).cloned();
+        let slot = self.slot(subject);
+        if let Some(view) = if_recent(&*slot.lock().await) {
+            return view;
         }
         // All filters of one service share the work of parsing it.
-        let basis = match subject.without_tags() {
-            Some((whole, tags)) => Basis::Service(Box::pin(self.at_least(who, feed, &whole, cursor)).await, tags),
-            None => Basis::Sections(feed.snapshot(), subject.clone()),
+        let service = match subject.without_tags() {
+            Some((whole, tags)) => Some(Basis::Service(
+                Box::pin(self.at_least(who, feed, &whole, cursor)).await,
+                tags,
+            )),
+            None => None,
         };
+        let turn = self.workers.turn(who.name()).await;
+        let mut slot = slot.lock_owned().await;
+        if let Some(view) = if_recent(&slot) {
+            return view;
+        }
+        let basis = service.unwrap_or_else(|| Basis::Sections(feed.snapshot(), subject.clone()));
         let cache = self.clone();
         // The work owns the slot, so that its result is kept even if this reader leaves.
         let work = move || {
             let view = cache.refresh(slot.take(), &basis);
             slot.insert(view).clone()
         };
-        let (view, _) = self.workers.run(who.name(), work).await;
+        let (view, _) = turn.run(work).await;
         debug_assert!(view.cursor.epoch() != cursor.epoch() || view.cursor >= cursor);
         view
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use waypost_api::{ByeReason, Cursor, Progress};
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     error::ApiError,
     feed::{Expired, Watcher},
+    limits::{QUEUE_TIMEOUT, QUORUM_CHECK_INTERVAL},
 };
 
 /// A view on its way to one reader.
@@ -91,22 +92,20 @@ impl ViewWatch {
 
     /// Answers a read or a long poll, as [`Self::changed`] does. It fails if the answer has to queue for too long.
     pub(crate) async fn poll(&mut self, deadline: Instant) -> Result<Option<ViewAnswer>, ApiError> {
-        let answers = self.answers.clone();
-        tokio::select! {
-            biased;
-            changed = self.changed(deadline) => Ok(changed?),
-            error = answers.queue_timeout(deadline) => Err(error),
-        }
+        self.changed(deadline).await.map_err(|reason| match reason {
+            ByeReason::Overloaded => self.answers.queue_refusal(),
+            reason => reason.into(),
+        })
     }
 
     /// Returns the latest view once it has changed, or `None` at `deadline`. Changes that come faster than the reader
     /// takes them are merged into one.
     pub(crate) async fn changed(&mut self, deadline: Instant) -> Result<Option<ViewAnswer>, ByeReason> {
         if self.seen.is_none() && !self.needs_first_view && Instant::now() < deadline {
-            Box::pin(self.learn_seen_view()).await;
+            Box::pin(self.queued(Self::learn_seen_view)).await?;
         }
         while let Some(changed_at) = self.next_change(deadline).await? {
-            let answer = Box::pin(self.view_if_new(changed_at)).await;
+            let answer = Box::pin(self.queued(async |this| this.view_if_new(changed_at).await)).await?;
             // The view may be from after a revocation.
             if !self.who.is_current() {
                 return Err(ByeReason::Unauthenticated);
@@ -116,6 +115,26 @@ impl ViewWatch {
             }
         }
         Ok(None)
+    }
+
+    /// Runs `work`, which may queue for a thread or for room. It fails if that takes too long, or if the watch must end.
+    async fn queued<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> T) -> Result<T, ByeReason> {
+        let (feed, who, consistency) = (self.watcher.feed().clone(), self.who.clone(), self.consistency);
+        let deadline = Instant::now() + QUEUE_TIMEOUT;
+        let given_up = async {
+            while Instant::now() < deadline {
+                sleep(QUORUM_CHECK_INTERVAL).await;
+                if let Some(reason) = bye_reason(&feed, &who, consistency) {
+                    return reason;
+                }
+            }
+            ByeReason::Overloaded
+        };
+        tokio::select! {
+            biased;
+            done = work(self) => Ok(done),
+            reason = given_up => Err(reason),
+        }
     }
 
     /// Finds out which view a reader has that resumes at a cursor. That is possible only if none of the view's sections has

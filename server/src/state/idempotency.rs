@@ -62,11 +62,11 @@ impl IdempotencyCache {
         &mut self,
         key: IdempotencyKey,
         mut outcome: Outcome,
-        context: &Context,
+        budget_bytes: Option<u64>,
         now_ms: u64,
         effects: &mut Vec<Effect>,
     ) {
-        if context.refusal_bytes > 0 && self.refusal_bytes + outcome.refusal_bytes() > context.refusal_bytes {
+        if budget_bytes.is_some_and(|budget| self.refusal_bytes + outcome.refusal_bytes() > budget) {
             outcome = outcome.shortened();
         }
         let serial = self.by_serial.back().map_or(0, |(last, _)| last + 1);

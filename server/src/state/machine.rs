@@ -51,7 +51,7 @@ impl State {
             Some(Action::RevokeLeases(leases)) => of_leases(&leases.ids),
             Some(Action::LeaseCheckpoint(checkpoint)) => of_leases(&checkpoint.expire),
             Some(Action::RestoreEnd(_)) => {
-                whole_state + (self.history.len() + self.outcomes.len()) as u64 + self.restore.most_records()
+                whole_state + (self.history.len() + self.outcomes.len()) as u64 + self.restore.records()
             }
             Some(Action::RaiseLevel(_)) => whole_state,
             _ => 1,
@@ -124,8 +124,9 @@ impl State {
         let is_final = result.as_ref().err().is_none_or(is_final);
         let outcome = result.unwrap_or_else(|error| Outcome::from(&error));
         if is_final && let Some(key) = key {
+            let budget_bytes = (self.data.feature_level >= features::SHARES).then_some(context.refusal_bytes);
             self.outcomes
-                .keep(key, outcome.clone(), context, now_ms, &mut output.effects);
+                .keep(key, outcome.clone(), budget_bytes, now_ms, &mut output.effects);
         }
         self.outcomes.sweep(context, now_ms, &mut output.effects);
         self.history.sweep(context, &mut output.effects);

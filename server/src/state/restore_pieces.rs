@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use waypost_api::Code;
 
 use super::{
@@ -11,8 +12,8 @@ use super::{
 };
 use crate::error::ApiError;
 
-/// About how many of the smallest records fit into one piece.
-const RECORDS_PER_PIECE: u64 = 20_000;
+/// Restoring this many bytes takes no longer than restoring one small record.
+const BYTES_PER_RECORD: usize = 1024;
 
 /// The restore that is under way. Its pieces all have one id, and their numbers count up from 0.
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub(crate) struct PendingRestore {
     pieces: u64,
     /// When the last piece arrived.
     time_ms: u64,
+    /// How much work the pieces are, in small records.
+    records: u64,
 }
 
 impl PendingRestore {
@@ -29,8 +32,8 @@ impl PendingRestore {
         self.pieces
     }
 
-    pub(super) fn most_records(&self) -> u64 {
-        self.pieces * RECORDS_PER_PIECE
+    pub(super) fn records(&self) -> u64 {
+        self.records
     }
 
     /// Counts the next piece, which is on disk already or has its effect recorded.
@@ -40,12 +43,13 @@ impl PendingRestore {
             id: piece.id,
             pieces: self.pieces + 1,
             time_ms: piece.time_ms,
+            records: self.records + (piece.items.len() + piece.encoded_len() / BYTES_PER_RECORD) as u64,
         };
     }
 
     fn discard(&mut self, effects: &mut Vec<Effect>) {
         effects.extend((0..self.pieces).map(|number| Effect::SetRestorePiece(number, None)));
-        self.pieces = 0;
+        (self.pieces, self.records) = (0, 0);
     }
 
     /// Fails unless exactly `count` pieces of the restore `id` have arrived.

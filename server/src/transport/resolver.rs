@@ -36,6 +36,12 @@ struct Host {
     logged_at: Option<Instant>,
 }
 
+impl Host {
+    fn may_log(&self) -> bool {
+        self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL)
+    }
+}
+
 pub(super) struct Resolver {
     hosts: Mutex<BTreeMap<String, watch::Sender<Host>>>,
     /// Where the last good addresses are saved.
@@ -116,6 +122,14 @@ impl Resolver {
         let host = self.hosts.lock().entry(address.into()).or_default().clone();
         let receiver = host.subscribe();
         let is_due = host.send_if_modified(|host| {
+            // A lookup that hangs cannot report itself.
+            if let Some(since) = host.running_since
+                && since.elapsed() >= SLOW_LOOKUP
+                && host.may_log()
+            {
+                host.logged_at = Some(Instant::now());
+                tracing::warn!(last_good = ?host.addresses, "{}", slow(address, since));
+            }
             let is_due =
                 host.running_since.is_none() && host.finished_at.is_none_or(|at| at.elapsed() >= LOOKUP_INTERVAL);
             if is_due {
@@ -156,7 +170,7 @@ fn look_up(address: &str, host: &watch::Sender<Host>, store: Option<&Store>) {
         Err(error) => Some(format!("DNS fails: cannot look up {address}: {error}")),
     };
     let has_changed = !found.is_empty() && host.borrow().addresses != found;
-    let should_log = problem.is_some() && host.borrow().logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL);
+    let should_log = problem.is_some() && host.borrow().may_log();
     host.send_modify(|host| {
         if has_changed {
             host.addresses.clone_from(&found);

@@ -263,6 +263,29 @@ async fn slow_readers_of_different_versions_dry_runs_and_backups_queue_in_bounde
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_stream_whose_next_view_finds_no_room_is_told_to_leave() {
+    let member = Member::alone(&[]).await;
+    for version in 0..20 {
+        member
+            .put("large", format!("[{version},{}]", padding(4_000_000)))
+            .await
+            .ok();
+    }
+    // The view is larger than the room that the readers leave.
+    let endpoint = format!(r#"{{"address":"10.0.0.1:80","meta":{{"a":{}}}}}"#, padding(3_000_000));
+    let mut stream = member
+        .header("accept", "text/event-stream")
+        .stream("/v1/services/web?heartbeat=60s")
+        .await;
+    stream.expect("view").await;
+    let read = async |version| unread(&member, "GET", &format!("/v1/sections/large?version={version}"), "").await;
+    let mut sockets = join_all((1..=12).map(read)).await;
+    assert_eq!(count_served(&mut sockets).await, 12);
+    member.put("services/web/a", endpoint).await.ok();
+    assert_eq!(stream.expect("bye").await.data()["reason"], "overloaded");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn prometheus_lists_of_many_services_share_one_answer() {
     let member = Member::alone_with_no_spare_memory(&[]).await;
     let endpoint = |number: usize| {

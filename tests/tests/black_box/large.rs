@@ -5,7 +5,7 @@ use std::{convert::Infallible, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::select_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, interval};
 use waypost_tests::{Crowd, Folder, Group, Member, until};
 
@@ -137,7 +137,7 @@ async fn a_restore_never_holds_its_backup_in_memory() {
     let added = member.process().peak_resident_bytes() - before;
     let backup_bytes = std::fs::metadata(&backup).unwrap().len();
     println!("{} MiB more for a backup of {} MiB", added >> 20, backup_bytes >> 20);
-    assert!(added < backup_bytes, "{} MiB more", added >> 20);
+    assert!(added < backup_bytes * 2 / 3, "{} MiB more", added >> 20);
     member.kill();
     let member = member.running().await;
     assert_eq!(
@@ -158,12 +158,28 @@ async fn take_leases(member: &Member, secret: Option<&str>, count: usize) -> std
         .await
 }
 
+/// Renews the leases on one page of the list, but for the short one of the bystanders, which may have ended.
+async fn renew_all(member: &Member, page: &Value) {
+    for lease in page["leases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|lease| lease["ttl_ms"] != 5000)
+    {
+        member
+            .post(&format!("/v1/leases/{}/renew", lease["id"].as_str().unwrap()), "")
+            .await
+            .ok();
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_lead_moves_in_one_election_however_many_leases_there_are() {
     // The bystanders take the last one.
     let count = size(60_000, 999_999);
-    let group = group().await;
-    let [leader, follower, _] = group.roles().await.map(|index| &group[index]);
+    let mut group = group().await;
+    let roles = group.roles().await;
+    let [leader, follower, _] = roles.map(|index| &group[index]);
     let started = Instant::now();
     assert_eq!(take_leases(leader, None, count).await, [(200, count as u64)].into());
     print_peaks("taking the leases", started, &group.members);
@@ -182,16 +198,18 @@ async fn the_lead_moves_in_one_election_however_many_leases_there_are() {
         }
         // These renewals span the time in which the new leader starts its timers.
         let page = leader.get("/v1/leases?limit=200").await.ok();
-        for lease in page["leases"].as_array().unwrap() {
-            leader
-                .post(&format!("/v1/leases/{}/renew", lease["id"].as_str().unwrap()), "")
-                .await
-                .ok();
-        }
+        renew_all(leader, &page).await;
         print_peaks("the change of leader", started, &group.members);
     };
     unnoticed(&group, work).await;
     assert_eq!(group.converged().await.term, term + 1);
+
+    group[roles[1]].kill();
+    let survivor = &group[roles[0]];
+    let page = survivor.get("/v1/leases?limit=200").await.ok();
+    renew_all(survivor, &page).await;
+    // A split vote can happen.
+    assert!(survivor.status().await.term <= term + 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]

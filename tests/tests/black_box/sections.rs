@@ -264,5 +264,5 @@ async fn over_the_quota_only_growth_is_refused() {
     member.delete("a").await.ok();
     member.put("b", text("b")).await.ok();
     let status = member.status().await;
-    assert_eq!((status.used_bytes, status.quota_bytes), (1 + 1502 + 64, 2048));
+    assert_eq!((status.used_bytes, status.quota_bytes), (1 + 1502 + 256, 2048));
 }

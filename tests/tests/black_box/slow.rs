@@ -157,6 +157,28 @@ async fn when_every_disk_stalls_the_leader_stays_and_serves_reads_and_renewals()
     takes_a_write(follower).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_cannot_apply_its_log_still_passes_renewals_on() {
+    let SlowGroup { group, slow } = &SlowGroup::start().await;
+    let [leader, follower, _] = group.roles().await;
+    let lease = group[leader].lease(60_000).await;
+    slow[follower]
+        .set(Delays {
+            write: STALL,
+            ..Delays::default()
+        })
+        .unwrap();
+    group[leader].put("a", 1).await.ok();
+    group[follower].answers("/healthz", 503).await;
+    group[follower].read("a").await.problem(503, "unavailable");
+    for _ in 0..100 {
+        group[follower]
+            .post(&format!("/v1/leases/{lease}/renew"), "")
+            .await
+            .ok();
+    }
+}
+
 /// Kills the leader, and checks that the others elect one without a storm of elections. Returns the killed member, and
 /// one of the others.
 async fn survives_the_leaders_death(group: &mut Group) -> [usize; 2] {
@@ -207,7 +229,7 @@ async fn members_elect_a_leader_and_restart_with_slow_or_dead_dns() {
     for (lookup, cause) in [
         (Duration::from_millis(170), "DNS is slow"),
         (Duration::ZERO, "DNS fails"),
-        (STALL, ""),
+        (STALL, "DNS is slow"),
     ] {
         let mut slow = SlowGroup::start().await;
         slow.set_all(Delays {
@@ -244,6 +266,7 @@ async fn a_name_that_moves_is_followed_even_if_another_member_takes_its_old_addr
     slow.group[a].peer_address = SocketAddr::new(Ipv4Addr::new(first, second - 128, third, fourth).into(), old.port());
     slow.publish_names();
     slow.group[a].start();
+    slow.group[a].ready().await;
     takes_a_write(&slow.group[a]).await;
 }
 

@@ -43,7 +43,17 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
         for (method, operation) in operations.as_object().unwrap() {
             let method = method.to_uppercase();
             let target = path.replace("{id}", &lease).replace(['{', '}'], "");
-            if ["/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", "/ui"].contains(&&**path) {
+            if [
+                "/livez",
+                "/healthz",
+                "/readyz",
+                "/metrics",
+                "/openapi.json",
+                "/docs",
+                "/ui",
+            ]
+            .contains(&&**path)
+            {
                 assert_eq!(member.get(&path.replace("/docs", "/docs/")).await.status, 200);
                 continue;
             }
@@ -62,6 +72,7 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
                 "/v1/watch" | "/v1/snapshot" | "/v1/log" => (format!("{target}?prefix=name"), ""),
                 "/v1/changes" => (format!("{target}?prefix=name&cursor=000000000000-0"), ""),
                 "/v1/txn" => (target, r#"{"ops":[{"op":"check","name":"name","if_version":0}]}"#),
+                "/v1/leases" if method == "DELETE" => (format!("{target}?owner=name"), ""),
                 "/v1/leases" => (target, r#"{"ttl_ms":1000}"#),
                 "/v1/tokens" => (target, r#"{"name":"a"}"#),
                 _ => (target, "{}"),
@@ -347,7 +358,7 @@ async fn the_command_line_manages_tokens_and_sends_one() {
     assert_eq!(put(&first).await.code, Some(0));
     assert_eq!(
         as_root("token list").await,
-        "TOKEN  ADMIN  READ  WRITE\napp    no     \"b\"   \"a\"\n"
+        "TOKEN  ADMIN  READ  WRITE  LIMITS\napp    no     \"b\"   \"a\"\n"
     );
     let second = as_root("token rotate app").await;
     assert_eq!((put(&first).await.code, put(&second).await.code), (Some(1), Some(0)));
