@@ -48,6 +48,8 @@ pub(crate) const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many blocking threads one token may use for one kind of work: one a core, within these bounds. Each may take a
 /// hundred MiB to parse the largest value.
 pub(crate) const WORKERS_PER_TOKEN: RangeInclusive<usize> = 2..=4;
+/// How many streams of one token may be about to send at once. It keeps every core busy, and takes under a millisecond.
+pub(crate) const MAX_SENDERS_PER_TOKEN: usize = 32;
 /// The longest `detail` of an error, which may quote a caller's text.
 pub(crate) const MAX_DETAIL_BYTES: usize = 2048;
 /// The most bytes of JSON in the faults of one refusal, which keeps it under 64 KiB in an answer and in the log.

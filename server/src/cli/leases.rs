@@ -12,7 +12,7 @@ pub(super) struct Leases {
     /// Only the leases of this token
     #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
     owner: Option<String>,
-    /// Print how many leases and sections each token has, and not each lease
+    /// Print how many leases and leased sections each token has, and not each lease
     #[arg(long, conflicts_with = "revoke")]
     summary: bool,
     /// End all leases of --owner, and delete their sections
@@ -31,6 +31,9 @@ impl Leases {
             && let Some(owner) = &self.owner
         {
             let written = client.revoke_leases_of(owner).await?;
+            if written.leases == Some(0) {
+                output::notify("that name has no lease; `waypost leases --summary` lists the tokens that have some");
+            }
             let count = written.leases.map_or("the".into(), |count| count.to_string());
             return connect.print(&written, format_args!("ended {count} leases of {owner}"));
         }

@@ -169,7 +169,7 @@ impl MemberBackend {
             Err(CallError::NotDone(_)) => Err(ApiError::unavailable("no leader took the write in time")),
             Err(CallError::Busy) => Err(ApiError::new(
                 Code::Overloaded,
-                "too many writes wait for their turn on the leader; retry shortly",
+                "the write has waited 5 s on the leader, behind other writes to its section or behind a slow disk; retry shortly",
             )),
             Err(CallError::OutcomeUnknown) | Ok(_) => {
                 let detail = "the leader was lost or too slow while the write was under way, so it may yet apply; \
