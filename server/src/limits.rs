@@ -48,8 +48,6 @@ pub(crate) const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many blocking threads one token may use for one kind of work: one a core, within these bounds. Each may take a
 /// hundred MiB to parse the largest value.
 pub(crate) const WORKERS_PER_TOKEN: RangeInclusive<usize> = 2..=4;
-/// How many streams of one token may be about to send at once. It keeps every core busy, and takes under a millisecond.
-pub(crate) const MAX_SENDERS_PER_TOKEN: usize = 32;
 /// The longest `detail` of an error, which may quote a caller's text.
 pub(crate) const MAX_DETAIL_BYTES: usize = 2048;
 /// The most bytes of JSON in the faults of one refusal, which keeps it under 64 KiB in an answer and in the log.
@@ -157,6 +155,12 @@ pub(crate) const MAX_LEASES_PER_ENTRY: usize = 2000;
 pub(crate) const MAX_RING_BYTES: usize = 32 << 20;
 /// The most that a watcher sends in one write, unless one commit is larger. A stalled watcher holds about this much.
 pub(crate) const MAX_BATCH_BYTES: usize = 128 << 10;
+/// The most in the batches of all watchers together. With over 1,024 watchers, each gets a smaller batch.
+pub(crate) const ALL_BATCHES_BYTES: usize = 128 << 20;
+/// The size below which batches do not shrink, so that a write still fills a few packets.
+pub(crate) const MIN_BATCH_BYTES: usize = 4 << 10;
+/// How many watchers of one token may be about to send at once. They keep every core busy, for under a millisecond.
+pub(crate) const MAX_READY_WATCHERS_PER_TOKEN: usize = 32;
 /// How many commits a watcher looks at before it lets others run.
 pub(crate) const MAX_BATCH_COMMITS: usize = 2048;
 /// How many bytes a watcher reads from disk before it lets others run.

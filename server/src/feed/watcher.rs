@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering};
 use waypost_api::{Cursor, Prefixes};
 
 use super::{Condition, Entry, Feed, Snapshot, index::Signal};
-use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES};
+use crate::limits::{ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MIN_BATCH_BYTES};
 
 /// The commits after the watcher's cursor are gone. It needs a snapshot.
 #[derive(Debug, PartialEq)]
@@ -26,14 +26,18 @@ pub(crate) struct Watcher {
 struct Batch {
     entries: Vec<Arc<Entry>>,
     bytes: usize,
+    max_bytes: usize,
     through: u64,
 }
 
 impl Batch {
-    fn after(cursor: Cursor) -> Self {
+    /// Starts a batch. It is smaller the more watchers there are, since each one that stalls holds a batch in memory.
+    fn after(cursor: Cursor, feed: &Feed) -> Self {
+        let watchers = feed.watchers.load(Ordering::Relaxed).max(1) as usize;
         Self {
             entries: Vec::new(),
             bytes: 0,
+            max_bytes: (ALL_BATCHES_BYTES / watchers).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES),
             through: cursor.commit(),
         }
     }
@@ -45,7 +49,7 @@ impl Batch {
             self.bytes += entry.bytes;
             self.entries.push(entry.clone());
         }
-        self.bytes < MAX_BATCH_BYTES
+        self.bytes < self.max_bytes
     }
 }
 
@@ -158,7 +162,7 @@ impl Watcher {
             self.cursor = self.cursor.at(self.cursor.commit().max(unconcerned_through));
             self.is_behind = due.is_some();
         }
-        let mut batch = Batch::after(self.cursor);
+        let mut batch = Batch::after(self.cursor, &self.feed);
         if !self.is_behind {
             return Ok((batch.through, Some(batch)));
         }
@@ -180,7 +184,7 @@ impl Watcher {
         let permit = self.feed.disk_permit().await;
         // The cache is checked after the wait, since another watcher may have read this commit meanwhile.
         if let Some(entry) = self.feed.disk_cache.get(self.cursor.at(self.cursor.commit() + 1)) {
-            let mut batch = Batch::after(self.cursor);
+            let mut batch = Batch::after(self.cursor, &self.feed);
             batch.offer(&entry, &self.prefixes);
             return Ok(batch);
         }
@@ -189,7 +193,7 @@ impl Watcher {
         let cursor = self.cursor;
         let batch = crate::runtime::blocking(move || {
             let _permit = permit;
-            let mut batch = Batch::after(cursor);
+            let mut batch = Batch::after(cursor, &feed);
             let mut read_bytes = 0;
             batch.through = feed.log.read(cursor, head, &mut |commit| {
                 let entry = feed.disk_cache.share(Entry::new(commit, Vec::new()), &prefixes);

@@ -43,14 +43,6 @@ pub(super) fn response(cursor: Cursor, events: impl Stream<Item = Chunks> + Send
     response
 }
 
-/// Replaces the stream in a response, if it has one, with what `change` makes of it.
-pub(super) fn adapt(response: &Response, change: impl FnOnce(Events) -> Events) {
-    if let Some(Attached(events)) = response.extensions().get() {
-        let mut events = events.lock();
-        *events = events.take().map(change);
-    }
-}
-
 /// Takes the stream out of a response, if it has one.
 pub(super) fn detach(response: &mut Response) -> Option<Events> {
     let events = response.extensions_mut().remove::<Attached>()?.0.lock().take();

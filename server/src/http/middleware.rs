@@ -86,9 +86,7 @@ async fn authenticate_and_route(
     // This comes second, because a relay has only now learned whether the group has tokens.
     check_host(app, &request, origin)?;
     let Err(refusal) = arrival.admit(admission, &who) else {
-        let response = route(router, request, who.clone()).await?;
-        events::adapt(&response, |events| admission.take_turns(&who, events));
-        return Ok(response);
+        return route(router, request, who).await;
     };
     // Renewals and admins' commands are served even so. Either way the connection may not stay.
     let has_own_connection = request.version() < Version::HTTP_2;

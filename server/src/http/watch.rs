@@ -77,6 +77,7 @@ impl Encoder {
         let mut out = Chunks::default();
         while !self.has_ended {
             if let Some(pages) = &mut self.pages {
+                self.watch.take_turn().await;
                 // Part of a page may have gone, so a revoked token ends the stream with no `bye`.
                 if !self.watch.principal().is_current() {
                     break;

@@ -4,8 +4,6 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream::BoxStream};
-
 use super::{
     budget::{Budget, Permit},
     principal::Principal,
@@ -13,10 +11,9 @@ use super::{
 use crate::{
     error::ApiError,
     limits::{
-        MAX_ADMIN_BYTES_IN_FLIGHT, MAX_RENEWAL_BYTES_IN_FLIGHT, MAX_SENDERS_PER_TOKEN, MAX_WRITE_BYTES_IN_FLIGHT,
-        MIN_RENEWAL_BYTES, MIN_WRITE_BYTES,
+        MAX_ADMIN_BYTES_IN_FLIGHT, MAX_RENEWAL_BYTES_IN_FLIGHT, MAX_WRITE_BYTES_IN_FLIGHT, MIN_RENEWAL_BYTES,
+        MIN_WRITE_BYTES,
     },
-    workers::{KeyedSemaphores, key_of},
 };
 
 /// The lane that a request takes. Each has a budget of its own. Probes need none, and are always served.
@@ -43,7 +40,6 @@ pub(crate) struct Admission {
     admin_bytes: Arc<Budget>,
     connections: Arc<Budget>,
     requests: Arc<Budget>,
-    senders: Arc<KeyedSemaphores>,
 }
 
 impl Admission {
@@ -57,7 +53,6 @@ impl Admission {
             }),
             connections: Budget::new("connections", capacity.connections, connection_limit),
             requests: Budget::new("open HTTP/2 requests", capacity.requests, connection_limit),
-            senders: Arc::new(KeyedSemaphores::new(MAX_SENDERS_PER_TOKEN)),
         }
     }
 
@@ -81,30 +76,6 @@ impl Admission {
         self.requests.take(who, 1)
     }
 
-    /// Makes a stream of `who` take turns with those of other tokens.
-    ///
-    /// Only a few streams of each token are in the scheduler's queue with something to send, and the rest wait in a queue
-    /// of their own. So no stream waits behind the thousands of another token.
-    pub(crate) fn take_turns<T: Send + 'static>(
-        &self,
-        who: &Principal,
-        items: BoxStream<'static, T>,
-    ) -> BoxStream<'static, T> {
-        if who.is_anonymous() {
-            return items;
-        }
-        let (senders, key) = (self.senders.clone(), key_of(who.name()));
-        let in_turn = move |item| {
-            let senders = senders.clone();
-            async move {
-                let _turn = senders.acquire(key, 1).await;
-                tokio::task::yield_now().await;
-                item
-            }
-        };
-        items.then(in_turn).boxed()
-    }
-
     /// Names the tokens that hold most connections.
     pub(crate) fn connection_holders(&self) -> String {
         self.connections.holders()
@@ -113,31 +84,5 @@ impl Admission {
     /// Names the tokens that hold most of the requests that share connections.
     pub(crate) fn request_holders(&self) -> String {
         self.requests.holders()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::stream;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_stream_does_not_wait_behind_the_crowd_of_another_token() {
-        let admission = Admission::new(Capacity {
-            connections: 1,
-            requests: 1,
-        });
-        let (sent, mut order) = tokio::sync::mpsc::unbounded_channel();
-        for token in std::iter::repeat_n("crowd", 5000).chain(["modest"]) {
-            let mut events = admission.take_turns(&Principal::for_test(token), stream::iter([token]).boxed());
-            let sent = sent.clone();
-            tokio::spawn(async move { sent.send(events.next().await.unwrap()) });
-        }
-        let mut ahead = 0;
-        while order.recv().await == Some("crowd") {
-            ahead += 1;
-        }
-        assert!(ahead < 100, "{ahead}");
     }
 }

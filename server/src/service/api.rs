@@ -20,6 +20,7 @@ use super::{
     reads::ReadOptions,
     session::Session,
     tokens::TokenApi,
+    turns::Turns,
     view::Subject,
     view_cache::ViewCache,
     view_watch::ViewWatch,
@@ -47,6 +48,7 @@ pub(crate) struct Service {
     backend: Backend,
     security: Arc<Security>,
     admission: Admission,
+    turns: Arc<Turns>,
     answers: Arc<Answers>,
     views: Arc<ViewCache>,
 }
@@ -64,6 +66,7 @@ impl Service {
             backend,
             security,
             admission: Admission::new(capacity),
+            turns: Arc::new(Turns::new()),
             answers: Arc::new(Answers::new()),
             views: Arc::new(ViewCache::new()),
         });
@@ -267,7 +270,13 @@ impl Service {
         let snapshot = read.snapshot_for_resume(&self.backend, who, from).await?;
         let (cursor, start) = where_to_start(&snapshot, from);
         let watcher = Watcher::new(self.backend.feed().clone(), prefixes, cursor);
-        Ok(Watch::new(who.clone(), read.consistency, watcher, start))
+        Ok(Watch::new(
+            who.clone(),
+            self.turns.clone(),
+            read.consistency,
+            watcher,
+            start,
+        ))
     }
 
     /// Follows the view of `subject` after `from`. Without a cursor that can be continued, the first view comes at once.
@@ -290,6 +299,7 @@ impl Service {
             subject,
             cache: self.views.clone(),
             answers: self.answers.clone(),
+            turns: self.turns.clone(),
             seen: None,
             watcher: Watcher::new(self.backend.feed().clone(), prefixes, cursor),
             needs_first_view: start.is_some(),

@@ -21,6 +21,7 @@ mod reads;
 mod request_key;
 mod session;
 mod tokens;
+mod turns;
 mod view;
 mod view_cache;
 mod view_watch;

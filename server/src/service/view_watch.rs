@@ -11,6 +11,7 @@ use super::{
     answers::Answers,
     principal::Principal,
     reads::{Consistency, bye_reason},
+    turns::Turns,
     view::Subject,
     view_cache::{ComputedView, ViewCache},
 };
@@ -59,6 +60,7 @@ pub(crate) struct ViewWatch {
     pub(super) subject: Subject,
     pub(super) cache: Arc<ViewCache>,
     pub(super) answers: Arc<Answers>,
+    pub(super) turns: Arc<Turns>,
     /// The reader has seen the view as it is at this watcher's cursor, unless `needs_first_view` is set.
     pub(super) watcher: Watcher,
     pub(super) needs_first_view: bool,
@@ -192,6 +194,7 @@ impl ViewWatch {
             }
             self.check_open()?;
             let _ = timeout_at(deadline, self.watcher.woken()).await;
+            self.turns.take(&self.who).await;
         }
     }
 }

@@ -8,6 +8,7 @@ use waypost_api::{ByeReason, Code, Cursor, Prefixes, Progress, SnapshotReason};
 use super::{
     principal::Principal,
     reads::{Consistency, bye_reason},
+    turns::Turns,
 };
 use crate::{
     error::ApiError,
@@ -37,6 +38,7 @@ enum Phase {
 
 pub(crate) struct Watch {
     who: Principal,
+    turns: Arc<Turns>,
     consistency: Consistency,
     watcher: Watcher,
     phase: Phase,
@@ -48,6 +50,7 @@ impl Watch {
     /// `start` is why the watch must begin with a snapshot, or `None` if it can resume at the watcher's cursor.
     pub(super) fn new(
         who: Principal,
+        turns: Arc<Turns>,
         consistency: Consistency,
         mut watcher: Watcher,
         start: Option<SnapshotReason>,
@@ -58,6 +61,7 @@ impl Watch {
         };
         Self {
             who,
+            turns,
             consistency,
             watcher,
             phase,
@@ -83,6 +87,11 @@ impl Watch {
         self.watcher.is_behind()
     }
 
+    /// Lets the watchers of other tokens go first. Call it before each piece of a snapshot.
+    pub(crate) async fn take_turn(&self) {
+        self.turns.take(&self.who).await;
+    }
+
     /// Returns the next event. One comes at least every `heartbeat`.
     pub(crate) async fn next(&mut self, heartbeat: Duration) -> WatchEvent {
         let heartbeat_at = Instant::now() + heartbeat;
@@ -104,6 +113,7 @@ impl Watch {
                     }
                 }
             }
+            self.take_turn().await;
             // The secret is checked after the read, so that no commit from after a revocation goes out.
             let read = self.watcher.advance().await;
             if let Some(reason) = bye_reason(self.watcher.feed(), &self.who, self.consistency) {
@@ -139,6 +149,7 @@ impl Watch {
                 return Err(reason.into());
             }
             let _ = timeout_at(deadline, self.watcher.woken()).await;
+            self.take_turn().await;
         }
     }
 }

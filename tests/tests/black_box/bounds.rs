@@ -286,6 +286,24 @@ async fn a_stream_whose_next_view_finds_no_room_is_told_to_leave() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn thousands_of_watchers_that_are_behind_get_smaller_batches() {
+    raise_file_limit();
+    let member = Member::alone(&[]).await;
+    let start = member.put("a", 0).await.cursor();
+    for number in 0..150 {
+        member.put("a", format!("[{number},{}]", padding(1000))).await.ok();
+    }
+    let batch_bytes = async || member.get(&format!("/v1/changes?cursor={start}")).await.text.len();
+    let alone = batch_bytes().await;
+    let mut crowd = Vec::new();
+    for _ in 0..4096 {
+        crowd.push(unread(&member, "GET", "/v1/watch?prefix=quiet", "").await);
+    }
+    until("they all watch", async || member.status().await.watchers == 4096).await;
+    assert!(batch_bytes().await < alone / 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn prometheus_lists_of_many_services_share_one_answer() {
     let member = Member::alone_with_no_spare_memory(&[]).await;
     let endpoint = |number: usize| {
