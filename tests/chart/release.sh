@@ -55,7 +55,7 @@ intact() {
   eventually has_members "$1"
   for ((ordinal = 0; ordinal < $1; ordinal++)); do
     prints sown on $ordinal get test/seed --text --local --no-discovery
-    prints "$EPOCH" epoch $ordinal
+    eventually prints "$EPOCH" epoch $ordinal # the status fails during an election
   done
 }
 
