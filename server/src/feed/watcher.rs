@@ -33,7 +33,7 @@ struct Batch {
 impl Batch {
     /// Starts a batch. It is smaller the more watchers there are, since each one that stalls holds a batch in memory.
     fn after(cursor: Cursor, feed: &Feed) -> Self {
-        let watchers = feed.watchers.load(Ordering::Relaxed).max(1);
+        let watchers = feed.watchers().max(1);
         Self {
             entries: Vec::new(),
             bytes: 0,
