@@ -164,7 +164,7 @@ pub enum DeleteReason {
 pub struct Written {
     /// The state after the write. After a dry run, the state that it was tried on.
     pub cursor: Cursor,
-    /// The section's version, after a put or a patch.
+    /// The section's version, after a put or a patch. After a purge, the version that stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
     /// Whether the write made a commit, or would have.
@@ -178,6 +178,9 @@ pub struct Written {
     /// After a token's leases were ended, how many there were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leases: Option<u64>,
+    /// After a purge, how many versions it removed from history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purged: Option<u64>,
 }
 
 impl Written {
@@ -191,6 +194,7 @@ impl Written {
             changes: None,
             tokens: None,
             leases: None,
+            purged: None,
         }
     }
 }
@@ -209,22 +213,24 @@ pub struct Changes {
 }
 
 /// Recent commits, without values.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Log {
     /// The state that was read.
     pub cursor: Cursor,
+    /// False if the range that was asked for reaches further back than what is kept.
+    #[serde(default = "crate::history::yes")]
+    pub complete: bool,
+    /// If the log is not complete, the time from which it is.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::rfc3339::optional")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub kept_since: Option<SystemTime>,
+    /// Whether a limit has left out older commits.
+    #[serde(default)]
+    pub more: bool,
     /// The commits, newest first.
     pub commits: Vec<Commit>,
-}
-
-impl Log {
-    /// The log at `cursor`.
-    #[doc(hidden)]
-    pub fn new(cursor: Cursor, commits: Vec<Commit>) -> Self {
-        Self { cursor, commits }
-    }
 }
 
 /// A stream's sign of life.
@@ -274,6 +280,8 @@ pub enum ByeReason {
     NoQuorum,
     /// The stream's token is no longer valid.
     Unauthenticated,
+    /// The grants of the stream's token have been edited, so they must be checked again.
+    GrantsChanged,
     /// The member has no room for a stream that reconnects, or for a stream's next view.
     Overloaded,
     /// Something that a later release added.

@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cursor, Op};
 
+/// The default of `complete`, which an older server does not send.
+pub(crate) fn yes() -> bool {
+    true
+}
+
 /// The versions of one section that are still kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -13,6 +18,9 @@ use crate::{Cursor, Op};
 pub struct History {
     /// The state that was read.
     pub cursor: Cursor,
+    /// False if older versions have been dropped or purged.
+    #[serde(default = "yes")]
+    pub complete: bool,
     /// The versions, newest first.
     pub history: Vec<HistoryEntry>,
 }
@@ -20,8 +28,12 @@ pub struct History {
 impl History {
     /// The history at `cursor`.
     #[doc(hidden)]
-    pub fn new(cursor: Cursor, history: Vec<HistoryEntry>) -> Self {
-        Self { cursor, history }
+    pub fn new(cursor: Cursor, complete: bool, history: Vec<HistoryEntry>) -> Self {
+        Self {
+            cursor,
+            complete,
+            history,
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod commit;
 mod cursor;
 #[doc(hidden)]
 pub mod dns;
+mod event;
 mod history;
 mod json;
 mod lease;
@@ -18,26 +19,30 @@ mod rfc3339;
 mod section;
 mod standard;
 mod token;
+mod usage;
 mod views;
 
 pub use address::{Address, AddressError};
 pub use commit::{Bye, ByeReason, Change, Changes, Commit, DeleteReason, Log, Op, Progress, Written};
 pub use cursor::{Cursor, CursorError, Epoch};
+pub use event::{EventKind, EventList, EventRecord, MasterChange};
 pub use history::{History, HistoryEntry};
 pub use json::{Json, JsonError, Part, Patch, PatchError, from_slice};
 pub use lease::{Lease, LeaseId, LeaseInfo, LeaseList, ListedLease};
 pub use name::{Name, NameError, Prefix, Prefixes};
-pub use operations::{Member, Members, Role, Status};
+pub use operations::{Member, Members, PeerStatus, Purges, Role, Status};
 pub use problem::{Code, FieldError, Problem};
-pub use section::{Section, SectionInfo, Snapshot, SnapshotPage, SnapshotReason};
+pub use section::{NameList, Section, SectionInfo, Snapshot, SnapshotPage, SnapshotReason};
 pub use standard::{
     Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Standard,
     Topology, Zones,
 };
 pub use token::{RestoredTokens, Token, TokenLimits, TokenList, TokenSecret, secret_lines};
+pub use usage::{Refusals, TokenUsage, Usage};
 pub use views::{
-    Alert, AlertCode, Cluster, ClusterList, ClusterQuery, Endpoint, FailedAck, Instance, MasterSource, Replicaset,
-    Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ViewQuery,
+    Alert, AlertCode, Cluster, ClusterList, ClusterQuery, ClusterSummary, Endpoint, FailedAck, Instance, MasterSource,
+    MasterTracker, Replicaset, Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ServiceSummary, Summary,
+    ViewQuery,
 };
 
 /// The header that carries the cursor on every successful `/v1` answer.

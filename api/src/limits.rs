@@ -27,3 +27,6 @@ pub const BUCKETS: u32 = 1 << 24;
 
 /// How long a member may be out of touch with a quorum before it tells its watchers.
 pub const QUORUM_LOST: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// How long before a token expires the warnings begin.
+pub const TOKEN_EXPIRY_WARNING: std::time::Duration = std::time::Duration::from_secs(7 * 24 * 3600);

@@ -39,6 +39,18 @@ pub struct Status {
     pub used_bytes: u64,
     /// The quota.
     pub quota_bytes: u64,
+    /// How long its last sync of the log took, in microseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync_us: Option<u64>,
+    /// How long it took to apply its last batch of log entries, in microseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apply_us: Option<u64>,
+    /// What it knows of the other members.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<PeerStatus>,
+    /// The purges that its copy reflects, if there have been any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purges: Option<Purges>,
     /// What slows it down or has stopped it, such as a stalled disk or failing DNS.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -46,6 +58,32 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "openapi", schema(value_type = Vec<String>))]
     pub prefixes: Vec<Prefix>,
+}
+
+/// How one member sees another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct PeerStatus {
+    /// The other member's name.
+    pub name: String,
+    /// How long the last small request to it took, in microseconds. It is absent if that got no answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round_trip_us: Option<u64>,
+    /// How many entries of the log it lacks. Only the leader knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag_entries: Option<u64>,
+}
+
+/// How far the group has purged old values. Relays read this, and drop their own copies of those values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Purges {
+    /// How many purges there have been.
+    pub count: u64,
+    /// No commit up to this number may be sent again.
+    pub through: u64,
 }
 
 /// A member's part in its group.
@@ -104,7 +142,7 @@ pub struct Member {
     pub peer_address: String,
     /// Whether it votes.
     pub voter: bool,
-    /// In a stream of the members, what it says of itself, if it answers.
+    /// In a stream of the members, or on request, what it says of itself, if it answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
 }

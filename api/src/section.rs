@@ -106,3 +106,26 @@ pub enum SnapshotReason {
     #[serde(other)]
     Unknown,
 }
+
+/// One level of the tree of names, or one page of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct NameList {
+    /// The state that was read.
+    pub cursor: Cursor,
+    /// The sections at this level, sorted.
+    pub names: Vec<Name>,
+    /// The prefixes at this level that have sections below them, sorted. Each ends with a slash.
+    pub prefixes: Vec<String>,
+    /// Whether there is another page.
+    pub more: bool,
+}
+
+impl NameList {
+    /// The item that the next page starts after, which is the later of the last name and the last prefix.
+    pub fn last(&self) -> Option<&str> {
+        let name = self.names.last().map(Name::as_str);
+        name.max(self.prefixes.last().map(String::as_str))
+    }
+}

@@ -1,6 +1,6 @@
 //! Tokens: who may read and write what.
 
-use std::fmt;
+use std::{fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,17 @@ pub struct Token {
     /// How much it may hold.
     #[serde(default, skip_serializing_if = "TokenLimits::is_empty")]
     pub limits: TokenLimits,
+    /// When it was made, if the group recorded that.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::rfc3339::optional")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub created_at: Option<SystemTime>,
+    /// When it stops working, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::rfc3339::optional")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+    pub expires_at: Option<SystemTime>,
+    /// The number of the group's last commit when its grants were last edited, if they ever were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grants_edited_after: Option<u64>,
 }
 
 /// How much a token may hold. Where it has no limit, it may hold up to four times as much as it leaves free.
@@ -62,6 +73,9 @@ impl Token {
             write: Vec::new(),
             no_backup: false,
             limits: TokenLimits::default(),
+            created_at: None,
+            expires_at: None,
+            grants_edited_after: None,
         }
     }
 

@@ -1,19 +1,24 @@
-//! Requests that need an admin: tokens and members.
+//! Requests that need an admin: tokens, members and purges.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::Method;
-use waypost_api::{Token, TokenLimits, TokenList, TokenSecret, Written};
+use serde_json::json;
+use waypost_api::{Token, TokenList, TokenSecret, Written};
 
 use crate::{
     Client, Error, Read,
     endpoints::Endpoint,
+    token_edit::{MAX_REQUEST_BYTES, TokenEdit, millis},
     transport::{Call, Failure},
-    write::{bodyless_write_call, encode, write_call},
+    write::{bodyless_write_call, write_call},
 };
 
 /// How long a member may work on a change of members, or look for a quorum before it recovers.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a member may take to drop a full commit log.
+const PURGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Builds the path for a token or a member. It refuses a name that would turn the path into another
 /// route.
@@ -39,28 +44,37 @@ impl Client {
     /// # }
     /// ```
     pub async fn create_token(&self, token: &Token) -> Result<TokenSecret, Error> {
+        let mut body = json!({"name": token.name, "admin": token.admin, "read": token.read, "write": token.write});
+        // A field that is not needed is left out, because a member of an older release refuses it.
+        if token.no_backup {
+            body["no_backup"] = true.into();
+        }
+        if !token.limits.is_empty() {
+            body["limits"] = json!(token.limits);
+        }
+        if let Some(time) = token.expires_at {
+            body["expires_in_ms"] = millis(time.duration_since(SystemTime::now()).unwrap_or_default()).into();
+        }
         self.call(&write_call(
             Method::POST,
             "/v1/tokens",
-            encode(token)?.to_string(),
-            64 << 10,
+            body.to_string(),
+            MAX_REQUEST_BYTES,
         )?)
         .await
     }
 
-    /// Replaces a token's limits. Its secret, its leases and its streams stay.
-    pub async fn set_token_limits(&self, name: &str, limits: TokenLimits) -> Result<Written, Error> {
-        let limits = serde_json::json!({
-            "quota_bytes": limits.quota_bytes, "leases": limits.leases, "connections": limits.connections,
-        });
-        let body = serde_json::json!({ "limits": limits }).to_string();
-        self.call(&write_call(
-            Method::PATCH,
-            &path("tokens", name, "")?,
-            body,
-            usize::MAX,
-        )?)
-        .await
+    /// Changes a token's grants, limits or expiry. Its secret and its leases stay.
+    ///
+    /// ```no_run
+    /// # async fn run(client: waypost_client::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let month = std::time::Duration::from_secs(30 * 24 * 3600);
+    /// client.edit_token("shop").read(["config/shop".parse()?]).expires_in(Some(month)).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn edit_token(&self, name: &str) -> TokenEdit {
+        TokenEdit::new(self.clone(), path("tokens", name, ""))
     }
 
     /// Gives a token a new secret. The old secret works for `grace` longer, and the token's leases
@@ -85,6 +99,16 @@ impl Client {
     /// Lists the tokens and their grants.
     pub fn tokens(&self) -> Read<TokenList> {
         self.read(Ok(Call::get("/v1/tokens")))
+    }
+
+    /// Removes the old values of the section `name` from history, from the commits that watchers resume from, and from
+    /// later backups. Its present value stays, so replace or delete that first.
+    pub async fn purge(&self, name: impl AsRef<str>) -> Result<Written, Error> {
+        self.call(&Call {
+            wait: PURGE_TIMEOUT,
+            ..bodyless_write_call(Method::DELETE, &crate::read::path("history", name.as_ref())?)?
+        })
+        .await
     }
 
     /// Removes a member, unless the rest would have no quorum.

@@ -66,6 +66,7 @@ mod task;
 mod time;
 #[cfg(feature = "tls")]
 mod tls;
+mod token_edit;
 mod transport;
 mod views;
 mod watch;
@@ -88,6 +89,7 @@ pub use self::{
     presence::Presence,
     read::Read,
     router::Router,
+    token_edit::TokenEdit,
     views::{Live, LiveBuilder},
     watch::{Event, Watch, WatchBuilder},
     write::{Txn, Write},

@@ -4,8 +4,8 @@ use std::{fmt, time::Duration};
 
 use serde::de::DeserializeOwned;
 use waypost_api::{
-    Changes, ClusterList, Code, Cursor, History, Log, Members, Name, Prefixes, Section, SectionInfo, ServiceList,
-    Snapshot, Status, Token,
+    Changes, ClusterList, ClusterSummary, Code, Cursor, EventList, History, Log, Members, Name, NameList, Prefix,
+    Prefixes, Section, SectionInfo, ServiceList, ServiceSummary, Snapshot, Status, Summary, Token, Usage,
 };
 
 use crate::{Client, Error, Pending, error::parse_name, transport::Call};
@@ -75,6 +75,26 @@ impl Client {
         self.read_under("/v1/log", prefixes)
     }
 
+    /// Lists recent events under `prefixes`, such as an endpoint's expiry or a change of master.
+    pub fn events(&self, prefixes: impl IntoIterator<Item = impl AsRef<str>>) -> Read<EventList> {
+        self.read_under("/v1/events", prefixes)
+    }
+
+    /// Lists one level of the tree: the names and the prefixes directly under `prefix`.
+    pub fn names(&self, prefix: impl AsRef<str>) -> Read<NameList> {
+        self.read(parse_name::<Prefix>(prefix.as_ref()).map(|prefix| Call::get("/v1/names").with("prefix", prefix)))
+    }
+
+    /// Counts each service's healthy, unhealthy and draining endpoints.
+    pub fn service_summary(&self) -> Read<Summary<ServiceSummary>> {
+        self.read(Ok(Call::get("/v1/services").with("summary", true)))
+    }
+
+    /// Counts each cluster's alerts, and its replicasets that have no master.
+    pub fn cluster_summary(&self) -> Read<Summary<ClusterSummary>> {
+        self.read(Ok(Call::get("/v1/clusters").with("summary", true)))
+    }
+
     /// Lists the services that have an endpoint.
     pub fn services(&self) -> Read<ServiceList> {
         self.read(Ok(Call::get("/v1/services")))
@@ -97,7 +117,17 @@ impl Client {
 
     /// Asks the first member that answers about itself.
     pub async fn status(&self) -> Result<Status, Error> {
-        let mut call = Call::get("/v1/status");
+        self.ask_any_server("/v1/status").await
+    }
+
+    /// Asks the first member that answers what each token holds, and what that member has refused. A token that may not
+    /// read everything is told only of itself.
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        self.ask_any_server("/v1/usage").await
+    }
+
+    async fn ask_any_server<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        let mut call = Call::get(path);
         call.is_linearizable = false;
         self.call(&call).await
     }
@@ -158,6 +188,53 @@ impl Read<Log> {
     /// Lists at most this many commits. The default is 100.
     pub fn limit(self, commits: u32) -> Self {
         self.with("limit", commits)
+    }
+}
+
+impl Read<EventList> {
+    /// Lists only the events that are younger than `age`.
+    pub fn since(self, age: Duration) -> Self {
+        self.map(|call| call.with_duration("since", age))
+    }
+
+    /// Lists at most this many events. The default is 100.
+    pub fn limit(self, events: u32) -> Self {
+        self.with("limit", events)
+    }
+}
+
+impl Read<Members> {
+    /// Has the member that answers add the status of each member that it can reach.
+    pub fn with_status(self) -> Self {
+        self.with("status", true)
+    }
+}
+
+impl Read<NameList> {
+    /// Starts after this item, which is the [last](NameList::last) of the page before.
+    pub fn after(self, item: &str) -> Self {
+        self.with("after", item)
+    }
+
+    /// Lists at most this many items. The default is 1,000.
+    pub fn limit(self, items: u32) -> Self {
+        self.with("limit", items)
+    }
+}
+
+impl<T> Read<Summary<T>> {
+    /// Waits up to `wait`, at most 5 minutes, until the summary differs from the one at `cursor`, or may. The result is
+    /// `None` if it does not.
+    pub async fn changed(self, cursor: Cursor, wait: Duration) -> Result<Option<Summary<T>>, Error>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        let call = self.call.map(|call| call.with("cursor", cursor).with_wait(wait));
+        let answer: serde_json::Value = self.client.read(call).await?;
+        if answer["changed"] == false {
+            return Ok(None);
+        }
+        serde_json::from_value(answer).map_err(|error| Error::Unavailable(format!("the summary is malformed: {error}")))
     }
 }
 

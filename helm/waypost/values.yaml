@@ -114,6 +114,8 @@ backup:
 serviceMonitor:
   enabled: false
   interval: 30s
+  # A Secret whose key "token" can read everything. The alerts for empty services and missing masters need it.
+  tokenSecret: ""
   labels: {}
 alerts:
   enabled: false

@@ -2,7 +2,10 @@
 
 use waypost_api::{ByeReason, Code, JsonError, Name, NameError, PatchError, Problem};
 
-use crate::limits::{MAX_DETAIL_BYTES, NAMED_HOLDERS, TXN_BYTES, TXN_OPS};
+use crate::{
+    limits::{MAX_DETAIL_BYTES, NAMED_HOLDERS, TXN_BYTES, TXN_OPS},
+    runtime::rfc3339,
+};
 
 /// Quotes a user's text for an error message. It is escaped, and cut to a readable length.
 pub(crate) fn quoted(text: &str) -> String {
@@ -119,8 +122,21 @@ impl ApiError {
     pub(crate) fn unknown_token() -> Self {
         Self::new(
             Code::Unauthenticated,
-            "the token is wrong, or has been revoked or rotated; send a current one",
+            "the token is wrong, or has expired, or has been revoked or rotated; send a current one",
         )
+    }
+
+    pub(crate) fn expired_token(name: &str, expires_ms: u64) -> Self {
+        let detail = format!(
+            "the token {name:?} expired at {}; an admin can extend it with `waypost token edit`",
+            rfc3339(expires_ms)
+        );
+        Self::new(Code::Unauthenticated, detail)
+    }
+
+    /// The request was checked against grants that no longer hold.
+    pub(crate) fn grants_changed() -> Self {
+        Self::unavailable("the token's grants have just been edited")
     }
 
     pub(crate) fn no_quorum() -> Self {
@@ -152,6 +168,7 @@ impl From<ByeReason> for ApiError {
         match reason {
             ByeReason::ShuttingDown => Self::unavailable("this server is stopping"),
             ByeReason::Unauthenticated => Self::unknown_token(),
+            ByeReason::GrantsChanged => Self::grants_changed(),
             _ => Self::no_quorum(),
         }
     }

@@ -54,6 +54,8 @@ pub(crate) const MAX_DETAIL_BYTES: usize = 2048;
 pub(crate) const MAX_FAULT_BYTES: usize = 48 << 10;
 /// The most leases in one page of the list.
 pub(crate) const MAX_LISTED_LEASES: u64 = 10_000;
+/// The most items in one page of a level of names.
+pub(crate) const MAX_LISTED_NAMES: u64 = 10_000;
 /// How long a request waits for a leader, or for a cursor. Elections take under a second.
 pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for a leader once an outage has outlasted [`LEADER_TIMEOUT`]. It covers one election, and is
@@ -103,9 +105,12 @@ pub(crate) const SECTION_OVERHEAD_BYTES: u64 = 256;
 pub(crate) const PLAIN_SECTION_OVERHEAD_BYTES: u64 = 64;
 /// The most versions of one section in history, the current one included.
 pub(crate) const MAX_HISTORY_VERSIONS: u32 = 32;
-/// The size of all history together.
+/// How many versions of a section, the current one included, outlast any writes to other sections. Members must agree on
+/// it, so a change needs a feature level.
+pub(crate) const PROTECTED_VERSIONS: usize = 3;
+/// The size of the versions beyond those. The last versions of deleted sections have as much again.
 pub(crate) const MAX_HISTORY_BYTES: u64 = 256 << 20;
-/// What a version counts as beyond its text, which bounds the index at a million entries.
+/// What a version counts as beyond its text, which is about what its place in the index takes.
 pub(crate) const HISTORY_OVERHEAD_BYTES: u64 = 256;
 /// How long the history of a deleted section stays.
 pub(crate) const DELETED_HISTORY_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -131,6 +136,23 @@ pub(crate) const MAX_SCHEMA_STEPS: usize = 1_000_000;
 pub(crate) const MAX_FAILING_SECTIONS: usize = 10;
 /// The most faults that a schema reports in one answer.
 pub(crate) const MAX_SCHEMA_ERRORS: usize = 1000;
+
+// Events
+
+/// The size of all events about services, clusters and other sections. They are in memory, and about 70,000 fit.
+pub(crate) const MAX_EVENT_BYTES: u64 = 16 << 20;
+/// What an event counts as beyond its text, which is about what it takes in memory.
+pub(crate) const EVENT_OVERHEAD_BYTES: u64 = 192;
+/// The longest detail of an event, which is room for a failed check's message.
+pub(crate) const MAX_EVENT_DETAIL_BYTES: usize = 512;
+/// How long an event is kept. Without this, services that are long gone would use up the room.
+pub(crate) const EVENT_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
+/// The most events in one answer.
+pub(crate) const MAX_LISTED_EVENTS: u64 = 10_000;
+/// How long a service stays in the summary after its last endpoint has expired.
+pub(crate) const EMPTY_SERVICE_RETENTION: Duration = Duration::from_secs(24 * 3600);
+/// The most such services. They are outside the quota, so they need a limit of their own.
+pub(crate) const MAX_EMPTY_SERVICES: u32 = 20_000;
 
 // Leases
 
@@ -209,6 +231,14 @@ pub(crate) const LARGE_BATCH_RECORDS: u64 = 5000;
 pub(crate) const TIME_PER_RECORD: Duration = Duration::from_micros(200);
 /// A member warns once two syncs in a row have taken this long. A healthy disk needs a few milliseconds.
 pub(crate) const SLOW_SYNC: Duration = Duration::from_millis(150);
+/// A write that takes this long is logged, with where its time went. A healthy group needs a few milliseconds.
+pub(crate) const SLOW_WRITE: Duration = Duration::from_millis(100);
+/// The least time between two such lines.
+pub(crate) const SLOW_WRITE_LOG_INTERVAL: Duration = Duration::from_secs(1);
+/// How often an idle member tries a slow disk again, so that its warning ends once the disk has recovered.
+pub(crate) const SLOW_DISK_PROBE_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a member keeps its Raft log after a purge, so that a member which is a moment behind needs no snapshot.
+pub(crate) const SCRUB_DELAY: Duration = Duration::from_secs(2);
 /// A member warns of a lookup of a peer's name that takes this long.
 pub(crate) const SLOW_LOOKUP: Duration = Duration::from_millis(150);
 /// How long a stopping leader waits for its writes to finish, and again for a successor.
@@ -240,6 +270,15 @@ pub(crate) const MAX_TOKENS: u32 = 10_000;
 pub(crate) const MAX_TOKEN_BYTES: usize = 64 << 10;
 /// The longest that a replaced secret may go on working.
 pub(crate) const MAX_TOKEN_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// The longest life of a token that expires. It keeps the date far from the end of what the format can show.
+pub(crate) const MAX_TOKEN_LIFE: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// How often a member repeats its warning about a token that will soon expire.
+pub(crate) const TOKEN_WARNING_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+/// The most pairs of a token and a reason whose refusals a server counts. Anybody can make up a token's name.
+pub(crate) const MAX_REFUSAL_KINDS: usize = 1024;
+/// A server logs one refusal of each such pair in this time, and at most [`MAX_REFUSAL_LINES`] of all.
+pub(crate) const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const MAX_REFUSAL_LINES: u32 = 20;
 
 // Relays
 

@@ -28,6 +28,8 @@ pub struct Member {
     process: Option<Process>,
     dir: TempDir,
     http: Http,
+    /// The secret that [`Self::client`] and [`Self::cli`] send.
+    token: Option<String>,
 }
 
 impl Deref for Member {
@@ -56,6 +58,7 @@ impl Member {
             process: None,
             dir: TempDir::new().unwrap(),
             http: Http::new(address),
+            token: None,
         }
     }
 
@@ -98,6 +101,12 @@ impl Member {
         let mut relay = Self::new_relay(upstream, flags);
         relay.start();
         relay
+    }
+
+    /// Has every request and command that goes through this value send `secret`.
+    pub fn send_token(&mut self, secret: &str) {
+        self.http = self.http.bearer(secret);
+        self.token = Some(secret.into());
     }
 
     pub fn url(&self) -> String {
@@ -187,11 +196,8 @@ impl Member {
 
     /// Returns a client that talks only to this member.
     pub fn client(&self) -> Client {
-        Client::builder([self.url()])
-            .discover(false)
-            .timeout(PATIENCE)
-            .build()
-            .unwrap()
+        let builder = Client::builder([self.url()]).discover(false).timeout(PATIENCE);
+        self.token.iter().fold(builder, ClientBuilder::token).build().unwrap()
     }
 
     /// Waits until a line of the member's metrics starts with `waypost_` and then `metric`.
@@ -208,7 +214,13 @@ impl Member {
     }
 
     pub fn start_cli(&self, arguments: &[&str]) -> Process {
-        Process::start(waypost().env("WAYPOST_ENDPOINTS", self.url()).args(arguments))
+        let token = self.token.iter().map(|secret| ("WAYPOST_TOKEN", secret));
+        Process::start(
+            waypost()
+                .env("WAYPOST_ENDPOINTS", self.url())
+                .envs(token)
+                .args(arguments),
+        )
     }
 }
 

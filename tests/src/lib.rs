@@ -9,6 +9,7 @@ mod http;
 mod mosquitto;
 mod nginx;
 mod process;
+mod prometheus;
 mod proxy;
 mod redis;
 mod secrets;
@@ -31,6 +32,7 @@ pub use self::{
     mosquitto::Mosquitto,
     nginx::{NGINX_TEMP_PATHS, Nginx},
     process::{Finished, Process, example, waypost},
+    prometheus::Prometheus,
     proxy::{Mode, Proxy},
     redis::Redis,
     secrets::Secrets,

@@ -194,7 +194,11 @@ impl ViewQuery for ClusterQuery {
         let mut alerts = Vec::new();
         let mut replicasets = BTreeMap::new();
         for (name, (mut replicaset, evidence)) in all {
-            master::resolve(&name, &mut replicaset, &evidence, &mut alerts);
+            let has_instance = |instance: &str| replicaset.instances.contains_key(instance);
+            let resolution = master::resolve(&name, &evidence, has_instance, &mut alerts);
+            replicaset.term = resolution.term;
+            replicaset.master = resolution.master;
+            replicaset.master_source = resolution.source;
             for (
                 instance,
                 Instance {

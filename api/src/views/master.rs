@@ -1,6 +1,9 @@
 //! Which instance of a replicaset is its master.
+//!
+//! Members record each change of master by these rules, and must all record the same. So a change to the rules needs a
+//! new feature level.
 
-use super::{Alert, AlertCode, MasterSource, Replicaset};
+use super::{Alert, AlertCode, MasterSource};
 use crate::InstanceRole;
 
 /// What the reports, the claim and the topology say about one replicaset's master.
@@ -14,9 +17,20 @@ pub(super) struct Evidence<'a> {
     pub(super) declared: Option<String>,
 }
 
-/// Sets the replicaset's term and master. Where the evidence allows two masters, there is none:
+pub(super) struct Resolution {
+    pub(super) term: u64,
+    pub(super) master: Option<String>,
+    pub(super) source: Option<MasterSource>,
+}
+
+/// Finds the term and the master of the replicaset `name`. Where the evidence allows two masters, there is none:
 /// writes that wait are better than writes that are lost.
-pub(super) fn resolve(name: &str, replicaset: &mut Replicaset, evidence: &Evidence<'_>, alerts: &mut Vec<Alert>) {
+pub(super) fn resolve(
+    name: &str,
+    evidence: &Evidence<'_>,
+    has_instance: impl Fn(&str) -> bool,
+    alerts: &mut Vec<Alert>,
+) -> Resolution {
     let mut alert =
         |code, instance: Option<&str>, message| alerts.push(Alert::new(code, Some(name), instance, message));
     let claim = evidence.claim.as_ref().map(|(instance, term)| (&**instance, *term));
@@ -71,17 +85,15 @@ pub(super) fn resolve(name: &str, replicaset: &mut Replicaset, evidence: &Eviden
                 (None, _) => None,
             };
             let may_lead = |instance| {
-                replicaset
-                    .instances
-                    .get(instance)
-                    .is_some_and(|instance| matches!(instance.role, None | Some(InstanceRole::Master)))
+                let denies_it =
+                    |(name, role, _): &(&str, InstanceRole, _)| *name == instance && *role != InstanceRole::Master;
+                has_instance(instance) && !evidence.reports.iter().any(denies_it)
             };
             let master = candidate.filter(|(instance, _)| may_lead(*instance));
             if master.is_none() {
                 // Routers learn from this alert which instance is about to be promoted.
-
                 let cause = match claimed {
-                    Some(instance) if replicaset.instances.contains_key(instance) => {
+                    Some(instance) if has_instance(instance) => {
                         format!(": {instance} is claimed at term {term}, and does not report master")
                     }
                     Some(instance) => {
@@ -102,7 +114,9 @@ pub(super) fn resolve(name: &str, replicaset: &mut Replicaset, evidence: &Eviden
             None
         }
     };
-    replicaset.term = term;
-    replicaset.master = master.map(|(instance, _)| instance.into());
-    replicaset.master_source = master.map(|(_, source)| source);
+    Resolution {
+        term,
+        master: master.map(|(instance, _)| instance.into()),
+        source: master.map(|(_, source)| source),
+    }
 }

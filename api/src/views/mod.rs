@@ -5,16 +5,20 @@ mod buckets;
 mod cluster;
 mod cluster_query;
 mod master;
+mod master_tracker;
 mod query;
 mod rollout;
 mod service;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
     cluster::{Alert, AlertCode, Cluster, ClusterList, Instance, MasterSource, Replicaset},
     cluster_query::ClusterQuery,
+    master_tracker::MasterTracker,
     query::ViewQuery,
     rollout::{FailedAck, Rollout, RolloutQuery},
     service::{Endpoint, Service, ServiceList, ServiceQuery},
+    summary::{ClusterSummary, ServiceSummary, Summary},
 };

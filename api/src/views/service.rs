@@ -1,11 +1,11 @@
 //! A service's endpoints.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::query::{Sealed, ViewQuery, prefixes, read, segment};
-use crate::{Address, Cursor, Json, NameError, Prefixes, Registration, Section, Standard};
+use crate::{Address, Cursor, Drain, Json, NameError, Prefixes, Registration, Section, Standard};
 
 /// The places where a service listens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct Endpoint {
     pub id: String,
     /// Whether an operator has taken it out of use.
     pub draining: bool,
+    /// Why, if the operator said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_reason: Option<String>,
     /// Where to connect, from the network that was asked for.
     pub address: Address,
     /// Where it is reached from outside its network.
@@ -116,6 +119,7 @@ impl ServiceQuery {
         Endpoint {
             id: id.into(),
             draining: false,
+            drain_reason: None,
             address,
             external_address,
             priority,
@@ -146,7 +150,7 @@ impl ViewQuery for ServiceQuery {
 
     fn compute<'a>(&self, sections: impl IntoIterator<Item = &'a Section>) -> Service {
         let mut endpoints = Vec::new();
-        let mut drained = HashSet::new();
+        let mut drained = HashMap::new();
         for section in sections {
             match Standard::of(section.name.as_str()) {
                 Some(Standard::Registration { service, id }) if service == self.name => {
@@ -155,13 +159,16 @@ impl ViewQuery for ServiceQuery {
                     }
                 }
                 Some(Standard::Drain { service, id }) if service == self.name => {
-                    drained.insert(id);
+                    drained.insert(id, section);
                 }
                 _ => {}
             }
         }
         endpoints.retain_mut(|endpoint| {
-            endpoint.draining = drained.contains(&*endpoint.id);
+            if let Some(drain) = drained.get(&*endpoint.id) {
+                endpoint.draining = true;
+                endpoint.drain_reason = read::<Drain>(drain).and_then(|drain| drain.reason);
+            }
             (self.all || (endpoint.healthy && !endpoint.draining))
                 && self.tags.iter().all(|tag| endpoint.tags.contains(tag))
         });

@@ -1,9 +1,12 @@
 //! Applies log entries to the state, then to the disk, and then to the feed.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use bytes::Bytes;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge, histogram::Histogram};
 use prost::Message;
 use waypost_api::Epoch;
 
@@ -29,6 +32,8 @@ pub(crate) struct Applier {
     feed: Arc<Feed>,
     published: Arc<AppliedState>,
     restore_pieces: Gauge<f64, std::sync::atomic::AtomicU64>,
+    apply_seconds: Histogram,
+    leases_expired: Counter,
 }
 
 impl Applier {
@@ -51,6 +56,12 @@ impl Applier {
             feed,
             published,
             restore_pieces,
+            apply_seconds: metrics::register(
+                "apply_seconds",
+                "Applying and saving one batch of log entries",
+                metrics::seconds_histogram(),
+            ),
+            leases_expired: metrics::counter("leases_expired", "Leases that were not renewed in time"),
         };
         applier.publish(Vec::new(), Feed::reset);
         applier
@@ -72,7 +83,11 @@ impl Applier {
     /// `None` if a guard failed.
     pub(crate) fn apply(&mut self, entries: Vec<LogEntry>, respond: impl FnOnce(Vec<Vec<Option<Outcome>>>)) {
         let watchdog = self.published.watchdog.clone();
+        let started = Instant::now();
         watchdog.batches.track(|| self.apply_and_publish(entries, respond));
+        let took = started.elapsed();
+        watchdog.record_batch(took);
+        self.apply_seconds.observe(took.as_secs_f64());
         watchdog.batch_records.store(0, Relaxed);
     }
 
@@ -89,10 +104,12 @@ impl Applier {
             effects,
             commits,
             changed,
-            epoch_starts_at,
+            new_epoch,
+            leases_expired,
         } = output;
+        self.leases_expired.inc_by(leases_expired);
         self.publish(effects, |feed, snapshot| {
-            if epoch_starts_at.is_some() {
+            if new_epoch.is_some() {
                 tracing::info!(cursor = %snapshot.cursor, "a restore or a recovery has begun a new epoch");
                 feed.reset(snapshot);
             } else {
@@ -101,7 +118,7 @@ impl Applier {
         });
         respond(outcomes);
 
-        if epoch_starts_at.is_some() {
+        if new_epoch.is_some() {
             self.back_buffer = BackBuffer::new(&self.state.data.sections);
         } else {
             self.back_buffer.swap(&mut self.state.data.sections, changed);
@@ -162,9 +179,8 @@ impl Applier {
     fn publish(&self, effects: Vec<Effect>, fill: impl FnOnce(&Feed, Snapshot)) {
         let data = &self.state.data;
         let snapshot = Snapshot {
-            cursor: data.cursor,
-            oldest: self.writer.oldest(),
-            sections: data.sections.clone(),
+            events: self.state.events.kept().clone(),
+            ..Snapshot::of(data, self.writer.oldest())
         };
         let changed_leases = effects.into_iter().filter_map(|effect| match effect {
             Effect::SetLease(id, _) => Some(id),

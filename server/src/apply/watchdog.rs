@@ -74,6 +74,7 @@ pub(crate) struct Watchdog {
     pub(super) batch_records: AtomicU64,
     /// How long the last two syncs took.
     last_syncs: Mutex<[Duration; 2]>,
+    last_batch: Mutex<Option<Duration>>,
     progress: Mutex<Progress>,
 }
 
@@ -93,6 +94,21 @@ impl Watchdog {
     pub(crate) fn record_sync(&self, took: Duration) {
         let mut last_syncs = self.last_syncs.lock();
         *last_syncs = [last_syncs[1], took];
+    }
+
+    /// Returns how long the last sync took, if there has been one.
+    pub(crate) fn last_sync(&self) -> Option<Duration> {
+        let [_, last] = *self.last_syncs.lock();
+        (!last.is_zero()).then_some(last)
+    }
+
+    pub(super) fn record_batch(&self, took: Duration) {
+        *self.last_batch.lock() = Some(took);
+    }
+
+    /// Returns how long the last batch took to apply, if there has been one.
+    pub(crate) fn last_batch(&self) -> Option<Duration> {
+        *self.last_batch.lock()
     }
 
     /// Returns a warning if the last syncs were slow.

@@ -86,16 +86,23 @@ impl Connect {
         }
     }
 
-    /// Asks `member` for its status, once. Returns `None` if it does not answer, or if another member answers at its
-    /// URL.
-    pub(super) async fn status_of(&self, member: &Member) -> Option<Status> {
-        let client = self
-            .builder(std::slice::from_ref(&member.url))
+    /// Builds a client that tries `member` once, at its own URL.
+    pub(super) fn client_of(&self, member: &Member) -> Option<Client> {
+        self.builder(std::slice::from_ref(&member.url))
             .rounds(1)
             .discover(false)
             .build()
-            .ok()?;
-        client.status().await.ok().filter(|status| status.name == member.name)
+            .ok()
+    }
+
+    /// Asks `member` for its status, once. Returns `None` if it does not answer, or if another member answers at its
+    /// URL.
+    pub(super) async fn status_of(&self, member: &Member) -> Option<Status> {
+        self.client_of(member)?
+            .status()
+            .await
+            .ok()
+            .filter(|status| status.name == member.name)
     }
 
     /// Builds a client that retries for as long as the timeout allows, for a command that runs unattended.

@@ -31,7 +31,11 @@ impl History {
                 entry.note.unwrap_or_default(),
             ]
         });
-        output::table(["VERSION", "TIME", "OP", "AUTHOR", "NOTE"], rows)
+        output::table(["VERSION", "TIME", "OP", "AUTHOR", "NOTE"], rows)?;
+        if !answer.complete {
+            output::notify("older versions are no longer kept");
+        }
+        Ok(())
     }
 }
 

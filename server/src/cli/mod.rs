@@ -2,6 +2,7 @@
 
 mod apply;
 mod backup;
+mod clusters;
 mod commit;
 mod completions;
 mod connect;
@@ -10,6 +11,7 @@ mod demo;
 mod diff;
 mod drain;
 mod elect;
+mod events;
 mod exit;
 mod export;
 mod flags;
@@ -21,9 +23,11 @@ mod leases;
 mod list;
 mod log;
 mod logging;
+mod lookback;
 mod members;
 mod output;
 mod patch;
+mod purge;
 mod put;
 mod recover;
 mod register;
@@ -35,11 +39,14 @@ mod rollout;
 mod route;
 mod serve;
 mod server_flags;
+mod services;
 mod show;
 mod status;
 mod token;
+mod token_usage;
 mod topology;
 mod tree;
+mod trouble;
 mod usage;
 mod watch;
 mod write;
@@ -85,6 +92,10 @@ enum Command {
     History(history::History),
     /// List recent commits
     Log(log::Log),
+    /// List what has happened to endpoints, masters, tokens and members
+    Events(events::Events),
+    /// Remove a section's old values, such as a secret that was written by mistake
+    Purge(purge::Purge),
     /// Compare two versions of a section, or files with their sections
     Diff(diff::Diff),
     /// Give a section the value of an earlier version
@@ -105,6 +116,12 @@ enum Command {
     Elect(Box<elect::Elect>),
     #[command(hide = true)]
     ElectGuard,
+    /// List the services and clusters that are in trouble, worst first
+    Trouble(trouble::Trouble),
+    /// Count each service's endpoints, or list those of one
+    Services(services::Services),
+    /// Count each cluster's replicasets and alerts
+    Clusters(clusters::Clusters),
     /// Show a cluster's masters, instances and alerts
     Topology(topology::Topology),
     /// Show a key's bucket, replicaset and master
@@ -115,15 +132,17 @@ enum Command {
     Drain(drain::Drain),
     /// Put a drained endpoint back
     Undrain(drain::Endpoint),
-    /// Show the members and how far each has got
+    /// Show the members, how far each has got, and how quick it is
     Status(status::Status),
     /// List the members, remove one, or move the lead
     Members(members::Members),
     /// List the leases, or end all those of a token
     Leases(leases::Leases),
-    /// Make, list, limit, rotate and revoke tokens
+    /// Show what each token holds, and who is being refused
+    Usage(token_usage::ShowUsage),
+    /// Make, list, edit, rotate and revoke tokens
     Token(token::Token),
-    /// Save the sections, history, fences and tokens to a file
+    /// Save the sections, history, fences, tokens and events to a file
     Backup(backup::Backup),
     /// Load a backup into the group
     Restore(backup::Restore),
@@ -141,7 +160,8 @@ impl Command {
             Self::Leases(command) => command.only_reads(),
             Self::Get(_) | Self::List(_) | Self::Watch(_) | Self::History(_) | Self::Log(_) | Self::Diff(_) => true,
             Self::Export(_) | Self::Backup(_) | Self::Topology(_) | Self::Route(_) | Self::Rollout(_) => true,
-            Self::Status(_) => true,
+            Self::Status(_) | Self::Events(_) | Self::Services(_) | Self::Clusters(_) => true,
+            Self::Trouble(_) | Self::Usage(_) => true,
             _ => false,
         }
     }
@@ -193,6 +213,12 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::Watch(command) => command.run(&connect).await,
             Command::History(command) => command.run(&connect).await,
             Command::Log(command) => command.run(&connect).await,
+            Command::Events(command) => command.run(&connect).await,
+            Command::Purge(command) => command.run(&connect).await,
+            Command::Trouble(command) => command.run(&connect).await,
+            Command::Services(command) => command.run(&connect).await,
+            Command::Clusters(command) => command.run(&connect).await,
+            Command::Usage(command) => command.run(&connect).await,
             Command::Rollback(command) => command.run(&connect).await,
             Command::Revert(command) => command.run(&connect).await,
             Command::Apply(command) => command.run(&connect).await,

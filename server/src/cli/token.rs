@@ -1,15 +1,16 @@
 //! `waypost token`
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use waypost_api::{Prefix, TokenLimits, TokenSecret};
+use waypost_client::{Client, TokenEdit};
 
 use super::{
     connect::Connect,
     flags::{self, Usage},
     output,
 };
+use crate::limits::{MAX_TOKEN_LIFE, TOKEN_EXPIRY_WARNING};
 
 #[derive(clap::Args)]
 pub(super) struct Token {
@@ -23,35 +24,20 @@ enum Command {
     Create {
         /// Its name, which history shows as the author
         name: String,
-        /// Let it read a prefix
-        #[arg(long, value_name = "PREFIX", value_parser = grant)]
-        read: Vec<Prefix>,
-        /// Let it write and read a prefix
-        #[arg(long, value_name = "PREFIX", value_parser = grant)]
-        write: Vec<Prefix>,
-        /// Let it read every section
-        #[arg(long)]
-        read_all: bool,
-        /// Let it write and read every section
-        #[arg(long)]
-        write_all: bool,
-        /// Let it do everything, which includes tokens, members and backups
-        #[arg(long)]
-        admin: bool,
+        #[command(flatten)]
+        grants: GrantFlags,
+        /// Make it stop working after this long, such as 90d
+        #[arg(long, value_name = "DURATION", value_parser = life)]
+        expires_in: Option<Life>,
         /// Keep it out of backups, so that it does not stop a restore from bringing back the backup's tokens
         #[arg(long)]
         no_backup: bool,
         #[command(flatten)]
         limits: LimitFlags,
     },
-    /// Change a token's limits. Its secret and its leases stay
-    Edit {
-        /// The token
-        name: String,
-        #[command(flatten)]
-        limits: LimitFlags,
-    },
-    /// List the tokens, their grants and their limits
+    /// Change a token's grants, limits or expiry. Its secret and its leases stay
+    Edit(Edit),
+    /// List the tokens, their grants, their limits and their expiry
     List,
     /// Give a token a new secret, and print that. Its leases stay
     Rotate {
@@ -66,6 +52,105 @@ enum Command {
         /// The token
         name: String,
     },
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "--read replaces all that the token may read, and --write all that it may write.")]
+struct Edit {
+    /// The token
+    name: String,
+    #[command(flatten)]
+    grants: GrantFlags,
+    /// Take away all that --read has granted
+    #[arg(long, conflicts_with_all = ["read", "read_all"])]
+    no_read: bool,
+    /// Take away all that --write has granted
+    #[arg(long, conflicts_with_all = ["write", "write_all"])]
+    no_write: bool,
+    /// Make it no longer an admin
+    #[arg(long, conflicts_with = "admin")]
+    no_admin: bool,
+    /// Make it stop working this long from now, or "never"
+    #[arg(long, value_name = "DURATION", value_parser = life)]
+    expires_in: Option<Life>,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+impl Edit {
+    fn request(self, client: &Client) -> Result<TokenEdit, Usage> {
+        let Self { grants, limits, .. } = &self;
+        let (read, write) = grants.prefixes();
+        let mut edit = client.edit_token(&self.name);
+        if self.no_read || !read.is_empty() {
+            edit = edit.read(read);
+        }
+        if self.no_write || !write.is_empty() {
+            edit = edit.write(write);
+        }
+        if self.no_admin || grants.admin {
+            edit = edit.admin(grants.admin);
+        }
+        if let Some(Life(life)) = self.expires_in {
+            edit = edit.expires_in(life);
+        }
+        if let Some(Limit(limit)) = limits.quota_bytes {
+            edit = edit.quota_bytes(limit);
+        }
+        if let Some(Limit(limit)) = limits.leases {
+            edit = edit.leases(limit);
+        }
+        if let Some(Limit(limit)) = limits.connections {
+            edit = edit.connections(limit);
+        }
+        if edit.is_empty() {
+            return Err(Usage(
+                "there is nothing to change; pass a grant, a limit or --expires-in".into(),
+            ));
+        }
+        Ok(edit)
+    }
+}
+
+#[derive(clap::Args)]
+struct GrantFlags {
+    /// Let it read a prefix
+    #[arg(long, value_name = "PREFIX", value_parser = grant)]
+    read: Vec<Prefix>,
+    /// Let it write and read a prefix
+    #[arg(long, value_name = "PREFIX", value_parser = grant)]
+    write: Vec<Prefix>,
+    /// Let it read every section
+    #[arg(long)]
+    read_all: bool,
+    /// Let it write and read every section
+    #[arg(long)]
+    write_all: bool,
+    /// Let it do everything, which includes tokens, members and backups
+    #[arg(long)]
+    admin: bool,
+}
+
+impl GrantFlags {
+    /// Returns the prefixes to read, and those to write.
+    fn prefixes(&self) -> (Vec<Prefix>, Vec<Prefix>) {
+        let or_all = |listed: &[Prefix], is_all| if is_all { vec![Prefix::default()] } else { listed.into() };
+        (or_all(&self.read, self.read_all), or_all(&self.write, self.write_all))
+    }
+}
+
+/// How long a token has left. `None` is for ever.
+#[derive(Clone, Copy)]
+struct Life(Option<Duration>);
+
+fn life(text: &str) -> Result<Life, String> {
+    if text == "never" {
+        return Ok(Life(None));
+    }
+    match crate::duration::parse(text)? {
+        life if life.is_zero() || life > MAX_TOKEN_LIFE => Err("use up to 100 years, such as 90d, or never".into()),
+        life => Ok(Life(Some(life))),
+    }
 }
 
 /// A limit as a flag gives it. `None` is the usual share.
@@ -83,21 +168,6 @@ struct LimitFlags {
     /// The most connections to each server, or "share"
     #[arg(long, value_name = "N", value_parser = |text: &str| limit(text, count))]
     connections: Option<Limit>,
-}
-
-impl LimitFlags {
-    fn is_empty(&self) -> bool {
-        [self.quota_bytes, self.leases, self.connections]
-            .iter()
-            .all(Option::is_none)
-    }
-
-    fn applied_to(&self, mut limits: TokenLimits) -> TokenLimits {
-        limits.quota_bytes = self.quota_bytes.map_or(limits.quota_bytes, |new| new.0);
-        limits.leases = self.leases.map_or(limits.leases, |new| new.0);
-        limits.connections = self.connections.map_or(limits.connections, |new| new.0);
-        limits
-    }
 }
 
 fn limit(text: &str, parse: fn(&str) -> Result<u64, String>) -> Result<Limit, String> {
@@ -144,63 +214,67 @@ impl Token {
         match self.command {
             Command::Create {
                 name,
-                read,
-                write,
-                read_all,
-                write_all,
-                admin,
+                grants,
+                expires_in,
                 no_backup,
                 limits,
             } => {
                 let mut token = waypost_api::Token::new(name);
-                token.read = if read_all { vec![Prefix::default()] } else { read };
-                token.write = if write_all { vec![Prefix::default()] } else { write };
-                token.admin = admin;
+                (token.read, token.write) = grants.prefixes();
+                token.admin = grants.admin;
                 token.no_backup = no_backup;
-                token.limits = limits.applied_to(token.limits);
+                token.limits.quota_bytes = limits.quota_bytes.and_then(|limit| limit.0);
+                token.limits.leases = limits.leases.and_then(|limit| limit.0);
+                token.limits.connections = limits.connections.and_then(|limit| limit.0);
+                token.expires_at = expires_in.and_then(|life| Some(SystemTime::now() + life.0?));
                 show(client.create_token(&token).await?)
             }
-            Command::Edit { limits, .. } if limits.is_empty() => {
-                Err(Usage("there is nothing to change; pass --quota-bytes, --leases or --connections".into()).into())
-            }
-            Command::Edit { name, limits } => {
-                let token = client
-                    .tokens()
-                    .await?
-                    .tokens
-                    .into_iter()
-                    .find(|token| token.name == name);
-                let token = token.with_context(|| format!("there is no token {name:?}; check the name"))?;
-                let written = client.set_token_limits(&name, limits.applied_to(token.limits)).await?;
-                connect.print(&written, format_args!("{name} has its new limits"))
+            Command::Edit(edit) => {
+                let name = edit.name.clone();
+                connect.print(&edit.request(&client)?.await?, format_args!("{name} is changed"))
             }
             Command::Rotate { name, grace } => show(client.rotate_token(&name, grace).await?),
             Command::Revoke { name } => {
                 connect.print(&client.revoke_token(&name).await?, format_args!("{name} is revoked"))
             }
             Command::List if connect.json => output::json(&client.tokens().await?),
-            Command::List => {
-                let list = |grants: &[Prefix]| {
-                    grants
-                        .iter()
-                        .map(|grant| format!("{:?}", grant.as_str()))
-                        .collect::<Vec<_>>()
-                        .join(" ")
-                };
-                let rows = client.tokens().await?.tokens.into_iter();
-                output::table(
-                    ["TOKEN", "ADMIN", "READ", "WRITE", "LIMITS"],
-                    rows.map(|token| {
-                        [
-                            token.name,
-                            output::yes_or_no(token.admin),
-                            list(&token.read),
-                            list(&token.write),
-                            describe_limits(token.limits),
-                        ]
-                    }),
-                )
-            }
+            Command::List => print_tokens(&client.tokens().await?.tokens),
         }
     }
+}
+
+/// Prints the tokens, and warns of each that has expired or soon will.
+fn print_tokens(tokens: &[waypost_api::Token]) -> anyhow::Result<()> {
+    let list = |grants: &[Prefix]| {
+        grants
+            .iter()
+            .map(|grant| format!("{:?}", grant.as_str()))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let row = |token: &waypost_api::Token| {
+        [
+            token.name.clone(),
+            output::yes_or_no(token.admin),
+            list(&token.read),
+            list(&token.write),
+            describe_limits(token.limits),
+            token.expires_at.map(output::time).unwrap_or_default(),
+        ]
+    };
+    output::table(
+        ["TOKEN", "ADMIN", "READ", "WRITE", "LIMITS", "EXPIRES"],
+        tokens.iter().map(row),
+    )?;
+    for token in tokens {
+        let Some(time) = token.expires_at else { continue };
+        match time.duration_since(SystemTime::now()) {
+            Err(_) => output::notify(&format!("{} has expired", token.name)),
+            Ok(left) if left < TOKEN_EXPIRY_WARNING => {
+                output::notify(&format!("{} expires at {}", token.name, output::time(time)))
+            }
+            Ok(_) => {}
+        }
+    }
+    Ok(())
 }

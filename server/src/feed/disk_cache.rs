@@ -21,6 +21,10 @@ impl DiskCache {
         find(&self.0.lock(), cursor)
     }
 
+    pub(super) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     /// Returns the cached entry for the same commit, or else caches and returns `entry`. An entry that is small, or that
     /// does not concern `prefixes`, is not cached.
     pub(super) fn share(&self, entry: Entry, prefixes: &Prefixes) -> Arc<Entry> {

@@ -21,7 +21,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use waypost_api::{Commit, Cursor};
+use waypost_api::{Commit, Cursor, Purges};
 
 pub(crate) use self::{
     chunks::Chunks,
@@ -29,7 +29,10 @@ pub(crate) use self::{
     watcher::{Expired, Watcher},
 };
 use self::{disk_cache::DiskCache, index::Index};
-use crate::{limits::MAX_DISK_READERS, state::Sections};
+use crate::{
+    limits::MAX_DISK_READERS,
+    state::{Data, Events, Sections, Services},
+};
 
 /// The sections at one cursor. It never changes, and cloning it copies pointers.
 #[derive(Clone, Default)]
@@ -38,9 +41,25 @@ pub(crate) struct Snapshot {
     /// No cursor with a lower number can be continued.
     pub(crate) oldest: u64,
     pub(crate) sections: Sections,
+    pub(crate) services: Services,
+    pub(crate) purges: Purges,
+    /// A relay has none.
+    pub(crate) events: Events,
 }
 
 impl Snapshot {
+    /// Returns a snapshot of `data`, with no events. No cursor below the number `oldest` can be continued.
+    pub(crate) fn of(data: &Data, oldest: u64) -> Self {
+        Self {
+            cursor: data.cursor,
+            oldest: oldest.max(data.purges.through),
+            sections: data.sections.clone(),
+            services: data.services.clone(),
+            purges: data.purges,
+            events: Events::default(),
+        }
+    }
+
     pub(crate) fn can_continue(&self, cursor: Cursor) -> bool {
         cursor <= self.cursor && cursor.commit() >= self.oldest
     }
@@ -154,17 +173,27 @@ impl Feed {
         assert!(recent.snapshot.cursor <= snapshot.cursor, "the copy never goes back");
         let has_moved = recent.snapshot.cursor < snapshot.cursor;
         let head = snapshot.cursor.commit();
+        let purged_through = snapshot.purges.through;
+        if snapshot.purges != recent.snapshot.purges {
+            self.disk_cache.clear();
+        }
         let old_snapshot = std::mem::replace(&mut recent.snapshot, Arc::new(snapshot));
         for entry in entries {
             recent.ring_bytes += entry.footprint();
             recent.ring.push_back(Arc::new(entry));
         }
-        while recent.ring_bytes > self.ring_limit_bytes && recent.ring.len() > 1 {
+        while (recent.ring_bytes > self.ring_limit_bytes && recent.ring.len() > 1)
+            || recent
+                .ring
+                .front()
+                .is_some_and(|oldest| oldest.number() <= purged_through)
+        {
             let oldest = recent.ring.pop_front().expect("the ring is not empty");
             recent.ring_bytes -= oldest.footprint();
             recent.ring_after = oldest.number();
             evicted.push(oldest);
         }
+        recent.ring_after = recent.ring_after.max(purged_through);
         // Freeing can take long, so it waits until readers may go on.
         drop(recent);
         drop((old_snapshot, evicted));

@@ -50,7 +50,7 @@ impl World {
         Snapshot {
             cursor: START.at(self.list.commits.lock().len() as u64),
             oldest: self.list.oldest.load(Ordering::Relaxed),
-            sections: Sections::new(),
+            ..Snapshot::default()
         }
     }
 

@@ -182,6 +182,9 @@ impl Watcher {
 
     async fn read_disk(&self, head: u64) -> Result<Batch, Expired> {
         let permit = self.feed.disk_permit().await;
+        if self.cursor.commit() < self.feed.snapshot().purges.through {
+            return Err(Expired);
+        }
         // The cache is checked after the wait, since another watcher may have read this commit meanwhile.
         if let Some(entry) = self.feed.disk_cache.get(self.cursor.at(self.cursor.commit() + 1)) {
             let mut batch = Batch::after(self.cursor, &self.feed);

@@ -23,8 +23,8 @@ pub(super) fn class_of(who: &Principal, method: &Method, path: &str, headers: &H
     let is_command = match route.split_once('/') {
         Some((root, _)) => matches!(root, "tokens" | "members"),
         None if route == "leases" => *method != Method::POST,
-        // Without tokens everybody is an admin, and every client asks these two.
-        None if matches!(route, "status" | "members") => !who.is_anonymous() && !events::is_wanted(headers),
+        // Without tokens everybody is an admin, and every client may ask these.
+        None if matches!(route, "status" | "members" | "usage") => !who.is_anonymous() && !events::is_wanted(headers),
         None => matches!(route, "tokens" | "recover"),
     };
     if is_command && who.is_admin() {

@@ -1,7 +1,5 @@
 //! `/v1/changes`
 
-use std::time::Duration;
-
 use axum::{extract::State, http::Uri};
 use tokio::time::Instant;
 use waypost_api::{Changes, Cursor};
@@ -14,7 +12,6 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    limits::MAX_POLL_WAIT,
     service::{Chunks, Framing, Principal},
 };
 
@@ -35,10 +32,7 @@ pub(super) async fn changes(State(app): AppState, who: Principal, uri: Uri) -> H
     let cursor: Option<Cursor> = query.parsed("cursor", str::parse)?;
     let prefixes = query.prefixes()?;
     let deltas = query.flag("delta")?.unwrap_or(false);
-    let deadline = Instant::now()
-        + query
-            .duration("wait", Duration::ZERO..=MAX_POLL_WAIT)?
-            .unwrap_or_default();
+    let deadline = Instant::now() + query.wait()?;
     let read = ReadParams::finish(query)?;
     let cursor =
         cursor.ok_or_else(|| ApiError::invalid("the parameter cursor is missing; take one from /v1/snapshot"))?;

@@ -2,7 +2,7 @@
 //!
 //! Streams move to a runtime of their own, so a request never queues behind ten thousand wake-ups.
 
-use std::{convert::Infallible, io, sync::Arc};
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Instant};
 
 use axum::{
     Router,
@@ -17,7 +17,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
 use tokio::{
     net::TcpStream,
     runtime::Handle,
@@ -67,6 +67,7 @@ pub(crate) struct Server {
     /// The runtime that sends streams.
     fan_out: Handle,
     responses: Family<[(&'static str, u16); 1], Counter>,
+    request_seconds: Family<[(&'static str, &'static str); 1], Histogram>,
     stopping: CancellationToken,
     /// The tasks of the connections that were admitted.
     tasks: TaskTracker,
@@ -90,6 +91,11 @@ impl Server {
             occupancy: limiter.occupancy(),
             fan_out,
             responses: metrics::register("http_responses", "HTTP responses by status", Family::default()),
+            request_seconds: metrics::register(
+                "request_seconds",
+                "From a request's head to its answer's, by route",
+                Family::new_with_constructor(metrics::seconds_histogram),
+            ),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -148,11 +154,12 @@ impl Server {
 
     /// Tells a client over the connection limit to go elsewhere, unless it probes, renews, or is an admin.
     async fn turn_away(self: Arc<Self>, stream: TcpStream, _permit: OwnedSemaphorePermit) -> io::Result<()> {
+        let address = stream.peer_addr()?;
         // A client that sends nothing is just closed, since it would take an early answer for a broken connection.
         let (connection, protocol) = timeout(LINGER_TIMEOUT, self.open(stream)).await??;
         let answer = |request| {
             self.clone()
-                .respond(request, Arrival::OverLimit(Overload::Connections), None)
+                .respond(request, address, Arrival::OverLimit(Overload::Connections), None)
                 .boxed()
         };
         match protocol {
@@ -192,16 +199,17 @@ impl Server {
         owner: &ConnectionOwner,
         stopping: &CancellationToken,
     ) -> io::Result<()> {
+        let address = stream.peer_addr()?;
         let opening = timeout(self.app.config.idle_timeout, self.open(stream));
         let Some(opened) = stopping.run_until_cancelled(opening).await else {
             return Ok(());
         };
         let (connection, protocol) = opened??;
         if protocol == Protocol::Http2 {
-            self.http2(connection, owner, stopping).await;
+            self.http2(connection, address, owner, stopping).await;
             return Ok(());
         }
-        match self.http1(connection, owner, stopping).await {
+        match self.http1(connection, address, owner, stopping).await {
             (connection, None) => drop(stopping.run_until_cancelled(close_gently(connection)).await),
             (mut connection, Some((head, events))) => {
                 let permits = (permit, owner.clone());
@@ -220,13 +228,14 @@ impl Server {
     async fn http1(
         self: &Arc<Self>,
         socket: Connection,
+        address: SocketAddr,
         owner: &ConnectionOwner,
         stopping: &CancellationToken,
     ) -> (Connection, Option<Takeover>) {
         let (takeovers, mut takeover) = mpsc::channel(1);
         let service = service_fn(|request| {
             self.clone()
-                .respond(request, Arrival::Alone(owner.clone()), Some(takeovers.clone()))
+                .respond(request, address, Arrival::Alone(owner.clone()), Some(takeovers.clone()))
                 .boxed()
         });
         let mut builder = http1::Builder::new();
@@ -247,7 +256,13 @@ impl Server {
         (connection.into_parts().io.into_inner(), takeover)
     }
 
-    async fn http2(self: &Arc<Self>, socket: Connection, owner: &ConnectionOwner, stopping: &CancellationToken) {
+    async fn http2(
+        self: &Arc<Self>,
+        socket: Connection,
+        address: SocketAddr,
+        owner: &ConnectionOwner,
+        stopping: &CancellationToken,
+    ) {
         let activity = Activity::new();
         let idle_timeout = self.app.config.idle_timeout;
         let service = service_fn(|request: Request<Incoming>| {
@@ -262,7 +277,7 @@ impl Server {
             };
             async move {
                 // The future is boxed, so that a request that is turned away costs little memory.
-                let response = Box::pin(server.respond(request, arrival, None)).await?;
+                let response = Box::pin(server.respond(request, address, arrival, None)).await?;
                 Ok::<_, Infallible>(response.map(|body| open_request.hold_for(body)))
             }
         });
@@ -290,12 +305,26 @@ impl Server {
     async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
+        address: SocketAddr,
         arrival: Arrival,
         takeovers: Option<mpsc::Sender<Takeover>>,
     ) -> Result<Response, Infallible> {
         let method = request.method().clone();
         let is_chunkable = request.version() == Version::HTTP_11;
-        let mut response = middleware::handle(&self.app, &self.router, request.map(Body::new), &arrival).await;
+        let pattern = routes::pattern_of(request.uri().path());
+        let started = Instant::now();
+        let mut response = middleware::handle(
+            &self.app,
+            &self.router,
+            request.map(Body::new),
+            &arrival,
+            address,
+            pattern,
+        )
+        .await;
+        self.request_seconds
+            .get_or_create(&[("route", pattern)])
+            .observe(started.elapsed().as_secs_f64());
         self.responses
             .get_or_create(&[("status", response.status().as_u16())])
             .inc();

@@ -112,7 +112,9 @@ fn refuse_reconnect(service: &Service, last_id: Cursor, error: ApiError) -> Http
         Code::Unavailable => ByeReason::NoQuorum,
         _ => return Err(error),
     };
-    Ok(response(last_id, futures_util::stream::iter([bye(reason)])))
+    let mut response = response(last_id, futures_util::stream::iter([bye(reason)]));
+    response.extensions_mut().insert(error);
+    Ok(response)
 }
 
 pub(super) fn progress(progress: &Progress) -> Chunks {

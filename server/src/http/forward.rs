@@ -1,5 +1,7 @@
 //! Sends the requests that a relay does not answer itself to upstream, with the caller's own token.
 
+use std::time::Duration;
+
 use axum::{
     body::Body,
     extract::State,
@@ -18,12 +20,13 @@ use crate::{
     service::{Principal, Proxy},
 };
 
-const FORWARDED_HEADERS: [HeaderName; 6] = [
+const FORWARDED_HEADERS: [HeaderName; 7] = [
     header::ACCEPT,
     header::AUTHORIZATION,
     header::CONTENT_TYPE,
     header::IF_MATCH,
     header::IF_NONE_MATCH,
+    HeaderName::from_static("last-event-id"),
     HeaderName::from_static(IDEMPOTENCY_KEY_HEADER),
 ];
 
@@ -49,7 +52,12 @@ pub(super) async fn forward(State(app): AppState, proxy: Proxy, given: Parts, bo
         if path == "/v1/txn" { TXN_BYTES } else { VALUE_BYTES },
     )
     .await?;
+    send(&proxy, who, &given, std::mem::take(&mut body.bytes), Duration::ZERO).await
+}
 
+/// Sends the request `given` upstream, which may hold it for `wait`.
+pub(super) async fn send(proxy: &Proxy, who: &Principal, given: &Parts, body: Vec<u8>, wait: Duration) -> HttpResult {
+    let path = given.uri.path();
     let target = given.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut request = Request::builder().method(&given.method).uri(target);
     for (name, value) in given
@@ -60,12 +68,12 @@ pub(super) async fn forward(State(app): AppState, proxy: Proxy, given: Parts, bo
         request = request.header(name, value);
     }
     let request = request
-        .body(std::mem::take(&mut body.bytes).into())
+        .body(body.into())
         .map_err(|error| ApiError::invalid(error.to_string()))?;
     let is_renewal = path.starts_with("/v1/leases/") && path.ends_with("/renew");
     let is_repeatable = is_renewal || given.headers.contains_key(IDEMPOTENCY_KEY_HEADER);
 
-    let mut response = proxy.forward(who, request, is_repeatable).await?.map(Body::new);
+    let mut response = proxy.forward(who, request, is_repeatable, wait).await?.map(Body::new);
     for name in HOP_HEADERS {
         response.headers_mut().remove(name);
     }

@@ -9,7 +9,7 @@ use super::{
     body::receive_nothing,
     events,
     headers::request_key,
-    query::path_id,
+    query::{Query, path_id},
     read::ReadParams,
     respond,
 };
@@ -19,12 +19,15 @@ use crate::service::{Chunks, Principal};
 ///
 /// With `Accept: text/event-stream` the answer is a `members` event each second, in which each member
 /// that answers has its `status`.
-#[utoipa::path(get, path = "/v1/members", tag = "operations", operation_id = "list_members", params(ReadParams),
+#[utoipa::path(get, path = "/v1/members", tag = "operations", operation_id = "list_members",
+    params(("status" = Option<bool>, Query, description = "Adds the status of each member that answers."), ReadParams),
     responses((status = 200, description = "The members and their leader.", body = Members)))]
 pub(super) async fn list(State(app): AppState, who: Principal, request: Parts) -> HttpResult {
-    let read = ReadParams::alone(&request.uri)?;
+    let mut query = Query::parse(&request.uri)?;
+    let with_status = query.flag("status")?.unwrap_or(false);
+    let read = ReadParams::finish(query)?;
     let api = app.service.members(&who)?;
-    let (cursor, members) = api.list(read).await?;
+    let (cursor, members) = api.list(read, with_status).await?;
     if events::is_wanted(&request.headers) {
         Ok(events::response(cursor, api.watch(read.consistency).map(encode_event)))
     } else {

@@ -1,6 +1,7 @@
-//! Checks every request before it is routed: its origin, its host, the server's limits, and its token.
+//! Checks every request before it is routed: its origin, its host, the server's limits, and its token. It counts
+//! those that are refused.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use axum::{
     Router,
@@ -15,11 +16,11 @@ use super::{
     admission::{Arrival, class_of},
     app::{App, HttpResult},
     events,
-    headers::credentials,
+    headers::{bearer, credentials},
 };
 use crate::{
     error::{ApiError, quoted},
-    service::{Class, Principal},
+    service::{Class, Principal, Refused, claimed_name},
 };
 
 /// Where a request comes from, as its `Origin` header says.
@@ -32,14 +33,30 @@ enum Origin {
     Allowed(HeaderValue),
 }
 
-/// Answers a request.
-pub(super) async fn handle(app: &App, router: &Router, request: Request, arrival: &Arrival) -> Response {
+/// Who has sent a request, as far as that is known.
+enum Sender {
+    Unknown,
+    /// Its secret does not work, and is in the form of one of the token with this name.
+    Claims(String),
+    Known(Principal),
+}
+
+/// Answers a request, which came from `address` for the route `pattern`.
+pub(super) async fn handle(
+    app: &App,
+    router: &Router,
+    request: Request,
+    arrival: &Arrival,
+    address: SocketAddr,
+    pattern: &'static str,
+) -> Response {
+    let mut sender = Sender::Unknown;
     let mut response = match check_origin(app, &request) {
         Err(error) => error.into_response(),
         Ok(origin) => {
             let mut response = match &origin {
                 Origin::Allowed(_) if request.method() == Method::OPTIONS => preflight(),
-                _ => authenticate_and_route(app, router, request, arrival, &origin)
+                _ => authenticate_and_route(app, router, request, arrival, &origin, &mut sender)
                     .await
                     .into_response(),
             };
@@ -49,6 +66,19 @@ pub(super) async fn handle(app: &App, router: &Router, request: Request, arrival
             response
         }
     };
+    if let Some(error) = response.extensions().get::<ApiError>() {
+        let token = match &sender {
+            Sender::Unknown => None,
+            Sender::Claims(name) => Some(name.as_str()),
+            Sender::Known(who) => Some(who.name()),
+        };
+        app.service.refusals().record(Refused {
+            token,
+            address,
+            route: pattern,
+            error,
+        });
+    }
     // Without this header, a cache may keep a 404 or a probe's answer after it has stopped being true.
     response
         .headers_mut()
@@ -63,6 +93,7 @@ async fn authenticate_and_route(
     request: Request,
     arrival: &Arrival,
     origin: &Origin,
+    sender: &mut Sender,
 ) -> HttpResult {
     let path = request.uri().path();
     let admission = app.service.admission();
@@ -81,18 +112,24 @@ async fn authenticate_and_route(
         (Err(_), Arrival::OverLimit(overload)) => {
             return events::refuse_unrouted(&app.service, &request, overload.refusal(admission, None));
         }
-        (Err(error), _) => return events::refuse_unrouted(&app.service, &request, error),
+        (Err(error), _) => {
+            if let Some(name) = bearer(request.headers()).and_then(claimed_name) {
+                *sender = Sender::Claims(name.into());
+            }
+            return events::refuse_unrouted(&app.service, &request, error);
+        }
     };
+    *sender = Sender::Known(who.clone());
     // This comes second, because a relay has only now learned whether the group has tokens.
     check_host(app, &request, origin)?;
     let Err(refusal) = arrival.admit(admission, &who) else {
-        return route(router, request, who).await;
+        return route(app, router, request, who).await;
     };
     // Renewals and admins' commands are served even so. Either way the connection may not stay.
     let has_own_connection = request.version() < Version::HTTP_2;
     let answer = match class_of(&who, request.method(), path, request.headers()) {
         Class::Ordinary => events::refuse_unrouted(&app.service, &request, refusal),
-        Class::Renewal | Class::Admin => Box::pin(route(router, request, who)).await,
+        Class::Renewal | Class::Admin => Box::pin(route(app, router, request, who)).await,
     };
     let mut response = answer.into_response();
     if has_own_connection {
@@ -103,16 +140,17 @@ async fn authenticate_and_route(
     Ok(response)
 }
 
-async fn route(router: &Router, mut request: Request, who: Principal) -> HttpResult {
+async fn route(app: &App, router: &Router, mut request: Request, who: Principal) -> HttpResult {
     let is_read = request.method().is_safe();
     request.extensions_mut().insert(who.clone());
     let response = router.clone().call(request).await.into_response();
     // A read may have brought this server up to date with a revocation. A write's secret is checked as it applies.
-    if is_read && !who.is_current() {
-        Err(ApiError::unknown_token())
-    } else {
-        Ok(response)
+    if response.status() == StatusCode::FORBIDDEN {
+        Box::pin(app.service.confirm_grants(&who)).await?;
+    } else if is_read {
+        who.check_current()?;
     }
+    Ok(response)
 }
 
 /// Refuses a request from a web page that may not use this server.

@@ -8,7 +8,7 @@ use waypost_api::{Code, NameError, Prefix};
 
 use crate::{
     error::{ApiError, quoted},
-    limits::PREFIXES,
+    limits::{MAX_POLL_WAIT, PREFIXES},
 };
 
 /// Decodes percent-escapes. Returns `None` for a stray `%`, or for bytes that are not UTF-8.
@@ -145,6 +145,13 @@ impl Query {
             )),
             Err(why) => Err(why.into()),
         })
+    }
+
+    /// Takes the time for which a poll may wait.
+    pub(super) fn wait(&mut self) -> Result<Duration, ApiError> {
+        Ok(self
+            .duration("wait", Duration::ZERO..=MAX_POLL_WAIT)?
+            .unwrap_or_default())
     }
 
     pub(super) fn prefixes(&mut self) -> Result<Vec<Prefix>, ApiError> {

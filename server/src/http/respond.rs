@@ -137,6 +137,8 @@ impl IntoResponse for ApiError {
                 .headers_mut()
                 .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // The middleware takes it from here, to count the refusal.
+        response.extensions_mut().insert(self);
         response
     }
 }

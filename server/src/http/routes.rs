@@ -1,6 +1,6 @@
 //! Says which handler each request goes to.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::{
     Router,
@@ -22,6 +22,7 @@ fn answered_everywhere() -> Table {
     vec![
         ("/v1/sections/{*name}", get(sections::get)),
         ("/v1/snapshot", get(snapshot::snapshot)),
+        ("/v1/names", get(lists::names)),
         ("/v1/changes", get(changes::changes)),
         ("/v1/watch", get(watch::watch)),
         ("/v1/services", get(lists::services)),
@@ -30,6 +31,7 @@ fn answered_everywhere() -> Table {
         ("/v1/clusters/{cluster}", get(views::cluster)),
         ("/v1/rollouts/{*name}", get(views::rollout)),
         ("/v1/whoami", get(tokens::whoami)),
+        ("/v1/usage", get(tokens::usage)),
         // A relay answers these two with a refusal.
         ("/v1/recover", post(members::recover)),
         ("/v1/restore", post(backup::restore)),
@@ -50,9 +52,11 @@ fn forwarded_by_relays() -> Table {
             "/v1/sections/{*name}",
             put(sections::put).patch(sections::patch).delete(sections::delete),
         ),
-        ("/v1/history/{*name}", get(history::history)),
+        ("/v1/history/{*name}", get(history::history).delete(history::purge)),
         ("/v1/txn", post(txn::txn)),
         ("/v1/log", get(history::log)),
+        ("/v1/events", get(history::events)),
+        ("/v1/metrics", get(metrics::named_metrics)),
         (
             "/v1/leases",
             post(leases::grant).get(leases::list).delete(leases::revoke_all),
@@ -67,6 +71,27 @@ fn forwarded_by_relays() -> Table {
         ("/v1/tokens/{name}", delete(tokens::revoke).patch(tokens::edit)),
         ("/v1/tokens/{name}/rotate", post(tokens::rotate)),
     ]
+}
+
+/// Returns the pattern of the route that `path` belongs to, or `other`. It is a label with few values, and no user's text.
+pub(super) fn pattern_of(path: &str) -> &'static str {
+    static PATTERNS: LazyLock<Vec<(&str, String)>> = LazyLock::new(|| {
+        let routes = answered_everywhere().into_iter().chain(forwarded_by_relays());
+        routes.map(|(pattern, _)| (pattern, pattern.replace('*', ""))).collect()
+    });
+    let matches = |pattern: &str| {
+        let mut segments = path.split('/');
+        for wanted in pattern.split('/') {
+            match segments.next() {
+                Some(_) if wanted.starts_with("{*") => return true,
+                Some(segment) if segment == wanted || wanted.starts_with('{') => {}
+                _ => return false,
+            }
+        }
+        segments.next().is_none()
+    };
+    let found = PATTERNS.iter().find(|(pattern, _)| matches(pattern));
+    found.map_or("other", |(_, label)| label)
 }
 
 fn add(mut router: Router<Arc<App>>, table: Table) -> Router<Arc<App>> {

@@ -1,4 +1,4 @@
-//! `/v1/tokens`
+//! `/v1/tokens`, `/v1/whoami` and `/v1/usage`
 
 use axum::{
     body::Body,
@@ -7,7 +7,7 @@ use axum::{
 };
 use serde::{Deserialize, Deserializer, de::Error};
 use utoipa::ToSchema;
-use waypost_api::{Json, TokenList, TokenSecret, Written};
+use waypost_api::{Json, TokenList, TokenSecret, Usage, Written};
 
 use super::{
     app::{AppState, HttpResult},
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     limits::MAX_TOKEN_BYTES,
-    service::{LimitChange, NewToken, Principal, TokenEdit, TokenLimits},
+    service::{Grants, LimitChange, NewToken, Principal, TokenEdit, TokenLimits},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -41,6 +41,9 @@ struct TokenRequest {
     no_backup: bool,
     #[serde(default, deserialize_with = "object")]
     limits: LimitsRequest,
+    /// How long until it stops working. By default it never does.
+    #[serde(default)]
+    expires_in_ms: Option<u64>,
 }
 
 /// How much a token may hold. Where a limit is `null`, the token may hold four times as much as it leaves free.
@@ -65,6 +68,21 @@ struct LimitsRequest {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct EditRequest {
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = bool, required = false)]
+    admin: Option<bool>,
+    /// Replaces the prefixes that it may read.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Vec<String>, required = false)]
+    read: Option<Vec<String>>,
+    /// Replaces the prefixes that it may write.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Vec<String>, required = false)]
+    write: Option<Vec<String>>,
+    /// How long from now until it stops working, or `null` for never.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    expires_in_ms: Option<Option<u64>>,
     #[serde(default, deserialize_with = "object")]
     limits: LimitsRequest,
 }
@@ -97,6 +115,7 @@ pub(super) async fn create(State(app): AppState, who: Principal, request: Parts,
         write,
         no_backup,
         limits,
+        expires_in_ms,
     } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
     let token = NewToken {
         name,
@@ -109,6 +128,7 @@ pub(super) async fn create(State(app): AppState, who: Principal, request: Parts,
             leases: limits.leases.flatten(),
             connections: limits.connections.flatten(),
         },
+        life_ms: expires_in_ms,
     };
     let own_secret = bearer(&request.headers).unwrap_or_default();
     let key = request_key(&request, &body.bytes)?;
@@ -116,9 +136,10 @@ pub(super) async fn create(State(app): AppState, who: Principal, request: Parts,
     Ok(respond::never_stored(respond::json(cursor, &secret)))
 }
 
-/// Change a token's limits
+/// Change a token's grants, limits or expiry
 ///
-/// It keeps its secret, its leases and its streams. What it holds over a new limit stays.
+/// It keeps its secret and its leases. What it holds over a new limit stays. After a change of grants, its streams
+/// get `bye` and can resume at once.
 #[utoipa::path(patch, path = "/v1/tokens/{name}", tag = "tokens", operation_id = "edit_token",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header)),
     request_body = EditRequest,
@@ -126,15 +147,28 @@ pub(super) async fn create(State(app): AppState, who: Principal, request: Parts,
 pub(super) async fn edit(State(app): AppState, who: Principal, request: Parts, body: Body) -> HttpResult {
     Query::parse(&request.uri)?.finish()?;
     let body = receive(&app, &who, &request, body, MAX_TOKEN_BYTES).await?;
-    let EditRequest { limits } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
+    let EditRequest {
+        admin,
+        read,
+        write,
+        expires_in_ms,
+        limits,
+    } = fields("the request", Json::parse(&body.bytes)?.as_str())?;
     let change = |to| LimitChange { to };
     let edit = TokenEdit {
         quota_bytes: limits.quota_bytes.map(change),
         leases: limits.leases.map(change),
         connections: limits.connections.map(change),
+        admin,
+        read: read.map(|prefixes| Grants { prefixes }),
+        write: write.map(|prefixes| Grants { prefixes }),
     };
     let key = request_key(&request, &body.bytes)?;
-    let written = app.service.tokens(&who)?.edit(path_id(&request.uri), edit, key).await?;
+    let written = app
+        .service
+        .tokens(&who)?
+        .edit(path_id(&request.uri), edit, expires_in_ms.map(change), key)
+        .await?;
     Ok(respond::json(written.cursor, &written))
 }
 
@@ -192,4 +226,14 @@ pub(super) async fn list(State(app): AppState, who: Principal, uri: Uri) -> Http
 pub(super) async fn whoami(State(app): AppState, who: Principal, uri: Uri) -> HttpResult {
     let cursor = app.service.refresh_token(&who, ReadParams::alone(&uri)?).await?;
     Ok(respond::json(cursor, &who.describe()))
+}
+
+/// See what each token holds, and what it has been refused
+///
+/// The answer is this server's own. A token that may read everything sees every token, and any other sees itself.
+#[utoipa::path(get, path = "/v1/usage", operation_id = "get_usage", tag = "tokens",
+    responses((status = 200, description = "This server's account.", body = Usage)))]
+pub(super) async fn usage(State(app): AppState, who: Principal, uri: Uri) -> HttpResult {
+    Query::parse(&uri)?.finish()?;
+    Ok(respond::encoded(app.service.usage(&who, respond::json_line).await?))
 }

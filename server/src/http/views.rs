@@ -7,7 +7,9 @@ use axum::{extract::State, http::request::Parts};
 use futures_util::stream;
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
-use waypost_api::{Cluster, ClusterQuery, Code, Cursor, Rollout, RolloutQuery, Service, ServiceQuery};
+use waypost_api::{
+    Cluster, ClusterQuery, ClusterSummary, Code, Cursor, Rollout, RolloutQuery, Service, ServiceQuery, ServiceSummary,
+};
 
 use super::{
     app::{App, AppState, HttpResult},
@@ -18,7 +20,6 @@ use super::{
 };
 use crate::{
     error::{ApiError, quoted},
-    limits::MAX_POLL_WAIT,
     service::{self, Chunks, Principal, Subject, ViewWatch},
 };
 
@@ -26,19 +27,28 @@ use crate::{
 /// body, with `progress` and `bye` as in a watch.
 #[derive(ToSchema)]
 #[allow(dead_code, reason = "it describes what `write_answer` writes")]
-struct ViewAnswer {
+pub(super) struct ViewAnswer {
     cursor: Cursor,
     /// False if a poll found no change, and there is then no view.
     changed: bool,
     service: Option<Service>,
     cluster: Option<Cluster>,
     rollout: Option<Rollout>,
+    summary: Option<Vec<SummaryLine>>,
+}
+
+#[derive(ToSchema)]
+#[serde(untagged)]
+#[allow(dead_code, reason = "it describes the lines of a summary")]
+enum SummaryLine {
+    Service(ServiceSummary),
+    Cluster(ClusterSummary),
 }
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 #[allow(dead_code, reason = "it describes what `serve` parses")]
-struct FollowOptions {
+pub(super) struct FollowOptions {
     /// Answers only once the view has changed since this, or may have.
     cursor: Option<Cursor>,
     /// How long to wait for that: from `0`, the default, to `5m`.
@@ -106,12 +116,15 @@ pub(super) async fn rollout(State(app): AppState, who: Principal, request: Parts
     serve(&app, &who, &request, query, Subject::Rollout(subject)).await
 }
 
-async fn serve(app: &App, who: &Principal, request: &Parts, mut query: Query, subject: Subject) -> HttpResult {
+pub(super) async fn serve(
+    app: &App,
+    who: &Principal,
+    request: &Parts,
+    mut query: Query,
+    subject: Subject,
+) -> HttpResult {
     let options = StreamOptions::parse(&mut query, &request.headers)?;
-    let deadline = Instant::now()
-        + query
-            .duration("wait", Duration::ZERO..=MAX_POLL_WAIT)?
-            .unwrap_or_default();
+    let deadline = Instant::now() + query.wait()?;
     let read = ReadParams::finish(query)?;
     let is_stream = events::is_wanted(&request.headers);
 
@@ -148,6 +161,7 @@ fn not_found(subject: &Subject) -> ApiError {
         Subject::Service(query) => ("service", query.name()),
         Subject::Cluster(query) => ("cluster", query.name()),
         Subject::Rollout(query) => ("section", query.name().as_str()),
+        Subject::Services(_) | Subject::Clusters(_) => unreachable!("a summary always exists"),
     };
     ApiError::new(
         Code::NotFound,

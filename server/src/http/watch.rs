@@ -79,7 +79,7 @@ impl Encoder {
             if let Some(pages) = &mut self.pages {
                 self.watch.take_turn().await;
                 // Part of a page may have gone, so a revoked token ends the stream with no `bye`.
-                if !self.watch.principal().is_current() {
+                if self.watch.principal().check_current().is_err() {
                     break;
                 }
                 if !pages.write_some(&mut out) {

@@ -5,6 +5,7 @@
 mod key_locks;
 mod lease_clock;
 mod lessor;
+mod timing;
 mod writes;
 
 pub(crate) use self::{lessor::Lessor, writes::Writer};

@@ -11,11 +11,15 @@ use futures_util::FutureExt;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
-use super::key_locks::KeyLocks;
+use super::{
+    key_locks::KeyLocks,
+    timing::{Stage, Timing},
+};
 use crate::{
     apply::AppliedState,
     limits::{COMMIT_TIMEOUT, SMALL_BODY_BYTES},
     raft::{Leadership, NOT_LEADER, Proposed},
+    runtime::Throttle,
     state::{Action, Command, Data, Txn, features, is_quick_to_resolve, needs_resolving, resolve},
     transport::messages::Response,
     workers::{KeyedPermit, Workers},
@@ -27,6 +31,7 @@ const MIN_TIME_WITH_LOCKS: Duration = Duration::from_secs(1);
 pub(crate) struct Writer {
     locks: KeyLocks,
     workers: Workers,
+    slow_lines: Throttle,
 }
 
 /// A command as the leader proposes it.
@@ -44,6 +49,7 @@ impl Writer {
         Self {
             locks: KeyLocks::new(),
             workers: Workers::default(),
+            slow_lines: Throttle::default(),
         }
     }
 
@@ -53,6 +59,18 @@ impl Writer {
     /// that the command waited too long behind other writes. After [`Response::OutcomeUnknown`], the command may or may
     /// not apply.
     pub(crate) async fn write(&self, leadership: Leadership<'_>, command: &Command) -> anyhow::Result<Response> {
+        let mut timing = Timing::start();
+        let response = self.write_timed(leadership, command, &mut timing).await;
+        timing.log_if_slow(&command.author, &leadership.applied().watchdog, &self.slow_lines);
+        response
+    }
+
+    async fn write_timed(
+        &self,
+        leadership: Leadership<'_>,
+        command: &Command,
+        timing: &mut Timing,
+    ) -> anyhow::Result<Response> {
         const TOO_BUSY: Response = Response::Pending(());
         check_feature_level(leadership.applied(), command)?;
         let empty = Txn::default();
@@ -65,17 +83,22 @@ impl Writer {
         // The write gets half of the caller's time to reach the log, and until it does, giving up is safe. The other
         // half is left for the commit.
         let deadline = Instant::now() + COMMIT_TIMEOUT / 2;
-        let Some((_locks, deadline)) = wait_for_locks(deadline, self.locks.acquire(txn)).await else {
+        let locked = wait_for_locks(deadline, self.locks.acquire(txn)).await;
+        timing.end(Stage::Lock);
+        let Some((_locks, deadline)) = locked else {
             return Ok(TOO_BUSY);
         };
         loop {
-            let Some(prepared) = before(deadline, self.prepare(leadership.applied(), command, txn)).await else {
+            let prepared = before(deadline, self.prepare(leadership.applied(), command, txn)).await;
+            timing.end(Stage::Prepare);
+            let Some(prepared) = prepared else {
                 return Ok(TOO_BUSY);
             };
-            match leadership
-                .propose(prepared.command.as_ref().unwrap_or(command), Some(deadline))
-                .await
-            {
+            let (proposed, milestones) = leadership
+                .propose_timed(prepared.command.as_ref().unwrap_or(command), Some(deadline))
+                .await;
+            timing.end_proposal(milestones);
+            match proposed {
                 Proposed::Applied(outcome) => return Ok(Response::Outcome(outcome)),
                 // The state changed after the command was prepared, so the loop prepares it again.
                 Proposed::GuardFailed => {}

@@ -7,7 +7,10 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 use waypost_api::Code;
 
-use super::changes::{ChangeGuard, ChangeLock};
+use super::{
+    changes::{ChangeGuard, ChangeLock},
+    roster,
+};
 use crate::{
     error::ApiError,
     limits::{COMMIT_TIMEOUT, LEADER_TIMEOUT},
@@ -62,7 +65,11 @@ pub(super) async fn serve(changes: &ChangeLock, command: &MemberCommand) -> anyh
         ));
     }
     if command.is_removal {
-        remove(&guard, name, &named).await
+        let response = remove(&guard, name, &named).await?;
+        if matches!(response, Response::Outcome(_)) {
+            roster::record(&guard, &command.author).await;
+        }
+        Ok(response)
     } else {
         make_leader(&guard, name, &named).await
     }

@@ -129,13 +129,20 @@ impl DigestChecker {
             let client = self.member.dialer.lasting_client(&peer);
             let request = Request::Digest(mine.clone());
             async move {
-                match timeout(DIGEST_INTERVAL, client.call(request)).await {
-                    Ok(Ok(Response::Digest(theirs))) => Some((peer.id, theirs)),
-                    _ => None,
-                }
+                let sent_at = Instant::now();
+                let response = timeout(DIGEST_INTERVAL, client.call(request)).await.ok()?.ok()?;
+                Some((peer.id, sent_at.elapsed(), response))
             }
         });
-        let mut answers: Vec<(u64, Digest)> = join_all(requests).await.into_iter().flatten().collect();
+        let responses: Vec<_> = join_all(requests).await.into_iter().flatten().collect();
+        // A peer answers this request from memory, so it also shows how far away the peer is.
+        *self.member.round_trips.lock() = responses.iter().map(|(id, took, _)| (*id, *took)).collect();
+        let mut answers: Vec<(u64, Digest)> = Vec::new();
+        for (id, _, response) in responses {
+            if let Response::Digest(theirs) = response {
+                answers.push((id, theirs));
+            }
+        }
         for (_, theirs) in &answers {
             self.report_if_different(&mine, theirs);
         }

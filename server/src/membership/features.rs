@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::{timeout, timeout_at};
 use waypost_api::Code;
 
-use super::{changes::ChangeLock, health::QuorumHealth, local::LocalMember};
+use super::{changes::ChangeLock, health::QuorumHealth, local::LocalMember, roster};
 use crate::{
     error::ApiError,
     raft::Leadership,
@@ -82,5 +82,6 @@ async fn try_raising_level(member: &LocalMember, changes: &ChangeLock) {
             .leadership
             .propose(&Command::internal(Action::RaiseLevel(MAX_LEVEL)), None)
             .await;
+        roster::record(&guard, "").await;
     }
 }

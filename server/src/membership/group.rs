@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use tokio::{runtime::Handle, sync::Mutex};
-use waypost_api::Members;
+use waypost_api::{Members, PeerStatus, Status};
 
 use super::{
     bootstrap,
@@ -15,11 +15,13 @@ use super::{
     identity_check, join,
     local::LocalMember,
     recovery::{self, Recovery},
+    roster,
     skew::ClockSkew,
     status::GroupStatus,
 };
 use crate::{
     error::ApiError,
+    limits::MAX_CLOCK_SKEW_MS,
     metrics,
     raft::watch_for_stalls,
     state::IdempotencyKey,
@@ -83,6 +85,21 @@ impl Group {
         gauge("leases", "Leases", |group| {
             group.member.applied.peek().leases.len() as u64
         });
+        let by_peer = |name, help, read: fn(&PeerStatus) -> Option<f64>| {
+            let member = self.member.clone();
+            let sample = move |peer: &PeerStatus| Some((vec![("peer", peer.name.clone())], read(peer)?));
+            metrics::gauges(name, help, move || member.peers().iter().filter_map(sample).collect());
+        };
+        by_peer(
+            "peer_round_trip_seconds",
+            "How long the last small request to a peer took",
+            |peer| Some(peer.round_trip_us? as f64 / 1e6),
+        );
+        by_peer(
+            "peer_lag_entries",
+            "On the leader, how many log entries a peer lacks",
+            |peer| Some(peer.lag_entries? as f64),
+        );
     }
 
     /// Enters a group if need be, starts Raft on the current runtime, and joins. It returns only if the member must stop.
@@ -106,6 +123,7 @@ impl Group {
         tokio::spawn(self.digests.clone().run());
         tokio::spawn(self.changes.clone().finish_joint_changes());
         tokio::spawn(features::raise_level(member.clone(), self.changes.clone()));
+        tokio::spawn(roster::record_missed_changes(member.clone(), self.changes.clone()));
         let join = async {
             join::join(member, &self.changes).await;
             member.mark_joined();
@@ -115,9 +133,24 @@ impl Group {
         Ok(never)
     }
 
+    /// Returns this member's status, with what it has found by comparing itself with the others among the warnings.
+    pub(crate) fn status(&self) -> Status {
+        let mut status = self.member.status();
+        if self.digests.has_mismatch() {
+            status.warnings.push("its sections differ from another member's".into());
+        }
+        let skew_seconds = self.skew.largest_seconds();
+        if skew_seconds * 1000 > MAX_CLOCK_SKEW_MS {
+            status
+                .warnings
+                .push(format!("its clock differs from another member's by {skew_seconds} s"));
+        }
+        status
+    }
+
     /// Returns the members, with the status of each that answers.
     pub(crate) async fn members_with_status(&self) -> Members {
-        self.status.get(&self.member).await
+        self.status.get(&self.member, || self.status()).await
     }
 
     /// Returns once the group is at feature level `level`. Otherwise the error names the members to upgrade.
@@ -132,9 +165,9 @@ impl Group {
     }
 
     /// Makes this member the only voter of a new group, unless the group has a quorum. It records that under `key`.
-    pub(crate) async fn recover(&self, key: Option<IdempotencyKey>) -> Result<Recovery, ApiError> {
+    pub(crate) async fn recover(&self, author: &str, key: Option<IdempotencyKey>) -> Result<Recovery, ApiError> {
         let _one_at_a_time = self.recovering.lock().await;
-        recovery::recover(&self.member, &self.health, key).await
+        recovery::recover(&self.member, &self.health, author, key).await
     }
 
     /// Stops this member if `entries`, from the log of the leader of `term`, contradict what it has applied. Call this

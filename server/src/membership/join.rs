@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, bail, ensure};
 
-use super::{backoff::Backoff, bootstrap::name_is_taken, changes::ChangeLock, local::LocalMember};
+use super::{backoff::Backoff, bootstrap::name_is_taken, changes::ChangeLock, local::LocalMember, roster};
 use crate::{
     raft::{CallError, CallKind, Membership, MembershipChange},
     state::features::MAX_LEVEL,
@@ -129,6 +129,7 @@ pub(super) async fn admit(changes: &ChangeLock, join: &Join) -> anyhow::Result<R
                 .leadership
                 .change_membership(MembershipChange::SetVoters(voters))
                 .await?;
+            roster::record(&guard, "").await;
         }
         Step::Promote(_) => {}
     }

@@ -1,11 +1,11 @@
 //! This member: who it is, and what it knows without asking anybody.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::SetOnce};
-use waypost_api::{Epoch, Member, Members, Role, Status};
+use waypost_api::{Epoch, Member, Members, PeerStatus, Role, Status};
 
 use super::config::MemberConfig;
 use crate::{
@@ -43,6 +43,8 @@ pub(crate) struct LocalMember {
     raft: SetOnce<RaftNode>,
     /// This is set once the member has been a voter, and so has held a current copy.
     joined: SetOnce<()>,
+    /// How long each member that answered the last comparison of digests took, by its Raft id.
+    pub(super) round_trips: Mutex<BTreeMap<u64, Duration>>,
 }
 
 impl LocalMember {
@@ -65,6 +67,7 @@ impl LocalMember {
             bootstrap: Mutex::new(identity.bootstrap),
             raft: SetOnce::new(),
             joined: SetOnce::new(),
+            round_trips: Mutex::default(),
         }
     }
 
@@ -227,13 +230,32 @@ impl LocalMember {
         }
     }
 
-    pub(crate) fn status(&self) -> Status {
+    /// Returns what this member knows of the others, sorted by name.
+    pub(super) fn peers(&self) -> Vec<PeerStatus> {
+        let describe = |Peer { id, node }| {
+            let mut peer = PeerStatus::default();
+            peer.name = node.name;
+            peer.round_trip_us = self.round_trips.lock().get(&id).copied().map(micros);
+            peer.lag_entries = self.raft.get().and_then(|raft| raft.lag_of(id));
+            peer
+        };
+        let mut peers: Vec<PeerStatus> = self.others().into_iter().map(describe).collect();
+        // A member and the learner that is to replace it have one name. The one that answers stands for both.
+        peers.sort_by_key(|peer| (peer.name.clone(), peer.round_trip_us.is_none()));
+        peers.dedup_by(|a, b| a.name == b.name);
+        peers
+    }
+
+    pub(super) fn status(&self) -> Status {
         let oldest = self.feed.snapshot().oldest;
         let mut status = self.applied.peek().status();
         status.name = self.config.name.clone();
         status.oldest_cursor = status.cursor.at(oldest);
         status.watchers = self.feed.watchers() as u64;
         status.warnings = self.warnings();
+        status.sync_us = self.applied.watchdog.last_sync().map(micros);
+        status.apply_us = self.applied.watchdog.last_batch().map(micros);
+        status.peers = self.peers();
         status.quota_bytes = self.config.raft.quota_bytes;
         status.leader = self.live_leader().map(|leader| leader.node.name);
         if let Some(raft) = self.raft.get() {
@@ -253,4 +275,8 @@ impl LocalMember {
         members.sort_by(|a, b| a.name.cmp(&b.name));
         Members::new(self.live_leader().map(|leader| leader.node.name), members)
     }
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros() as u64
 }

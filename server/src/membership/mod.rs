@@ -14,6 +14,7 @@ mod identity_check;
 mod join;
 mod local;
 mod recovery;
+mod roster;
 mod skew;
 mod status;
 

@@ -22,10 +22,11 @@ pub(crate) enum Recovery {
     NotNeeded,
 }
 
-/// Recovers the group, and records that under `key`. Only one call may run at a time.
+/// Recovers the group for the token `author`, and records that under `key`. Only one call may run at a time.
 pub(super) async fn recover(
     member: &LocalMember,
     health: &QuorumHealth,
+    author: &str,
     key: Option<IdempotencyKey>,
 ) -> Result<Recovery, ApiError> {
     if health.read_barrier().await.is_ok() {
@@ -39,7 +40,7 @@ pub(super) async fn recover(
         }
     };
     check_that_most_are_gone(member).await?;
-    if let Err(error) = force_new_group(member, old, key).await {
+    if let Err(error) = force_new_group(member, old, author, key).await {
         return Err(ApiError::new(Code::OutcomeUnknown, format!("{error}; ask again")));
     }
     if health.read_barrier_by(Instant::now() + LEADER_TIMEOUT).await.is_err() {
@@ -78,7 +79,12 @@ async fn check_that_most_are_gone(member: &LocalMember) -> Result<(), ApiError> 
 
 /// Takes a new group id, which shuts the old members out, and then makes this member the only voter in a new epoch.
 /// After a crash between the two steps, the recovery can be asked for again.
-async fn force_new_group(member: &LocalMember, old: Bootstrap, key: Option<IdempotencyKey>) -> anyhow::Result<()> {
+async fn force_new_group(
+    member: &LocalMember,
+    old: Bootstrap,
+    author: &str,
+    key: Option<IdempotencyKey>,
+) -> anyhow::Result<()> {
     let node = member.config.node();
     let mut succeeds = old.succeeds;
     succeeds.push(old.group);
@@ -95,7 +101,10 @@ async fn force_new_group(member: &LocalMember, old: Bootstrap, key: Option<Idemp
     tracing::warn!("recovering: this member becomes the only voter of a new group");
 
     // The key is on a command of its own, so that a key that was used before cannot turn the recovery into a repeat.
-    let new_epoch = Command::internal(Action::Recover(random_id()?));
+    let new_epoch = Command {
+        author: author.into(),
+        ..Command::internal(Action::Recover(random_id()?))
+    };
     let record = Command {
         key,
         ..Command::internal(Action::Mark(true))

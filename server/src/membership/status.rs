@@ -23,7 +23,7 @@ pub(super) struct GroupStatus(Mutex<Option<(Instant, Members)>>);
 
 impl GroupStatus {
     /// Returns the members, with the status of each that answers.
-    pub(super) async fn get(&self, member: &LocalMember) -> Members {
+    pub(super) async fn get(&self, member: &LocalMember, own_status: impl Fn() -> Status) -> Members {
         let mut latest = self.0.lock().await;
         if let Some((at, members)) = &*latest
             && at.elapsed() < STATUS_INTERVAL / 2
@@ -35,7 +35,7 @@ impl GroupStatus {
             .into_iter()
             .map(|peer| request_status(member.dialer.lasting_client(&peer)));
         let mut statuses: Vec<Status> = join_all(requests).await.into_iter().flatten().collect();
-        statuses.push(member.status());
+        statuses.push(own_status());
         let mut members = member.members();
         for listed in &mut members.members {
             listed.status = statuses.iter().find(|status| status.name == listed.name).cloned();

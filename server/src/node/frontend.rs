@@ -6,16 +6,19 @@ use tokio::{
     net::{TcpListener, UdpSocket},
     runtime::{Builder, Handle, Runtime},
     signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
 };
 
+use super::process_metrics;
 use crate::{
     dns,
     feed::Condition,
     http::{self, HttpConfig},
+    limits::QUORUM_CHECK_INTERVAL,
     net::{ConnectionLimiter, Security, listen, listen_udp, raise_file_limit},
     runtime::exit_now,
     service::{Backend, Capacity, Service},
-    tools::signals::Stop,
+    tools::{signals::Stop, systemd},
 };
 
 pub(crate) struct FrontendConfig {
@@ -101,6 +104,8 @@ impl Frontend {
             requests: http_config.max_http2_requests,
         };
         let service = Service::start(backend, security.clone(), capacity);
+        process_metrics::register();
+        tokio::spawn(notify_when_ready(service.clone()));
         if let Some((udp, tcp)) = dns {
             fan_out.spawn(dns::serve(service.clone(), udp, tcp));
         }
@@ -123,6 +128,15 @@ impl Frontend {
         tracing::info!("stopped");
         exit_now(0)
     }
+}
+
+/// Tells systemd once a member passes `/readyz`, so that a rolling restart can wait for that. A relay is ready as soon as it
+/// has a copy, because its clients must be able to start while the group is down.
+async fn notify_when_ready(service: Arc<Service>) {
+    while service.check_ready().is_err() && !(service.proxy().is_some() && service.has_copy()) {
+        sleep(QUORUM_CHECK_INTERVAL).await;
+    }
+    systemd::notify_ready();
 }
 
 /// Binds TCP first, so that UDP gets the same port if the system chooses one.

@@ -4,6 +4,7 @@ mod frontend;
 mod member;
 mod memory;
 mod peer_handler;
+mod process_metrics;
 mod relay;
 
 pub(crate) use self::{

@@ -66,7 +66,7 @@ impl Handler for PeerHandler {
             Request::Join(join) => group.serve_join(&join).await,
             Request::Member(command) => group.serve_command(&command).await,
             Request::Digest(theirs) => Ok(group.serve_digest(&theirs)),
-            Request::Status(()) => Ok(Response::Status(serde_json::to_string(&group.member.status())?)),
+            Request::Status(()) => Ok(Response::Status(serde_json::to_string(&group.status())?)),
             Request::Probe(()) | Request::Write(_) | Request::Lease(_) => bail!("that request is handled elsewhere"),
         }
     }

@@ -92,6 +92,7 @@ impl LeaderClient {
             pause: MIN_PAUSE,
             may_have_applied: false,
             was_served_here: false,
+            attempted_at: None,
         }
     }
 
@@ -132,6 +133,8 @@ pub(crate) struct LeaderCall<'a> {
     may_have_applied: bool,
     /// Whether the last attempt found this member to be the leader.
     was_served_here: bool,
+    /// When the last attempt that found a leader began.
+    attempted_at: Option<Instant>,
 }
 
 impl LeaderCall<'_> {
@@ -165,7 +168,11 @@ impl LeaderCall<'_> {
         self.may_have_applied
     }
 
-    pub(super) fn was_served_here(&self) -> bool {
+    pub(crate) fn attempted_at(&self) -> Option<Instant> {
+        self.attempted_at
+    }
+
+    pub(crate) fn was_served_here(&self) -> bool {
         self.was_served_here
     }
 
@@ -180,6 +187,7 @@ impl LeaderCall<'_> {
         };
         let is_here = leader.id == self.client.own_id;
         self.was_served_here = is_here;
+        self.attempted_at = Some(Instant::now());
         let exchange = async {
             if is_here {
                 serve_here().await.map_err(|why| PeerError::NotDone(why.to_string()))

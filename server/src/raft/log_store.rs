@@ -25,7 +25,8 @@ use super::{
 };
 use crate::{
     apply::Watchdog,
-    limits::{LOG_CACHE_BYTES, MAX_ENTRY_BYTES},
+    limits::{LOG_CACHE_BYTES, MAX_ENTRY_BYTES, SLOW_DISK_PROBE_INTERVAL},
+    metrics,
     runtime::blocking,
     storage::{
         LogWrite, OrStop, RaftLog,
@@ -110,6 +111,18 @@ impl Tail {
 /// A write, and what to call once it is durable.
 type Job = (LogWrite, Box<dyn FnOnce() + Send>);
 
+/// Waits for the next job, and returns `None` once there can be no more. While the disk is known to be slow, a pause in the
+/// jobs gives a probe.
+fn next_job(queue: &mpsc::Receiver<Job>, watchdog: &Watchdog) -> Option<Job> {
+    if watchdog.slow_syncs().is_none() {
+        return queue.recv().ok();
+    }
+    match queue.recv_timeout(SLOW_DISK_PROBE_INTERVAL) {
+        Err(mpsc::RecvTimeoutError::Timeout) => Some((LogWrite::Probe, Box::new(|| {}))),
+        job => job.ok(),
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct LogStore {
     disk: RaftLog,
@@ -132,14 +145,20 @@ impl LogStore {
             elections,
             synced_vote: None,
         };
+        let fsync_seconds = metrics::register(
+            "fsync_seconds",
+            "Writing and syncing the Raft log",
+            metrics::seconds_histogram(),
+        );
         std::thread::Builder::new().name("log".into()).spawn(move || {
-            while let Ok(first) = queue.recv() {
+            while let Some(first) = next_job(&queue, &watchdog) {
                 let jobs: Vec<Job> = std::iter::once(first).chain(queue.try_iter()).collect();
                 let writes = jobs.iter().map(|(write, _)| write);
                 let started = Instant::now();
                 watchdog.log_writes.track(|| disk.write(writes.clone()).or_stop());
                 if writes.clone().any(LogWrite::needs_sync) {
                     watchdog.record_sync(started.elapsed());
+                    fsync_seconds.observe(started.elapsed().as_secs_f64());
                 }
                 for (write, done) in jobs {
                     if let LogWrite::Append(entries) = write {

@@ -17,6 +17,7 @@ mod proposer;
 mod purge;
 mod read_barrier;
 mod rpc;
+mod scrub;
 mod stalls;
 mod types;
 
@@ -24,11 +25,11 @@ mod types;
 pub(crate) use self::types::is_valid_entry;
 pub(crate) use self::{
     config::RaftConfig,
-    leader_client::{CallError, CallKind, NOT_LEADER},
+    leader_client::{CallError, CallKind, LeaderCall, NOT_LEADER},
     leadership::Leadership,
     members::{Membership, MembershipChange},
     node::RaftNode,
-    proposer::Proposed,
+    proposer::{Milestones, Proposed},
     rpc::{IncomingSnapshot, RaftRpc},
     stalls::watch_for_stalls,
 };

@@ -18,6 +18,7 @@ use super::{
     proposer::{Proposer, encode_batch},
     purge,
     read_barrier::ReadBarrier,
+    scrub,
     types::{self, Entry},
 };
 use crate::{
@@ -84,6 +85,7 @@ impl RaftNode {
         let (leader_sender, leader) = watch::channel(None);
         tokio::spawn(track_leader(raft.clone(), leader_sender));
         tokio::spawn(purge::run(raft.clone(), log, applied.clone(), config.log_entries));
+        tokio::spawn(scrub::run(raft.clone(), store.clone(), applied.clone()));
         let leader_client = Arc::new(LeaderClient::new(id, leader.clone(), dialer, client_runtime));
         Ok(Self {
             id,
@@ -156,6 +158,15 @@ impl RaftNode {
                 .membership()
                 .clone(),
         )
+    }
+
+    /// Returns how many entries of this member's log the member `id` lacks, or `None` unless this member leads.
+    pub(crate) fn lag_of(&self, id: u64) -> Option<u64> {
+        let metrics = self.raft.data_metrics();
+        let metrics = metrics.borrow_watched();
+        let matched = *metrics.replication.as_ref()?.get(&id)?;
+        let length = |last: Option<types::LogId>| last.map_or(0, |id| id.index + 1);
+        Some(length(metrics.last_log).saturating_sub(length(matched)))
     }
 
     /// Returns the last membership that this member knows to be committed, if there is one.

@@ -43,6 +43,15 @@ pub(crate) enum Proposed {
     Unknown,
 }
 
+/// When a proposal reached each stage, if it did.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Milestones {
+    pub(crate) appended: Option<Instant>,
+    pub(crate) committed: Option<Instant>,
+}
+
+type Reply = oneshot::Sender<(Proposed, Milestones)>;
+
 struct Proposal {
     command: Bytes,
     lane: u64,
@@ -50,7 +59,7 @@ struct Proposal {
     term: u64,
     /// The command is appended before this time, or not at all.
     deadline: Option<Instant>,
-    reply: oneshot::Sender<Proposed>,
+    reply: Reply,
 }
 
 pub(super) struct Proposer {
@@ -67,7 +76,12 @@ impl Proposer {
         Self { proposals, in_flight }
     }
 
-    pub(super) async fn propose(&self, command: &Command, term: u64, deadline: Option<Instant>) -> Proposed {
+    pub(super) async fn propose(
+        &self,
+        command: &Command,
+        term: u64,
+        deadline: Option<Instant>,
+    ) -> (Proposed, Milestones) {
         let (reply, result) = oneshot::channel();
         let bytes = command.encode_to_vec();
         let proposal = Proposal {
@@ -78,8 +92,8 @@ impl Proposer {
             reply,
         };
         match self.proposals.send(proposal).await {
-            Ok(()) => result.await.unwrap_or(Proposed::Unknown),
-            Err(_) => Proposed::NotAppended,
+            Ok(()) => result.await.unwrap_or((Proposed::Unknown, Milestones::default())),
+            Err(_) => (Proposed::NotAppended, Milestones::default()),
         }
     }
 
@@ -169,7 +183,7 @@ fn enqueue(queue: &mut FairQueue<Proposal>, proposal: Proposal) {
 #[derive(Default)]
 struct NextEntry {
     commands: Vec<Bytes>,
-    replies: Vec<oneshot::Sender<Proposed>>,
+    replies: Vec<Reply>,
 }
 
 /// Fills an entry with the next proposals.
@@ -190,9 +204,9 @@ fn next_entry(queue: &mut FairQueue<Proposal>, leading_term: Option<u64>) -> Nex
     }) = queue.pop()
     {
         if leading_term != Some(term) {
-            let _ = reply.send(Proposed::NotAppended);
+            let _ = reply.send((Proposed::NotAppended, Milestones::default()));
         } else if reply.is_closed() || deadline.is_some_and(|deadline| now >= deadline) {
-            let _ = reply.send(Proposed::Late);
+            let _ = reply.send((Proposed::Late, Milestones::default()));
         } else {
             bytes += command.len();
             entry.commands.push(command);
@@ -206,20 +220,19 @@ fn next_entry(queue: &mut FairQueue<Proposal>, leading_term: Option<u64>) -> Nex
 }
 
 /// Appends one entry in `term`, and tells each caller what became of its command.
-async fn commit(
-    raft: Raft,
-    term: u64,
-    batch: EncodedBatch,
-    replies: Vec<oneshot::Sender<Proposed>>,
-    _in_flight: OwnedSemaphorePermit,
-) {
+async fn commit(raft: Raft, term: u64, batch: EncodedBatch, replies: Vec<Reply>, _in_flight: OwnedSemaphorePermit) {
+    let mut milestones = Milestones {
+        appended: Some(Instant::now()),
+        committed: None,
+    };
     let write = async {
-        let (responder, result) = ProgressResponder::complete_only();
+        let (responder, committed, result) = ProgressResponder::new();
         raft.write(batch)
             .with_leader(CommittedLeaderId::new(term))
             .responder(responder)
             .await
             .ok()?;
+        milestones.committed = committed.await.ok().map(|_| Instant::now());
         result.await.ok()
     };
     let results: Vec<Proposed> = match timeout(COMMIT_TIMEOUT, write).await {
@@ -236,7 +249,7 @@ async fn commit(
         _ => vec![Proposed::Unknown; replies.len()],
     };
     for (reply, result) in replies.into_iter().zip(results) {
-        let _ = reply.send(result);
+        let _ = reply.send((result, milestones));
     }
 }
 
@@ -246,7 +259,10 @@ mod tests {
 
     use super::*;
 
-    fn proposal(command: impl Into<Bytes>, deadline: Option<Instant>) -> (Proposal, oneshot::Receiver<Proposed>) {
+    fn proposal(
+        command: impl Into<Bytes>,
+        deadline: Option<Instant>,
+    ) -> (Proposal, oneshot::Receiver<(Proposed, Milestones)>) {
         let (reply, proposed) = oneshot::channel();
         (
             Proposal {
@@ -276,7 +292,7 @@ mod tests {
         let NextEntry { commands, replies } = next_entry(&mut queue, Some(1));
         assert_eq!(commands, ["timely", "patient"]);
         assert_eq!(replies.len(), 2);
-        assert!(matches!(refusal.try_recv(), Ok(Proposed::Late)));
+        assert!(matches!(refusal.try_recv(), Ok((Proposed::Late, _))));
     }
 
     #[tokio::test]
@@ -286,7 +302,7 @@ mod tests {
             let mut queue = FairQueue::new();
             enqueue(&mut queue, stale);
             assert!(next_entry(&mut queue, leading_term).commands.is_empty());
-            assert!(matches!(result.try_recv(), Ok(Proposed::NotAppended)));
+            assert!(matches!(result.try_recv(), Ok((Proposed::NotAppended, _))));
         }
     }
 }

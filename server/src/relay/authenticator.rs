@@ -8,6 +8,7 @@ use tokio::{
     sync::{Mutex, MutexGuard},
     time::{sleep, timeout},
 };
+use waypost_api::ByeReason;
 
 use super::{
     token_cache::{CachedToken, TokenCache},
@@ -57,7 +58,7 @@ impl Authenticator {
         let usable = || {
             self.cache
                 .find(&hash)
-                .filter(|token| token.is_fresh() || !self.upstream.should_wait())
+                .filter(|token| (token.is_fresh() && token.check_valid().is_ok()) || !self.upstream.should_wait())
         };
         let look_up = async {
             let _lookup = self.lock_for(&hash).await;
@@ -79,6 +80,7 @@ impl Authenticator {
                 }
             }
         };
+        let token = token.filter(|token| token.check_valid() != Err(ByeReason::Unauthenticated));
         if let Some(token) = &token {
             token.mark_used(|| bearer_header(secret));
         }
@@ -91,15 +93,11 @@ impl Authenticator {
     pub(super) async fn confirm(&self, token: &CachedToken) -> Result<(), ApiError> {
         if !token.is_confirmed() {
             let _lookup = self.lock_for(&token.hash).await;
-            if token.is_valid() && !token.is_confirmed() {
+            if token.check_valid().is_ok() && !token.is_confirmed() {
                 self.recheck(token).await?;
             }
         }
-        if token.is_valid() {
-            Ok(())
-        } else {
-            Err(ApiError::unknown_token())
-        }
+        Ok(token.check_valid()?)
     }
 
     /// Caches the relay's own token. Other relays with the same token may come for its copy once the group is down, when

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use waypost_api::{Commit, Cursor, Section, Status};
+use waypost_api::{Commit, Cursor, Purges, Section, Status};
 use waypost_client::Update;
 
 use crate::{
@@ -54,11 +54,7 @@ impl LocalCopy {
         let mut data = self.data.lock();
         data.cursor = mirrored.cursor();
         // Any old cursor is accepted, because only asking upstream shows whether it can be continued.
-        let snapshot = |data: &Data| Snapshot {
-            cursor: data.cursor,
-            oldest: 0,
-            sections: data.sections.clone(),
-        };
+        let snapshot = |data: &Data| Snapshot::of(data, 0);
         match update {
             Some(Update::State(state)) => drop(self.is_following.send_replace(state.is_live())),
             Some(Update::Commit(commit)) => {
@@ -77,6 +73,18 @@ impl LocalCopy {
         }
         drop(data);
         self.moved.send_replace(());
+    }
+
+    /// Stops serving the commits that upstream has purged. `cursor` is upstream's.
+    pub(super) fn follow_purges(&self, cursor: Cursor, mut purges: Purges) {
+        let mut data = self.data.lock();
+        // The commits that are still on their way are dropped by a later call.
+        purges.through = purges.through.min(data.cursor.commit()).max(data.purges.through);
+        purges.count = purges.count.max(data.purges.count);
+        if cursor.epoch() == data.cursor.epoch() && purges != data.purges {
+            data.purges = purges;
+            self.feed.publish(Snapshot::of(&data, 0), Vec::new());
+        }
     }
 
     fn apply(&self, data: &mut Data, commit: &Commit) -> Entry {

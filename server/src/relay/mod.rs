@@ -7,7 +7,7 @@ mod token_cache;
 mod token_file;
 mod upstream;
 
-use std::{convert::Infallible, path::PathBuf, sync::Arc};
+use std::{convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
 use axum::http::{Request, Response};
 use bytes::Bytes;
@@ -111,6 +111,9 @@ impl Relay {
             if self.upstream.is_following()
                 && let Ok(status) = self.upstream.client.status().await
             {
+                self.upstream
+                    .copy
+                    .follow_purges(status.cursor, status.purges.unwrap_or_default());
                 *self.upstream_status.lock() = status;
                 self.authenticator.cache_own_token().await;
             }
@@ -197,14 +200,18 @@ impl Relay {
         )))
     }
 
-    /// Sends a caller's `request` upstream. If it `is_repeatable`, it is sent again after a lost answer.
+    /// Sends a caller's `request` upstream. If it `is_repeatable`, it is sent again after a lost answer. Upstream may
+    /// hold it for `wait`, as it does a long poll.
     pub(crate) async fn forward(
         &self,
         request: Request<Bytes>,
         path: &RelayPath,
         is_repeatable: bool,
+        wait: Duration,
     ) -> Result<Response<Incoming>, ApiError> {
-        self.upstream.send(request, path, is_repeatable, FORWARD_TIMEOUT).await
+        self.upstream
+            .send(request, path, is_repeatable, FORWARD_TIMEOUT + wait)
+            .await
     }
 
     /// Reads one version of a section from upstream's history, with the caller's `token`. It must be a version that the

@@ -7,12 +7,13 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::SystemTime,
 };
 
 use axum::http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use waypost_api::{Token, TokenLimits};
+use waypost_api::{ByeReason, Token, TokenLimits};
 
 use super::token_file;
 use crate::{
@@ -26,14 +27,14 @@ use crate::{
 pub(crate) struct CachedToken {
     pub(crate) name: String,
     pub(crate) grants: state::Token,
-    /// These can change without ending the token's streams, so they count in the place of those in `grants`.
-    pub(crate) limits: Mutex<TokenLimits>,
+    /// Its limits and its expiry can change without ending its streams, so these count in the place of those in `grants`.
+    terms: Mutex<(TokenLimits, Option<SystemTime>)>,
     pub(super) hash: SecretHash,
     /// The header with which to ask upstream again. It is never saved, so a token from disk gets it at its first use.
     /// It holds `None` for the anonymous token.
     authorization: OnceLock<Option<HeaderValue>>,
-    /// This is set when the token leaves the cache because upstream's answer has changed. It is never cleared.
-    is_revoked: AtomicBool,
+    /// This is set when the token leaves the cache because upstream's answer has changed.
+    ended: OnceLock<ByeReason>,
     activity: Mutex<Activity>,
 }
 
@@ -50,23 +51,33 @@ impl CachedToken {
     fn new(hash: SecretHash, token: Token) -> Arc<Self> {
         Arc::new(Self {
             grants: (&token).into(),
-            limits: Mutex::new(token.limits),
+            terms: Mutex::new((token.limits, token.expires_at)),
             name: token.name,
             hash,
             authorization: OnceLock::new(),
-            is_revoked: false.into(),
+            ended: OnceLock::new(),
             activity: Mutex::default(),
         })
     }
 
-    fn describe(&self) -> Token {
+    pub(crate) fn describe(&self) -> Token {
         let mut token = self.grants.describe(&self.name);
-        token.limits = *self.limits.lock();
+        (token.limits, token.expires_at) = *self.terms.lock();
         token
     }
 
-    pub(crate) fn is_valid(&self) -> bool {
-        !self.is_revoked.load(Relaxed)
+    pub(crate) fn limits(&self) -> TokenLimits {
+        self.terms.lock().0
+    }
+
+    /// Fails once upstream's answer has changed, or the token has expired. An expiry holds in an outage too.
+    pub(crate) fn check_valid(&self) -> Result<(), ByeReason> {
+        let (_, expires_at) = *self.terms.lock();
+        match self.ended.get() {
+            Some(reason) => Err(*reason),
+            None if expires_at.is_some_and(|time| time <= SystemTime::now()) => Err(ByeReason::Unauthenticated),
+            None => Ok(()),
+        }
     }
 
     /// Whether it stands for every caller of a group that has no tokens.
@@ -127,7 +138,7 @@ pub(super) struct Recorded {
 }
 
 pub(super) struct TokenCache {
-    /// Every token in here is valid, and is keyed by its own `hash`.
+    /// No token in here has ended, and each is keyed by its own `hash`.
     by_hash: Mutex<HashMap<SecretHash, Arc<CachedToken>>>,
     /// The key of the anonymous token. A group with no tokens accepts any secret, so one entry serves them all.
     anonymous_key: SecretHash,
@@ -200,14 +211,21 @@ impl TokenCache {
         let mut has_revoked = false;
         for old_key in [self.anonymous_key, key] {
             let Some(old) = by_hash.get(&old_key) else { continue };
-            if let Some(answer) = &answer
-                && std::mem::replace(&mut *old.limits.lock(), answer.limits) != answer.limits
+            if let Some(terms) = answer.as_ref().map(|answer| (answer.limits, answer.expires_at))
+                && std::mem::replace(&mut *old.terms.lock(), terms) != terms
             {
                 self.is_unsaved.store(true, Relaxed);
             }
             let still_holds = old_key == key && Some(old.describe()) == answer;
             if !still_holds {
-                old.is_revoked.store(true, Relaxed);
+                let is_accepted = old_key == key && answer.is_some();
+                old.ended.get_or_init(|| {
+                    if is_accepted {
+                        ByeReason::GrantsChanged
+                    } else {
+                        ByeReason::Unauthenticated
+                    }
+                });
                 by_hash.remove(&old_key);
                 has_revoked = true;
             }

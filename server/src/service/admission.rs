@@ -38,8 +38,8 @@ pub(crate) struct Admission {
     write_bytes: Arc<Budget>,
     renewal_bytes: Arc<Budget>,
     admin_bytes: Arc<Budget>,
-    connections: Arc<Budget>,
-    requests: Arc<Budget>,
+    pub(super) connections: Arc<Budget>,
+    pub(super) requests: Arc<Budget>,
 }
 
 impl Admission {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use waypost_api::{Code, Cursor, Name, Prefix, Prefixes, Role, Section, SnapshotReason, Status, Written};
+use tokio::time::Instant;
+use waypost_api::{
+    Code, Cursor, Name, NameList, Prefix, Prefixes, Role, Section, SnapshotReason, Status, Usage, Written,
+};
 
 use super::{
     admission::{Admission, Capacity},
@@ -12,15 +15,20 @@ use super::{
     backend::Backend,
     backups::BackupApi,
     catalog::Catalog,
+    expiry,
     history::HistoryApi,
     leases::LeaseApi,
     members::MemberApi,
+    named_metrics,
+    names::{self, NameQuery},
     principal::Principal,
     proxy::Proxy,
     reads::ReadOptions,
+    refusals::RefusalLog,
     session::Session,
     tokens::TokenApi,
     turns::Turns,
+    usage,
     view::Subject,
     view_cache::ViewCache,
     view_watch::ViewWatch,
@@ -30,7 +38,7 @@ use super::{
 use crate::{
     error::ApiError,
     feed::{Condition, Snapshot, Watcher},
-    limits::SMALL_ANSWER_BYTES,
+    limits::{QUORUM_CHECK_INTERVAL, SMALL_ANSWER_BYTES},
     metrics,
     net::Security,
 };
@@ -38,16 +46,17 @@ use crate::{
 /// Waypost's API, for a member or a relay.
 ///
 /// - **Every request** starts with [`Self::authenticate`], and then passes [`Self::admission`].
-/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::watch`] and [`Self::watch_view`].
+/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::names`], [`Self::watch`] and [`Self::watch_view`].
 /// - **Only on a member:** [`Self::write`], [`Self::dry_run`], [`Self::history`], [`Self::leases`], [`Self::tokens`], [`Self::members`] and
 ///   [`Self::backups`]. A relay refuses these, and offers [`Self::proxy`] instead.
-/// - **About the server:** [`Self::status`], [`Self::check_health`] and [`Self::check_ready`].
+/// - **About the server:** [`Self::status`], [`Self::usage`], [`Self::check_health`] and [`Self::check_ready`].
 ///
-/// A read can bring this server up to date with a revocation, so check [`Principal::is_current`] before answering.
+/// A read can bring this server up to date with a revocation, so check [`Principal::check_current`] before answering.
 pub(crate) struct Service {
     backend: Backend,
     security: Arc<Security>,
     admission: Admission,
+    refusals: RefusalLog,
     turns: Arc<Turns>,
     answers: Arc<Answers>,
     views: Arc<ViewCache>,
@@ -61,11 +70,13 @@ impl Service {
                 member.clone(),
                 security.clone(),
             ));
+            tokio::spawn(expiry::warn_of_expiries(member.applied().clone()));
         }
         let service = Arc::new(Self {
             backend,
             security,
             admission: Admission::new(capacity),
+            refusals: RefusalLog::default(),
             turns: Arc::new(Turns::new()),
             answers: Arc::new(Answers::new()),
             views: Arc::new(ViewCache::new()),
@@ -128,6 +139,26 @@ impl Service {
         &self.admission
     }
 
+    pub(crate) fn refusals(&self) -> &RefusalLog {
+        &self.refusals
+    }
+
+    /// Fails if the caller's grants have been edited, through another member and a moment ago. Call it before refusing the
+    /// caller for lack of a grant. Without a quorum, the grants that this member knows stand.
+    pub(crate) async fn confirm_grants(&self, who: &Principal) -> Result<(), ApiError> {
+        if let Backend::Member(member) = &self.backend
+            && who.token().is_some()
+            && member.group.health.is_fresh()
+        {
+            let _ = member
+                .group
+                .health
+                .read_barrier_by(Instant::now() + QUORUM_CHECK_INTERVAL)
+                .await;
+        }
+        Ok(who.check_current()?)
+    }
+
     /// Makes the caller's token as current as `read` asks for, and returns the cursor at which that holds.
     pub(crate) async fn refresh_token(&self, who: &Principal, read: ReadOptions) -> Result<Cursor, ApiError> {
         match &self.backend {
@@ -153,7 +184,7 @@ impl Service {
             (Some(current), None) => Answer::from_state(current.clone()),
             (Some(current), Some(version)) if current.version == version => Answer::from_state(current.clone()),
             (None, None) => return Err(ApiError::no_section(name)),
-            (_, Some(version)) => Box::pin(self.past_version(who, name, version, snapshot.cursor)).await?,
+            (_, Some(version)) => Box::pin(self.past_version(who, name, version, &snapshot)).await?,
         };
         Ok((snapshot.cursor, section))
     }
@@ -163,10 +194,17 @@ impl Service {
         who: &Principal,
         name: &Name,
         version: u64,
-        seen: Cursor,
+        snapshot: &Snapshot,
     ) -> Result<Answer<Section>, ApiError> {
-        // A version that this server has not reached is refused, although another reader may hold it by now.
-        let key = AnswerKey::new(("version", name, seen.at(version), version <= seen.commit()));
+        let seen = snapshot.cursor;
+        // A version that is purged, or that this server has not reached, is refused although another reader may hold it.
+        let key = AnswerKey::new((
+            "version",
+            name,
+            seen.at(version),
+            version <= seen.commit(),
+            snapshot.purges.count,
+        ));
         let backend = self.backend.clone();
         let reader = who.clone();
         let name = name.clone();
@@ -240,6 +278,52 @@ impl Service {
         Ok((snapshot.cursor, answer))
     }
 
+    /// Lists one level of the names that the caller may read, and returns the page as `encode` writes it.
+    pub(crate) async fn names(
+        &self,
+        who: &Principal,
+        query: NameQuery,
+        read: ReadOptions,
+        encode: fn(&NameList) -> Vec<u8>,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        let readable = who.readable_part(&query.prefix)?;
+        self.backend.check_holds_all(&readable)?;
+        let snapshot = read.snapshot(&self.backend, who).await?;
+        let cursor = snapshot.cursor;
+        let work = move |_: &_| Ok(encode(&names::page(&snapshot, &readable, &query)));
+        Ok((cursor, self.answers.build(who, Source::Memory, None, work).await?))
+    }
+
+    /// Returns this server's account of the tokens, as `encode` writes it.
+    pub(crate) async fn usage(
+        &self,
+        who: &Principal,
+        encode: fn(&Usage) -> Vec<u8>,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        let usage = usage::usage(&self.backend, &self.admission, &self.refusals, who);
+        let answer = self
+            .answers
+            .build(who, Source::Memory, None, move |_| Ok(encode(&usage)))
+            .await?;
+        Ok((self.backend.feed().snapshot().cursor, answer))
+    }
+
+    /// Returns the metrics of the services, clusters and tokens that the caller may see. Only a member has them.
+    pub(crate) async fn named_metrics(
+        &self,
+        who: &Principal,
+        read: ReadOptions,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        let member = self.backend.member()?;
+        let snapshot = read.snapshot(&self.backend, who).await?;
+        let cursor = snapshot.cursor;
+        let data = member.applied().data();
+        let usage = usage::usage(&self.backend, &self.admission, &self.refusals, who);
+        let reader = who.clone();
+        let work = move |_: &_| Ok(named_metrics::encode(&reader, &snapshot, &data, &usage).into_bytes());
+        Ok((cursor, self.answers.build(who, Source::Memory, None, work).await?))
+    }
+
     /// Returns the whole catalog as this server has it, for a protocol with no tokens. It is `None` while there is no copy.
     pub(crate) fn local_catalog(&self) -> Option<Catalog> {
         self.backend
@@ -265,18 +349,22 @@ impl Service {
         from: Option<Cursor>,
         read: ReadOptions,
     ) -> Result<Watch, ApiError> {
+        // With no prefixes the watch follows the grants, so a cursor from before their last edit is of other prefixes.
+        let edited_after = match who.token() {
+            Some(token) if prefixes.is_empty() => token.grants_edited_after,
+            _ => None,
+        };
         let prefixes = who.readable(prefixes)?;
         self.backend.check_holds_all(&prefixes)?;
         let snapshot = read.snapshot_for_resume(&self.backend, who, from).await?;
-        let (cursor, start) = where_to_start(&snapshot, from);
+        let (cursor, mut start) = where_to_start(&snapshot, from);
+        if start.is_none() && Some(cursor.commit()) < edited_after {
+            start = Some(SnapshotReason::CursorExpired);
+        }
         let watcher = Watcher::new(self.backend.feed().clone(), prefixes, cursor);
-        Ok(Watch::new(
-            who.clone(),
-            self.turns.clone(),
-            read.consistency,
-            watcher,
-            start,
-        ))
+        let mut watch = Watch::new(who.clone(), self.turns.clone(), read.consistency, watcher, start);
+        watch.may_predate_grants = start.is_none() && Some(cursor.commit()) == edited_after;
+        Ok(watch)
     }
 
     /// Follows the view of `subject` after `from`. Without a cursor that can be continued, the first view comes at once.
@@ -287,7 +375,9 @@ impl Service {
         from: Option<Cursor>,
         read: ReadOptions,
     ) -> Result<ViewWatch, ApiError> {
-        who.check_read(&subject.grant_needed())?;
+        if let Some(prefix) = subject.grant_needed() {
+            who.check_read(&prefix)?;
+        }
         let prefixes = subject.prefixes();
         self.backend.check_holds_all(&prefixes)?;
         let snapshot = read.snapshot_for_resume(&self.backend, who, from).await?;
@@ -359,7 +449,18 @@ impl Service {
     }
 
     pub(crate) fn status(&self) -> Status {
-        self.backend.status()
+        let mut status = self.backend.status();
+        if self.security.has_failed() {
+            status
+                .warnings
+                .push("a secret or a certificate is bad, so the last good one is in use".into());
+        }
+        status
+    }
+
+    /// Whether the server has a copy that it can serve, with or without a quorum.
+    pub(crate) fn has_copy(&self) -> bool {
+        self.backend.has_copy()
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

@@ -27,6 +27,13 @@ pub(crate) struct Credentials<'a> {
     pub(crate) relay_path: RelayPath,
 }
 
+/// Returns the name of the token that `secret` says it is of. Only text in exactly the form of a secret has one, so the
+/// result is safe to log.
+pub(crate) fn claimed_name(secret: &str) -> Option<&str> {
+    let (name, digits) = secret.strip_prefix(SECRET_PREFIX)?.rsplit_once('.')?;
+    (digits.len() == 64 && waypost_api::Token::is_name(name)).then_some(name)
+}
+
 fn no_secret() -> ApiError {
     ApiError::new(
         Code::Unauthenticated,
@@ -66,28 +73,16 @@ async fn on_member(member: &MemberBackend, security: &Arc<Security>, secret: Opt
             security: security.clone(),
         })));
     }
-    let Some((name, _)) = secret
-        .strip_prefix(SECRET_PREFIX)
-        .and_then(|rest| rest.rsplit_once('.'))
-    else {
-        return Err(ApiError::unknown_token());
-    };
+    let name = claimed_name(secret).ok_or_else(ApiError::unknown_token)?;
     let applied = member.applied();
-    let find = || {
-        applied
-            .peek()
-            .tokens
-            .get(name)
-            .filter(|token| token.accepts(&hash, unix_time_ms()))
-            .cloned()
-    };
+    let find = || applied.peek().token_with_secret(name, &hash, unix_time_ms()).cloned();
     let token = match find() {
-        Some(token) => token,
-        None => {
-            // The token may just have been made through another member, or be in a copy that is still being loaded.
+        Ok(token) => token,
+        Err(_) => {
+            // The token may just have been made or extended through another member, or be in a copy that is still being loaded.
             let loaded = async {
                 member.group.member.wait_until_joined().await;
-                if find().is_none() {
+                if find().is_err() {
                     std::future::pending().await
                 }
             };
@@ -98,7 +93,7 @@ async fn on_member(member: &MemberBackend, security: &Arc<Security>, secret: Opt
                 }
             })
             .await?;
-            find().ok_or_else(ApiError::unknown_token)?
+            find()?
         }
     };
     Ok(Proof::Token(Arc::new(TokenProof {
@@ -122,12 +117,13 @@ pub(super) async fn wake_watchers_on_revocation(member: Arc<MemberBackend>, secu
         let tokens = member.applied().peek().tokens.clone();
         let time_ms = unix_time_ms();
         let has_changed = !Arc::ptr_eq(&root, &old_root) || !tokens.ptr_eq(&old_tokens);
-        let has_grace_ended = || {
+        let has_time_run_out = || {
             tokens
                 .values()
-                .any(|token| (old_time_ms..=time_ms).contains(&token.old_until_ms))
+                .flat_map(|token| [token.old_until_ms, token.expires_ms.unwrap_or(0)])
+                .any(|end_ms| (old_time_ms..=time_ms).contains(&end_ms))
         };
-        if has_changed || has_grace_ended() {
+        if has_changed || has_time_run_out() {
             member.group.member.feed.wake_all();
         }
         old_root = root;

@@ -142,7 +142,7 @@ impl Backend {
 
     pub(super) fn status(&self) -> Status {
         match self {
-            Self::Member(backend) => backend.group.member.status(),
+            Self::Member(backend) => backend.group.status(),
             Self::Relay(relay) => relay.status(),
         }
     }

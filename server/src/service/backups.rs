@@ -19,10 +19,13 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    limits::{MAX_BACKUPS, MAX_ENTRY_BYTES, MAX_HISTORY_BYTES, MAX_TOKENS, QUEUE_TIMEOUT, RESTORE_APPLY_TIMEOUT},
+    limits::{MAX_BACKUPS, MAX_ENTRY_BYTES, MAX_TOKENS, QUEUE_TIMEOUT, RESTORE_APPLY_TIMEOUT},
     net::random_id,
     runtime::blocking,
-    state::{Action, BackupItem, IdempotencyKey, RestoreEnd, RestorePiece, Saved, check_restorable, over_quota},
+    state::{
+        Action, BackupItem, IdempotencyKey, RestoreEnd, RestorePiece, Saved, check_restorable, max_history_bytes,
+        over_quota,
+    },
     storage::{Export, backup},
 };
 
@@ -137,7 +140,9 @@ impl Upload<'_> {
     ) -> Result<(Cursor, [u8; 32]), ApiError> {
         let quota_bytes = self.member.group.member.config.raft.quota_bytes;
         // Every member holds the pieces on its disk. The limit has room for authors and notes, which are outside the quota.
-        let max_bytes = quota_bytes.saturating_add(MAX_HISTORY_BYTES).saturating_mul(2);
+        let max_bytes = quota_bytes
+            .saturating_add(max_history_bytes(quota_bytes))
+            .saturating_mul(2);
         let bad_file = |error| ApiError::invalid(format!("{error}; nothing was restored"));
         let mut file = std::pin::pin!(file);
         let mut reader = backup::Reader::default();

@@ -79,6 +79,11 @@ impl Budget {
         }
     }
 
+    /// Returns how much each token holds.
+    pub(super) fn by_token(&self) -> HashMap<Box<str>, u64> {
+        self.ledger.lock().by_token.clone()
+    }
+
     /// Names the tokens that hold most.
     pub(super) fn holders(&self) -> String {
         self.ledger.lock().holders()

@@ -1,28 +1,22 @@
-//! Reads a section's history, and the log of recent commits.
+//! Reads a section's history, the log of recent commits and the events, and purges history.
 
-use std::time::SystemTime;
-
-use waypost_api::{Commit, Cursor, History, HistoryEntry, Log, Name, Op, Prefix, Prefixes};
+use waypost_api::{Commit, Cursor, EventList, History, HistoryEntry, Log, Name, Op, Prefix, Prefixes, Written};
 
 use super::{
     answers::{Answer, Caller, Source},
+    events,
+    lookback::Lookback,
     reads::ReadOptions,
+    request_key::RequestKey,
     session::Session,
 };
 use crate::{
     error::ApiError,
     limits::{MAX_LOG_BYTES, MAX_LOG_CHANGES},
-    state::HistoricalVersion,
+    runtime::unix_ms_of,
+    state::{Action, HistoricalVersion, features},
     storage::{Archive, OrStop},
 };
-
-/// Which commits to list.
-pub(crate) struct LogQuery {
-    /// With none, the log covers all that the caller may read.
-    pub(crate) prefixes: Vec<Prefix>,
-    pub(crate) since: Option<SystemTime>,
-    pub(crate) max_commits: usize,
-}
 
 pub(crate) struct HistoryApi<'a>(pub(super) Session<'a>);
 
@@ -52,7 +46,8 @@ impl HistoryApi<'_> {
             archive
                 .past_versions(&name, 0..=last_past, |past| entries.push(history_entry(past)))
                 .or_stop();
-            Ok(encode(&History::new(cursor, entries)))
+            let is_complete = !archive.has_dropped_versions(&name).or_stop();
+            Ok(encode(&History::new(cursor, is_complete, entries)))
         };
         Ok((
             cursor,
@@ -63,50 +58,96 @@ impl HistoryApi<'_> {
     /// Lists recent commits without their values, newest first, and returns the list as `encode` writes it.
     pub(crate) async fn log(
         &self,
-        mut query: LogQuery,
+        prefixes: Vec<Prefix>,
+        lookback: Lookback,
         read: ReadOptions,
         encode: fn(&Log) -> Vec<u8>,
     ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
-        // The log shows authors and notes, which no view does, so a view gives no right to it.
-        for prefix in &query.prefixes {
-            self.0.who.check_read(prefix.as_str())?;
-        }
-        let prefixes = self.0.who.readable(std::mem::take(&mut query.prefixes))?;
-
+        let prefixes = self.granted(prefixes)?;
         let cursor = self.0.snapshot(read).await?.cursor;
         let archive = self.0.member.archive();
-        let work = move |caller: &Caller| Ok(encode(&scan_log(&archive, cursor, &prefixes, &query, caller)));
+        let work = move |caller: &Caller| Ok(encode(&scan_log(&archive, cursor, &prefixes, &lookback, caller)));
         Ok((
             cursor,
             self.0.answers.build(self.0.who, Source::Disk, None, work).await?,
         ))
     }
+
+    /// Lists recent events, newest first, and returns the list as `encode` writes it.
+    pub(crate) async fn events(
+        &self,
+        prefixes: Vec<Prefix>,
+        lookback: Lookback,
+        read: ReadOptions,
+        encode: fn(&EventList) -> Vec<u8>,
+    ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
+        let prefixes = self.granted(prefixes)?;
+        self.0.member.group.require_level(features::EVENTS).await?;
+        let snapshot = self.0.snapshot(read).await?;
+        let cursor = snapshot.cursor;
+        let is_admin = self.0.who.is_admin();
+        let work = move |_: &Caller| Ok(encode(&events::list(&snapshot, &prefixes, is_admin, &lookback)));
+        Ok((
+            cursor,
+            self.0.answers.build(self.0.who, Source::Memory, None, work).await?,
+        ))
+    }
+
+    /// Returns what a request for `prefixes` covers. With none, that is all that the caller may read.
+    fn granted(&self, prefixes: Vec<Prefix>) -> Result<Prefixes, ApiError> {
+        // The log shows authors and notes, which no view does, so a view gives no right to it.
+        for prefix in &prefixes {
+            self.0.who.check_read(prefix.as_str())?;
+        }
+        self.0.who.readable(prefixes)
+    }
+
+    /// Removes the old values of `name` from all that can be read or backed up. It needs an admin.
+    pub(crate) async fn purge(&self, name: &Name, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
+        let Session { member, who, .. } = self.0;
+        who.check_admin()?;
+        let key = key.map(|key| key.for_caller(who));
+        let outcome = member.write(who, key, Action::Purge(name.to_string())).await?;
+        let mut written = Written::new(outcome.cursor(), outcome.changed);
+        written.version = (outcome.version > 0).then_some(outcome.version);
+        written.purged = Some(outcome.purged);
+        Ok(written)
+    }
 }
 
 /// Reads the log backwards from `cursor`, until the answer is full or nobody waits for it.
-fn scan_log(archive: &Archive, cursor: Cursor, prefixes: &Prefixes, query: &LogQuery, caller: &Caller) -> Log {
-    let mut commits = Vec::new();
+fn scan_log(archive: &Archive, cursor: Cursor, prefixes: &Prefixes, lookback: &Lookback, caller: &Caller) -> Log {
+    let mut log = Log::default();
+    log.cursor = cursor;
     let mut changes = 0;
     let mut bytes = 0;
     let visit = |mut commit: Commit| {
-        if caller.has_left() || query.since.is_some_and(|since| commit.time < since) {
+        if caller.has_left() || !lookback.includes(unix_ms_of(commit.time)) {
             return false;
         }
         commit.changes.retain(|change| prefixes.matches(&change.name));
+        if commit.changes.is_empty() {
+            return true;
+        }
+        if log.commits.len() >= lookback.limit || changes >= MAX_LOG_CHANGES || bytes >= MAX_LOG_BYTES {
+            log.more = true;
+            return false;
+        }
         for change in &mut commit.changes {
             change.value = None;
             bytes += change.name.as_str().len();
         }
-        if !commit.changes.is_empty() {
-            changes += commit.changes.len();
-            bytes += commit.note.as_ref().map_or(0, String::len);
-            commit.changes.shrink_to_fit();
-            commits.push(commit);
-        }
-        commits.len() < query.max_commits && changes < MAX_LOG_CHANGES && bytes < MAX_LOG_BYTES
+        changes += commit.changes.len();
+        bytes += commit.note.as_ref().map_or(0, String::len);
+        commit.changes.shrink_to_fit();
+        log.commits.push(commit);
+        true
     };
-    archive.commits_backwards(cursor.commit(), visit).or_stop();
-    Log::new(cursor, commits)
+    let cut_ms = archive.log(cursor.commit(), visit).or_stop();
+    let oldest_listed_ms = log.commits.last().map(|commit| unix_ms_of(commit.time));
+    log.kept_since = lookback.kept_since(cut_ms, log.more, oldest_listed_ms);
+    log.complete = log.kept_since.is_none();
+    log
 }
 
 fn history_entry(past: HistoricalVersion) -> HistoryEntry {

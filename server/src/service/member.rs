@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout_at},
@@ -15,11 +15,15 @@ use crate::{
     error::ApiError,
     feed::Condition,
     leader::{Lessor, Writer},
-    limits::{LONG_COMMAND_TIMEOUT, MAX_BACKUPS, QUORUM_CHECK_INTERVAL, STALLED_RENEWAL_TIMEOUT},
+    limits::{
+        LEADER_TIMEOUT, LONG_COMMAND_TIMEOUT, MAX_BACKUPS, QUORUM_CHECK_INTERVAL, SLOW_WRITE, SLOW_WRITE_LOG_INTERVAL,
+        STALLED_RENEWAL_TIMEOUT,
+    },
     membership::Group,
     metrics,
     net::random_bytes,
-    raft::{CallError, CallKind, Leadership},
+    raft::{CallError, CallKind, LeaderCall, Leadership},
+    runtime::Throttle,
     state::{Action, Command, IdempotencyKey, Outcome, features},
     storage::Archive,
     transport::messages::{LeaseRequest, LeaseResponse, Request, Response},
@@ -31,19 +35,24 @@ pub(crate) struct MemberBackend {
     writer: Arc<Writer>,
     lessor: Arc<Lessor>,
     write_seconds: Histogram,
+    slow_lines: Throttle,
     /// Each backup that is being sent holds one permit.
     pub(super) backups: Arc<Semaphore>,
 }
 
 impl MemberBackend {
     pub(crate) fn new(group: Arc<Group>, writer: Arc<Writer>, lessor: Arc<Lessor>) -> Self {
-        let buckets = Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
-        let write_seconds = metrics::register("write_seconds", "From taking a write to knowing its outcome", buckets);
+        let write_seconds = metrics::register(
+            "write_seconds",
+            "From taking a write to knowing its outcome",
+            metrics::seconds_histogram(),
+        );
         Self {
             group,
             writer,
             lessor,
             write_seconds,
+            slow_lines: Throttle::default(),
             backups: Arc::new(Semaphore::new(MAX_BACKUPS)),
         }
     }
@@ -64,11 +73,7 @@ impl MemberBackend {
     /// Brings this member up to date, and fails if the caller's secret then no longer works.
     pub(super) async fn confirm(&self, who: &Principal) -> Result<(), ApiError> {
         self.group.health.read_barrier().await?;
-        if who.is_current() {
-            Ok(())
-        } else {
-            Err(ApiError::unknown_token())
-        }
+        Ok(who.check_current()?)
     }
 
     /// Fails if the lease `id` belongs to another token. A lease that does not exist passes, and is refused later.
@@ -104,6 +109,7 @@ impl MemberBackend {
             },
             action: Some(action),
             secret_hash: who.token_hash(),
+            grant_edits: who.token().map_or(0, |token| token.grant_edits),
         };
         let started = Instant::now();
         let mut outcome = self.send_to_leader(&command).await;
@@ -148,6 +154,7 @@ impl MemberBackend {
     }
 
     async fn send_to_leader(&self, command: &Command) -> Result<Outcome, ApiError> {
+        let started = Instant::now();
         let level = features::level_needed(command);
         if level > 0 {
             Box::pin(self.group.require_level(level)).await?;
@@ -158,24 +165,61 @@ impl MemberBackend {
         if !health.is_fresh() {
             Box::pin(health.read_barrier_by(deadline)).await?;
         }
+        if self.is_newly_founded() {
+            // The level rises a moment after the first election, and no event is recorded before that.
+            let _ = Box::pin(self.group.require_level(features::EVENTS)).await;
+        }
         let raft = self.group.member.raft().await;
         let request = || Request::Write(command.clone());
         let serve_here = || async { self.writer.write(Leadership::of(raft)?, command).await };
         let mut call = raft.call_leader(CallKind::Write {
             has_key: command.key.is_some(),
         });
-        match call.send(deadline, request, serve_here).await {
+        let response = call.send(deadline, request, serve_here).await;
+        self.log_if_slow(&command.author, started, &call);
+        match response {
             Ok(Response::Outcome(outcome)) => outcome.into_result(),
             Err(CallError::NotDone(_)) => Err(ApiError::unavailable("no leader took the write in time")),
             Err(CallError::Busy) => Err(ApiError::new(
                 Code::Overloaded,
-                "the write has waited 5 s on the leader, behind other writes to its section or behind a slow disk; retry shortly",
+                format!(
+                    "the write has waited {} s on the leader, behind other writes to its section or behind a slow disk; retry shortly",
+                    LEADER_TIMEOUT.as_secs()
+                ),
             )),
             Err(CallError::OutcomeUnknown) | Ok(_) => {
                 let detail = "the leader was lost or too slow while the write was under way, so it may yet apply; \
                     read to find out, or retry with the same Idempotency-Key";
                 Err(ApiError::new(Code::OutcomeUnknown, detail))
             }
+        }
+    }
+
+    fn is_newly_founded(&self) -> bool {
+        let data = self.applied().peek();
+        data.feature_level == 0 && data.cursor.commit() == 0
+    }
+
+    /// Logs a write that was slow to find the leader, or slow on another member. The leader logs its own part in detail.
+    fn log_if_slow(&self, token: &str, started: Instant, call: &LeaderCall<'_>) {
+        let total = started.elapsed();
+        let finding = call.attempted_at().map_or(total, |time| time - started);
+        let unexplained = if call.was_served_here() { finding } else { total };
+        if unexplained >= SLOW_WRITE
+            && let Some(unlogged) = self.slow_lines.pass(SLOW_WRITE_LOG_INTERVAL)
+        {
+            let [total_ms, find_leader_ms, on_leader_ms] =
+                [total, finding, total - finding].map(|time| time.as_millis() as u64);
+            let leader = self.group.status().leader;
+            tracing::warn!(
+                token,
+                total_ms,
+                find_leader_ms,
+                on_leader_ms,
+                leader,
+                unlogged,
+                "a slow write"
+            );
         }
     }
 

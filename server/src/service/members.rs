@@ -16,9 +16,18 @@ use crate::{
 pub(crate) struct MemberApi<'a>(pub(super) Session<'a>);
 
 impl MemberApi<'_> {
-    pub(crate) async fn list(&self, read: ReadOptions) -> Result<(Cursor, Members), ApiError> {
+    /// Lists the members. `with_status` adds the status of each that answers.
+    pub(crate) async fn list(&self, read: ReadOptions, with_status: bool) -> Result<(Cursor, Members), ApiError> {
         let cursor = self.0.snapshot(read).await?.cursor;
-        Ok((cursor, self.0.member.group.member.members()))
+        let group = &self.0.member.group;
+        Ok((
+            cursor,
+            if with_status {
+                group.members_with_status().await
+            } else {
+                group.member.members()
+            },
+        ))
     }
 
     /// Returns the members with their statuses, at each [`STATUS_INTERVAL`]. An error is the stream's last item.
@@ -44,25 +53,19 @@ impl MemberApi<'_> {
     }
 
     pub(crate) async fn remove(&self, name: &str, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
-        self.run(
-            MemberCommand {
-                name: name.into(),
-                is_removal: true,
-            },
-            key,
-        )
-        .await
+        self.run(self.command(name, true), key).await
     }
 
     pub(crate) async fn make_leader(&self, name: &str, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
-        self.run(
-            MemberCommand {
-                name: name.into(),
-                is_removal: false,
-            },
-            key,
-        )
-        .await
+        self.run(self.command(name, false), key).await
+    }
+
+    fn command(&self, name: &str, is_removal: bool) -> MemberCommand {
+        MemberCommand {
+            name: name.into(),
+            is_removal,
+            author: self.0.who.name().into(),
+        }
     }
 
     async fn run(&self, command: MemberCommand, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
@@ -91,7 +94,7 @@ impl MemberApi<'_> {
         let member = self.0.member.clone();
         let who = self.0.who.clone();
         run_to_the_end(async move {
-            if member.group.recover(key).await? == Recovery::Done {
+            if member.group.recover(who.name(), key).await? == Recovery::Done {
                 return Ok(member.cursor());
             }
             // The quorum may be the work of this request's first attempt.

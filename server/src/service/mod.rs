@@ -11,17 +11,25 @@ mod backend;
 mod backups;
 mod budget;
 mod catalog;
+mod events;
+mod expiry;
 mod history;
 mod leases;
+mod lookback;
 mod member;
 mod members;
+mod named_metrics;
+mod names;
 mod principal;
 mod proxy;
 mod reads;
+mod refusals;
 mod request_key;
 mod session;
+mod summary;
 mod tokens;
 mod turns;
+mod usage;
 mod view;
 mod view_cache;
 mod view_watch;
@@ -32,17 +40,20 @@ pub(crate) use self::{
     admission::{Admission, Capacity, Class},
     answers::Answer,
     api::Service,
-    authentication::Credentials,
+    authentication::{Credentials, claimed_name},
     backend::Backend,
     budget::Permit,
     catalog::Catalog,
-    history::LogQuery,
     leases::LeaseQuery,
+    lookback::Lookback,
     member::MemberBackend,
+    names::NameQuery,
     principal::Principal,
     proxy::Proxy,
     reads::{Consistency, ReadOptions},
+    refusals::Refused,
     request_key::RequestKey,
+    summary::Visible,
     tokens::NewToken,
     view::Subject,
     view_watch::{ViewAnswer, ViewWatch},
@@ -53,5 +64,5 @@ pub(crate) use self::{
 pub(crate) use crate::{
     feed::{Chunks, Framing, Snapshot},
     relay::RelayPath,
-    state::{IfMatch, LimitChange, TokenEdit, TokenLimits, TxnOp, Verb, Walk},
+    state::{Grants, IfMatch, LimitChange, TokenEdit, TokenLimits, TxnOp, Verb, Walk},
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waypost_api::{Code, Name, Prefix, Prefixes, Standard, TokenLimits};
+use waypost_api::{ByeReason, Code, Name, Prefix, Prefixes, Standard, TokenLimits};
 
 use crate::{
     apply::AppliedState,
@@ -63,24 +63,30 @@ impl Principal {
         Self(Proof::Token(Arc::new(proof)))
     }
 
-    /// Whether the secret still works, as far as this server knows.
-    pub(crate) fn is_current(&self) -> bool {
+    /// Fails unless the secret still works, with the same grants, as far as this server knows.
+    pub(crate) fn check_current(&self) -> Result<(), ByeReason> {
         match &self.0 {
-            Proof::Anonymous => true,
-            Proof::Root(proof) => proof
-                .security
-                .root_token
-                .as_ref()
-                .is_some_and(|root| root.get().accepts(&proof.hash)),
-            Proof::Token(proof) => proof
-                .applied
-                .peek()
-                .accepts_secret(&proof.name, &proof.hash, unix_time_ms()),
-            Proof::Relayed(proof) => proof.token.is_valid(),
+            Proof::Anonymous => Ok(()),
+            Proof::Root(proof) => match &proof.security.root_token {
+                Some(root) if root.get().accepts(&proof.hash) => Ok(()),
+                _ => Err(ByeReason::Unauthenticated),
+            },
+            Proof::Token(proof) => {
+                match proof
+                    .applied
+                    .peek()
+                    .token_with_secret(&proof.name, &proof.hash, unix_time_ms())
+                {
+                    Ok(token) if token.grant_edits == proof.token.grant_edits => Ok(()),
+                    Ok(_) => Err(ByeReason::GrantsChanged),
+                    Err(_) => Err(ByeReason::Unauthenticated),
+                }
+            }
+            Proof::Relayed(proof) => proof.token.check_valid(),
         }
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         match &self.0 {
             Proof::Anonymous => ANONYMOUS,
             Proof::Root(_) => ROOT,
@@ -107,14 +113,18 @@ impl Principal {
         }
     }
 
+    /// Returns the caller's token as it was when the caller was authenticated. The root token has no such record.
+    pub(super) fn token(&self) -> Option<&Token> {
+        match &self.0 {
+            Proof::Anonymous | Proof::Root(_) => None,
+            Proof::Token(proof) => Some(&proof.token),
+            Proof::Relayed(proof) => Some(&proof.token.grants),
+        }
+    }
+
     /// Returns the grants that limit the caller, or `None` for an admin.
     fn grants(&self) -> Option<&Token> {
-        let token = match &self.0 {
-            Proof::Anonymous | Proof::Root(_) => return None,
-            Proof::Token(proof) => &*proof.token,
-            Proof::Relayed(proof) => &proof.token.grants,
-        };
-        if token.admin { None } else { Some(token) }
+        self.token().filter(|token| !token.admin)
     }
 
     /// Whether the group has no tokens, so that this caller stands for everybody.
@@ -126,7 +136,7 @@ impl Principal {
         match &self.0 {
             Proof::Anonymous | Proof::Root(_) => TokenLimits::default(),
             Proof::Token(proof) => proof.token.limits.unwrap_or_default().into(),
-            Proof::Relayed(proof) => *proof.token.limits.lock(),
+            Proof::Relayed(proof) => proof.token.limits(),
         }
     }
 
@@ -135,13 +145,15 @@ impl Principal {
     }
 
     pub(crate) fn describe(&self) -> waypost_api::Token {
-        let admin = Token {
-            admin: true,
-            ..Token::default()
-        };
-        let mut token = self.grants().unwrap_or(&admin).describe(self.name());
-        token.limits = self.limits();
-        token
+        match &self.0 {
+            Proof::Anonymous | Proof::Root(_) => {
+                let mut token = waypost_api::Token::new(self.name());
+                token.admin = true;
+                token
+            }
+            Proof::Token(proof) => proof.token.describe(&proof.name),
+            Proof::Relayed(proof) => proof.token.describe(),
+        }
     }
 
     /// Returns the error for something that the caller may not do. `what` continues "may not".
@@ -222,6 +234,24 @@ impl Principal {
             .into_iter()
             .collect::<Prefixes>()
             .hiding(|prefix| self.is_foreign_ack(prefix.as_str())))
+    }
+
+    /// Returns the part of `prefix` that the caller may read. It fails if there is none.
+    pub(super) fn readable_part(&self, prefix: &Prefix) -> Result<Prefixes, ApiError> {
+        let Err(refusal) = self.check_read(prefix.as_str()) else {
+            return Ok(prefix.clone().into());
+        };
+        let granted = self.readable(Vec::new())?;
+        let below: Vec<Prefix> = granted
+            .iter()
+            .filter(|grant| prefix.matches(grant.as_str()))
+            .cloned()
+            .collect();
+        if below.is_empty() {
+            Err(refusal)
+        } else {
+            Ok(below.into_iter().collect())
+        }
     }
 
     /// Whether `prefix` is part of a view that the caller may read.

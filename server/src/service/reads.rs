@@ -85,8 +85,8 @@ impl ReadOptions {
 
 /// Says why a stream must end now, if it must.
 pub(super) fn bye_reason(feed: &Feed, who: &Principal, consistency: Consistency) -> Option<ByeReason> {
-    if !who.is_current() {
-        return Some(ByeReason::Unauthenticated);
+    if let Err(reason) = who.check_current() {
+        return Some(reason);
     }
     match feed.condition() {
         Condition::Live => None,

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use waypost_api::{ClusterQuery, Name, Prefix, Prefixes, RolloutQuery, Section, Service, ServiceQuery, ViewQuery};
+use waypost_api::{
+    ClusterQuery, ClusterSummary, Name, Prefix, Prefixes, RolloutQuery, Service, ServiceQuery, ViewQuery,
+};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::answers::Content;
+use super::{answers::Content, summary::Visible};
 use crate::{
     feed::{Entry, Snapshot},
-    state::Walk,
+    state::{Walk, compute},
 };
 
 /// How the JSON of a service's view ends. `endpoints` is its last field.
@@ -21,6 +23,10 @@ pub(crate) enum Subject {
     Service(ServiceQuery),
     Cluster(ClusterQuery),
     Rollout(RolloutQuery),
+    /// The summary of these services.
+    Services(Visible),
+    /// The summary of these clusters.
+    Clusters(Visible),
 }
 
 impl Subject {
@@ -30,15 +36,17 @@ impl Subject {
             Self::Service(_) => "service",
             Self::Cluster(_) => "cluster",
             Self::Rollout(_) => "rollout",
+            Self::Services(_) | Self::Clusters(_) => "summary",
         }
     }
 
-    /// Returns the prefix that a caller must be allowed to read.
-    pub(super) fn grant_needed(&self) -> String {
+    /// Returns the prefix that a caller must be allowed to read. A summary needs none, since it is filtered.
+    pub(super) fn grant_needed(&self) -> Option<String> {
         match self {
-            Self::Service(query) => format!("services/{}", query.name()),
-            Self::Cluster(query) => format!("clusters/{}", query.name()),
-            Self::Rollout(query) => query.name().to_string(),
+            Self::Service(query) => Some(format!("services/{}", query.name())),
+            Self::Cluster(query) => Some(format!("clusters/{}", query.name())),
+            Self::Rollout(query) => Some(query.name().to_string()),
+            Self::Services(_) | Self::Clusters(_) => None,
         }
     }
 
@@ -47,6 +55,8 @@ impl Subject {
             Self::Service(query) => query.prefixes(),
             Self::Cluster(query) => query.prefixes(),
             Self::Rollout(query) => query.prefixes(),
+            Self::Services(visible) => visible.prefixes(&["services", "drains"]),
+            Self::Clusters(visible) => visible.prefixes(&["clusters"]),
         }
     }
 
@@ -75,7 +85,7 @@ impl Subject {
     /// Whether the cluster, or the section that is rolled out, is there at all.
     pub(super) fn exists(&self, snapshot: &Snapshot) -> bool {
         match self {
-            Self::Service(_) => true,
+            Self::Service(_) | Self::Services(_) | Self::Clusters(_) => true,
             Self::Cluster(query) => {
                 let everything = Prefix::from(Name::trusted(&format!("clusters/{}", query.name())));
                 // A walk that takes nothing says whether there is anything to take.
@@ -115,11 +125,18 @@ impl View {
         }
     }
 
-    pub(super) fn compute<'a>(subject: &Subject, sections: impl Iterator<Item = &'a Section>) -> Self {
+    /// Computes the view of `subject` at `snapshot`, as it is at the Unix time `now_ms`.
+    pub(super) fn compute(subject: &Subject, snapshot: &Snapshot, now_ms: u64) -> Self {
+        let sections = &snapshot.sections;
         match subject {
-            Subject::Service(query) => Self::of_service(query.compute(sections)),
-            Subject::Cluster(query) => Self::new(to_json(&query.compute(sections)), Vec::new()),
-            Subject::Rollout(query) => Self::new(to_json(&query.compute(sections)), Vec::new()),
+            Subject::Service(query) => Self::of_service(compute(sections, query)),
+            Subject::Cluster(query) => Self::new(to_json(&compute(sections, query)), Vec::new()),
+            Subject::Rollout(query) => Self::new(to_json(&compute(sections, query)), Vec::new()),
+            Subject::Services(visible) => Self::new(to_json(&visible.services(snapshot, now_ms)), Vec::new()),
+            Subject::Clusters(visible) => {
+                let lines = visible.clusters(snapshot).map(|cluster| ClusterSummary::from(&cluster));
+                Self::new(to_json(&Vec::from_iter(lines)), Vec::new())
+            }
         }
     }
 
@@ -176,7 +193,7 @@ impl View {
 
 #[cfg(test)]
 mod tests {
-    use waypost_api::Json;
+    use waypost_api::{Json, Section};
 
     use super::*;
 
@@ -198,7 +215,7 @@ mod tests {
                 })
                 .collect();
             let mut query = ServiceQuery::new("web").unwrap();
-            let whole = View::compute(&Subject::Service(query.clone()), sections.iter());
+            let whole = View::of_service(query.compute(&sections));
             assert_eq!(whole.json, to_json(&query.compute(&sections)));
             query.tags = some_tags();
             assert_eq!(

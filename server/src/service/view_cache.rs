@@ -15,6 +15,7 @@ use crate::{
     feed::{Feed, Snapshot},
     limits::{MAX_IDLE_VIEW_BYTES, MAX_IDLE_VIEWS},
     metrics,
+    runtime::unix_time_ms,
     state::Walk,
     workers::Workers,
 };
@@ -26,15 +27,32 @@ pub(super) struct ComputedView {
     pub(super) cursor: Cursor,
     pub(super) view: Arc<Shared<View>>,
     pub(super) exists: bool,
-    inputs: Inputs,
+    /// This is `None` for the summary of the services, which is as cheap to compute as its inputs are to check.
+    inputs: Option<Inputs>,
+    /// The Unix time at which the view changes without a commit, if it does.
+    lapses_ms: Option<u64>,
 }
 
 /// Identifies the sections that a view was computed from. Within an epoch, any put raises the highest version, and deletes
 /// alone lower the count, so equal inputs mean equal sections.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Inputs {
     count: usize,
     highest_version: u64,
+}
+
+impl Inputs {
+    fn of(subject: &Subject, snapshot: &Snapshot) -> Self {
+        let mut inputs = Self::default();
+        Walk::new(&snapshot.sections, &subject.prefixes()).resume(|stored| {
+            if subject.owns(&stored.section.name) {
+                inputs.count += 1;
+                inputs.highest_version = inputs.highest_version.max(stored.section.version);
+            }
+            true
+        });
+        inputs
+    }
 }
 
 /// The latest view of one subject. The lock is held while it is computed, so that other readers wait for that result.
@@ -91,7 +109,10 @@ impl ViewCache {
         subject: &Subject,
         cursor: Cursor,
     ) -> ComputedView {
-        let if_recent = |view: &Option<ComputedView>| view.as_ref().filter(|view| view.cursor >= cursor).cloned();
+        let is_recent = |view: &&ComputedView| {
+            view.cursor >= cursor && view.lapses_ms.is_none_or(|time_ms| unix_time_ms() < time_ms)
+        };
+        let if_recent = |view: &Option<ComputedView>| view.as_ref().filter(is_recent).cloned();
         let slot = self.slot(subject);
         if let Some(view) = if_recent(&*slot.lock().await) {
             return view;
@@ -123,9 +144,12 @@ impl ViewCache {
 
     /// Returns the view of `basis`. It reuses `old` if no input has changed.
     fn refresh(&self, old: Option<ComputedView>, basis: &Basis) -> ComputedView {
-        let reuse_or = |cursor: Cursor, inputs, exists, compute: &dyn Fn() -> View| {
+        let now_ms = unix_time_ms();
+        let reuse_or = |cursor: Cursor, inputs: Option<Inputs>, exists, compute: &dyn Fn() -> View| {
             let view = match &old {
-                Some(old) if old.inputs == inputs && old.cursor.epoch() == cursor.epoch() => old.view.clone(),
+                Some(old) if inputs.is_some() && old.inputs == inputs && old.cursor.epoch() == cursor.epoch() => {
+                    old.view.clone()
+                }
                 _ => self.record(compute(), old.as_ref()),
             };
             ComputedView {
@@ -133,6 +157,7 @@ impl ViewCache {
                 view,
                 exists,
                 inputs,
+                lapses_ms: None,
             }
         };
         match basis {
@@ -140,17 +165,19 @@ impl ViewCache {
                 whole.view.content.with_tags(tags)
             }),
             Basis::Sections(snapshot, subject) => {
-                let mut stored = Walk::new(&snapshot.sections, &subject.prefixes()).all();
-                stored.retain(|stored| subject.owns(&stored.section.name));
-                let sections = || stored.iter().map(|stored| &stored.section);
-                let highest_version = sections().map(|section| section.version).max().unwrap_or(0);
-                let inputs = Inputs {
-                    count: stored.len(),
-                    highest_version,
-                };
-                reuse_or(snapshot.cursor, inputs, subject.exists(snapshot), &|| {
-                    View::compute(subject, sections())
-                })
+                let compute = || View::compute(subject, snapshot, now_ms);
+                if let Subject::Services(_) = subject {
+                    return ComputedView {
+                        lapses_ms: snapshot.services.next_lapse_ms(now_ms),
+                        ..reuse_or(snapshot.cursor, None, true, &compute)
+                    };
+                }
+                reuse_or(
+                    snapshot.cursor,
+                    Some(Inputs::of(subject, snapshot)),
+                    subject.exists(snapshot),
+                    &compute,
+                )
             }
         }
     }

@@ -109,9 +109,7 @@ impl ViewWatch {
         while let Some(changed_at) = self.next_change(deadline).await? {
             let answer = Box::pin(self.queued(async |this| this.view_if_new(changed_at).await)).await?;
             // The view may be from after a revocation.
-            if !self.who.is_current() {
-                return Err(ByeReason::Unauthenticated);
-            }
+            self.who.check_current()?;
             if answer.is_some() || Instant::now() >= deadline {
                 return Ok(answer);
             }

@@ -42,6 +42,8 @@ pub(crate) struct Watch {
     consistency: Consistency,
     watcher: Watcher,
     phase: Phase,
+    /// Whether the reader may have got to its cursor with other grants, and so with other prefixes, than it has now.
+    pub(super) may_predate_grants: bool,
     /// The heartbeat's timer. It is kept between events, since moving a timer costs far less than setting one.
     timer: Option<Pin<Box<Sleep>>>,
 }
@@ -65,6 +67,7 @@ impl Watch {
             consistency,
             watcher,
             phase,
+            may_predate_grants: false,
             timer: None,
         }
     }
@@ -95,6 +98,9 @@ impl Watch {
     /// Returns the next event. One comes at least every `heartbeat`.
     pub(crate) async fn next(&mut self, heartbeat: Duration) -> WatchEvent {
         let heartbeat_at = Instant::now() + heartbeat;
+        if std::mem::take(&mut self.may_predate_grants) {
+            self.phase = Phase::Snapshot(self.watcher.resync(), SnapshotReason::CursorExpired);
+        }
         loop {
             match std::mem::replace(&mut self.phase, Phase::Waiting) {
                 Phase::Snapshot(snapshot, reason) => {
@@ -142,6 +148,10 @@ impl Watch {
         }
         loop {
             let entries = self.watcher.advance().await.map_err(|Expired| expired())?;
+            // The poll fails only once the cursor has moved. A new snapshot before that would have the same cursor again.
+            if self.may_predate_grants && self.watcher.cursor() > from {
+                return Err(expired());
+            }
             if !entries.is_empty() || (Instant::now() >= deadline && !self.watcher.is_behind()) {
                 return Ok(entries);
             }

@@ -2,15 +2,15 @@
 
 use prost::{Message, Oneof};
 
-use super::{records::Token, sections::Origin};
+use super::{event::Event, records::Token, sections::Origin};
 
-/// One version of a section, one fence or one token.
+/// One version of a section, one fence, one token or one event.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct BackupItem {
-    /// The name of the section, the fence or the token.
+    /// The name of the section, the fence or the token. It is empty for the other kinds.
     #[prost(string, tag = 1)]
     pub(crate) name: String,
-    #[prost(oneof = "Saved", tags = "2, 3, 4, 5")]
+    #[prost(oneof = "Saved", tags = "2, 3, 4, 5, 6, 7")]
     pub(crate) saved: Option<Saved>,
 }
 
@@ -24,6 +24,11 @@ pub(crate) enum Saved {
     Fence(u64),
     #[prost(message, tag = 5)]
     Token(Token),
+    #[prost(message, tag = 6)]
+    Event(Event),
+    /// The time up to which events may be missing.
+    #[prost(uint64, tag = 7)]
+    EventsForgotten(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -37,4 +42,7 @@ pub(crate) struct SavedVersion {
     pub(crate) value: Option<String>,
     #[prost(uint64, optional, tag = 4)]
     pub(crate) term: Option<u64>,
+    /// Whether the section had a version before this one, which may no longer be kept.
+    #[prost(bool, tag = 5)]
+    pub(crate) has_predecessor: bool,
 }

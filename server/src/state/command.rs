@@ -2,6 +2,8 @@
 //!
 //! These are stored, and sent between releases: add fields, and never reuse a tag.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
@@ -55,6 +57,17 @@ pub(crate) struct Context {
     /// How many bytes of refusals idempotency keys remember in full. With 0, they remember all in full.
     #[prost(uint64, tag = 13)]
     pub(crate) refusal_bytes: u64,
+    /// Whether each section's last versions are protected from writes to other sections.
+    #[prost(bool, tag = 14)]
+    pub(crate) protects_history: bool,
+    #[prost(uint64, tag = 15)]
+    pub(crate) event_bytes: u64,
+    #[prost(uint64, tag = 16)]
+    pub(crate) event_retention_ms: u64,
+    #[prost(uint32, tag = 17)]
+    pub(crate) empty_services: u32,
+    #[prost(uint64, tag = 18)]
+    pub(crate) empty_service_ms: u64,
 }
 
 impl Context {
@@ -74,6 +87,11 @@ impl Context {
             uptime_ms: 0,
             share_ratio: limits::SHARE_RATIO,
             refusal_bytes: limits::MAX_REMEMBERED_REFUSAL_BYTES,
+            protects_history: true,
+            event_bytes: limits::MAX_EVENT_BYTES,
+            event_retention_ms: limits::EVENT_RETENTION.as_millis() as u64,
+            empty_services: limits::MAX_EMPTY_SERVICES,
+            empty_service_ms: limits::EMPTY_SERVICE_RETENTION.as_millis() as u64,
         }
     }
 }
@@ -85,11 +103,14 @@ pub(crate) struct Command {
     #[prost(message, optional, tag = 2)]
     pub(crate) key: Option<IdempotencyKey>,
     /// This is `None` if a later release wrote an action that this one does not know.
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 16, 17")]
     pub(crate) action: Option<Action>,
     /// The hash of the author's secret, if the author is a token. The secret must still work when the command applies.
     #[prost(bytes = "vec", optional, tag = 7)]
     pub(crate) secret_hash: Option<Vec<u8>>,
+    /// How often the author's grants had been edited when they were checked. That must still hold when the command applies.
+    #[prost(uint64, tag = 15)]
+    pub(crate) grant_edits: u64,
 }
 
 impl Command {
@@ -114,7 +135,7 @@ pub(crate) enum Action {
     #[prost(message, tag = 6)]
     LeaseCheckpoint(LeaseCheckpoint),
     #[prost(message, tag = 8)]
-    Token(TokenCommand),
+    Token(Box<TokenCommand>),
     #[prost(message, tag = 9)]
     RestorePiece(RestorePiece),
     #[prost(message, tag = 10)]
@@ -132,6 +153,11 @@ pub(crate) enum Action {
     /// Ends those of these leases that still exist.
     #[prost(message, tag = 14)]
     RevokeLeases(LeaseIds),
+    /// Removes the old values of the section with this name.
+    #[prost(string, tag = 16)]
+    Purge(String),
+    #[prost(message, tag = 17)]
+    Roster(Roster),
 }
 
 impl Action {
@@ -139,10 +165,19 @@ impl Action {
     pub(crate) fn may_take_long(&self) -> bool {
         match self {
             Self::Txn(txn) => txn.ops.iter().any(|op| op.verb() == Verb::DeletePrefix),
-            Self::Revoke(_) | Self::RevokeLeases(_) | Self::RestoreEnd(_) => true,
+            Self::Revoke(_) | Self::RevokeLeases(_) | Self::RestoreEnd(_) | Self::Purge(_) => true,
             _ => false,
         }
     }
+}
+
+/// The group's voters. The leader logs this after each change of members, because Raft's own entries have no time and no
+/// author from which to make an event.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Roster {
+    /// Each voter's name, by its Raft id.
+    #[prost(btree_map = "fixed64, string", tag = 1)]
+    pub(crate) voters: BTreeMap<u64, String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -200,6 +235,9 @@ pub(crate) struct TokenCommand {
     pub(crate) salt: Vec<u8>,
     #[prost(oneof = "TokenChange", tags = "4, 5, 6, 7")]
     pub(crate) change: Option<TokenChange>,
+    /// Sets how many milliseconds the token has left, when it is created or edited.
+    #[prost(message, optional, tag = 8)]
+    pub(crate) life_ms: Option<LimitChange>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -225,6 +263,18 @@ pub(crate) struct TokenEdit {
     pub(crate) leases: Option<LimitChange>,
     #[prost(message, optional, tag = 3)]
     pub(crate) connections: Option<LimitChange>,
+    #[prost(bool, optional, tag = 4)]
+    pub(crate) admin: Option<bool>,
+    #[prost(message, optional, tag = 5)]
+    pub(crate) read: Option<Grants>,
+    #[prost(message, optional, tag = 6)]
+    pub(crate) write: Option<Grants>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Grants {
+    #[prost(string, repeated, tag = 1)]
+    pub(crate) prefixes: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use prost::Message;
-use waypost_api::{Cursor, LeaseId, Name, Prefix, Section, Status};
+use waypost_api::{Cursor, LeaseId, Name, Prefix, Purges, Section, Status};
 
 use super::{
     clock::ElapsedClock,
+    command::Roster,
     digest::{hash_record, hash_section},
     features,
     records::{Fence, Lease, Token},
     schemas::Schemas,
     sections::{Sections, Stored, Walk},
+    services::{Before, Services},
     txn::Extent,
     usage::{Holding, Usage},
 };
+use crate::error::ApiError;
 
 /// The sections, fences, leases and tokens. Change them only through the methods, which keep the totals right.
 ///
@@ -30,6 +33,10 @@ pub(crate) struct Data {
     pub(crate) tokens: imbl::OrdMap<String, Arc<Token>>,
     /// One schema for each section under `schemas/`.
     pub(crate) schemas: Schemas,
+    pub(crate) services: Services,
+    pub(crate) purges: Purges,
+    /// The voters as the events know them. It is empty until the leader has logged the first roster.
+    pub(crate) roster: Arc<Roster>,
     /// One entry for each section that has a lease.
     attached: imbl::OrdSet<(LeaseId, Name)>,
     /// What the sections, the fences and the leases count as, by the rules of `feature_level`.
@@ -54,6 +61,7 @@ impl Data {
         status.sections = self.sections.len() as u64;
         status.used_bytes = self.usage.total.bytes;
         status.feature_level = self.feature_level;
+        status.purges = (self.purges.count > 0).then_some(self.purges);
         status.max_feature_level = features::MAX_LEVEL;
         status
     }
@@ -116,18 +124,23 @@ impl Data {
         extent
     }
 
-    /// Whether the token `name` exists, and takes the secret with this hash at the Unix time `time_ms`.
-    pub(crate) fn accepts_secret(&self, name: &str, hash: &[u8], time_ms: u64) -> bool {
-        self.tokens.get(name).is_some_and(|token| token.accepts(hash, time_ms))
+    /// Returns the token `name`, if it takes the secret with this hash at the Unix time `time_ms`.
+    pub(crate) fn token_with_secret(&self, name: &str, hash: &[u8], time_ms: u64) -> Result<&Arc<Token>, ApiError> {
+        let token = self.tokens.get(name).ok_or_else(ApiError::unknown_token)?;
+        token.check_secret(name, hash, time_ms).map(|()| token)
     }
 
     /// Puts a section, and returns the version that it replaced.
     pub(crate) fn insert(&mut self, stored: Arc<Stored>) -> Option<Arc<Stored>> {
         let section = &stored.section;
+        let endpoint = Before::changing(section.name.as_str(), &self.sections);
         let old = self
             .sections
             .insert(section.name.clone(), stored.clone())
             .inspect(|old| self.subtract(old));
+        if let Some(endpoint) = endpoint {
+            self.services.recount(endpoint, &self.sections);
+        }
         self.schemas.add(section);
         self.usage.add(&stored.origin.author, self.holding(&stored));
         self.digest = self.digest.wrapping_add(hash_section(section));
@@ -164,7 +177,12 @@ impl Data {
     }
 
     pub(crate) fn remove(&mut self, name: &Name) -> Option<Arc<Stored>> {
-        self.sections.remove(name).inspect(|old| self.subtract(old))
+        let endpoint = Before::changing(name.as_str(), &self.sections);
+        let old = self.sections.remove(name).inspect(|old| self.subtract(old));
+        if let Some(endpoint) = endpoint {
+            self.services.recount(endpoint, &self.sections);
+        }
+        old
     }
 
     /// Returns what a section counts as.
@@ -185,6 +203,7 @@ impl Data {
         let mut copy = Self {
             sections: Sections::default(),
             schemas: Schemas::default(),
+            services: self.services.without_endpoints(),
             attached: imbl::OrdSet::default(),
             digest: 0,
             ..self.clone()

@@ -21,25 +21,44 @@ pub(super) const FULL_DIGEST: u32 = 1;
 const NO_BACKUP_TOKENS: u32 = 1;
 /// From this level, the quota counts what a section takes in memory, and tokens have shares and limits.
 pub(super) const SHARES: u32 = 1;
+/// From this level, the group records events, and can purge. The log and history are protected from churn.
+pub(crate) const EVENTS: u32 = 1;
+/// From this level, tokens have a time of creation, and can expire.
+pub(super) const TOKEN_TIMES: u32 = 1;
 
 /// The level that the group must have before `command` is sent to any member. An older member would
 /// drop the fields that it does not know, and apply the rest.
 pub(crate) fn level_needed(command: &Command) -> u32 {
     match &command.action {
+        Some(Action::Token(command)) if command.life_ms.is_some() => TOKEN_TIMES,
         Some(Action::Token(command)) => match &command.change {
             Some(TokenChange::Create(token)) if token.no_backup => NO_BACKUP_TOKENS,
             Some(TokenChange::Create(token)) if token.limits.is_some() => SHARES,
             Some(TokenChange::Edit(_)) => SHARES,
             _ => 0,
         },
-        Some(Action::RestorePiece(piece)) if piece.items.iter().any(has_limits) => SHARES,
+        Some(Action::RestorePiece(piece)) => piece.items.iter().map(level_of_item).max().unwrap_or(0),
+        Some(Action::Purge(_) | Action::Roster(_)) => EVENTS,
         Some(Action::RevokeLeases(_)) => SHARES,
         _ => 0,
     }
 }
 
-fn has_limits(item: &BackupItem) -> bool {
-    matches!(&item.saved, Some(Saved::Token(token)) if token.limits.is_some())
+fn level_of_item(item: &BackupItem) -> u32 {
+    match &item.saved {
+        Some(Saved::Token(token)) if token.limits.is_some() => SHARES,
+        Some(Saved::Token(token))
+            if token
+                .created_ms
+                .or(token.expires_ms)
+                .or(token.grants_edited_after)
+                .is_some() =>
+        {
+            TOKEN_TIMES
+        }
+        Some(Saved::Event(_) | Saved::EventsForgotten(_)) => EVENTS,
+        _ => 0,
+    }
 }
 
 /// Whether this release knows all that `command` asks for. Applying only the known part would make this member diverge.

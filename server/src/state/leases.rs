@@ -1,5 +1,7 @@
 //! The replicated part of leases: which exist, and what is deleted when one ends. Only the leader times them.
 
+use std::time::Duration;
+
 use waypost_api::{Change, DeleteReason, LeaseId};
 
 use super::{
@@ -39,9 +41,13 @@ pub(super) fn end(
     origin: Origin,
 ) -> Result<Outcome, ApiError> {
     let data = &update.data;
-    if !data.leases.contains_key(id) {
-        return Err(ApiError::no_lease(id.as_str()));
-    }
+    let Lease { ttl_ms, owner, .. } = data.leases.get(id).ok_or_else(|| ApiError::no_lease(id.as_str()))?;
+    let cause = if reason == DeleteReason::LeaseExpired {
+        let ttl = humantime::format_duration(Duration::from_millis(*ttl_ms));
+        format!("{owner} did not renew its lease of {ttl}")
+    } else {
+        "its lease was revoked".into()
+    };
     let mut changes = Vec::new();
     for section in data.sections_of(id).filter_map(|name| data.section(name.as_str())) {
         let mut change = Change::delete(section.name.clone(), data.cursor.commit() + 1, section.version);
@@ -49,7 +55,7 @@ pub(super) fn end(
         changes.push(change);
     }
     update.set_lease(id.clone(), None);
-    Ok(update.commit(changes, origin))
+    Ok(update.commit(changes, origin, &cause))
 }
 
 /// Revokes those of `leases` that still exist, each in a commit of its own.
@@ -85,6 +91,7 @@ pub(super) fn apply_checkpoint(
                 note: None,
             };
             end(update, &id, DeleteReason::LeaseExpired, origin)?;
+            update.output.leases_expired += 1;
         }
     }
     for time in checkpoint.times {

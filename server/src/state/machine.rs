@@ -1,12 +1,14 @@
 //! Applies one command to the state.
 
-use waypost_api::{Code, DeleteReason, LeaseId};
+use waypost_api::{Code, DeleteReason, LeaseId, MasterTracker};
 
 use super::{
+    admin,
     clock::ElapsedClock,
     command::{Action, Command, Context},
     data::Data,
     decide::{Rejection, decide},
+    event_log::EventLog,
     features,
     history::History,
     idempotency::IdempotencyCache,
@@ -28,11 +30,26 @@ use crate::error::ApiError;
 pub(crate) struct State {
     pub(crate) data: Data,
     pub(crate) history: History,
+    pub(crate) events: EventLog,
+    /// This follows from the sections, so it is not stored.
+    masters: MasterTracker,
     pub(crate) outcomes: IdempotencyCache,
     pub(crate) restore: PendingRestore,
 }
 
+/// A purge rewrites up to the whole commit log. A commit there takes about a tenth of the time of a record.
+const RECORDS_IN_A_PURGE: u64 = 100_000;
+
 impl State {
+    /// Builds what follows from the sections and from history together. Call it once both have been loaded.
+    pub(crate) fn finish_loading(&mut self) {
+        self.history.rank_all(|name| self.data.sections.contains_key(name));
+        for stored in self.data.walk("clusters").all() {
+            self.masters.update(stored.section.name.as_str(), Some(&stored.section));
+        }
+        self.masters.settle();
+    }
+
     /// Estimates how many records `command` would change, so that a large one is not taken for a stall.
     pub(crate) fn records_changed_by(&self, command: &Command) -> u64 {
         let data = &self.data;
@@ -51,9 +68,12 @@ impl State {
             Some(Action::RevokeLeases(leases)) => of_leases(&leases.ids),
             Some(Action::LeaseCheckpoint(checkpoint)) => of_leases(&checkpoint.expire),
             Some(Action::RestoreEnd(_)) => {
-                whole_state + (self.history.len() + self.outcomes.len()) as u64 + self.restore.records()
+                whole_state
+                    + (self.history.len() + self.outcomes.len() + self.events.kept().by_serial.len()) as u64
+                    + self.restore.records()
             }
             Some(Action::RaiseLevel(_)) => whole_state,
+            Some(Action::Purge(_)) => RECORDS_IN_A_PURGE,
             _ => 1,
         }
     }
@@ -74,6 +94,7 @@ impl State {
             key,
             action,
             secret_hash,
+            grant_edits,
         } = command;
         let now_ms = match &mut self.data.clock {
             Some(clock) => clock.advance(log_term, context.uptime_ms),
@@ -82,10 +103,12 @@ impl State {
         if let Some(first) = key.and_then(|key| self.outcomes.recall(&key, context, now_ms)) {
             return Some(first);
         }
-        if let Some(hash) = secret_hash
-            && !self.data.accepts_secret(&author, &hash, context.time_ms)
-        {
-            return Some(Outcome::from(&ApiError::unknown_token()));
+        if let Some(hash) = secret_hash {
+            match self.data.token_with_secret(&author, &hash, context.time_ms) {
+                Ok(token) if token.grant_edits == grant_edits => {}
+                Ok(_) => return Some(Outcome::from(&ApiError::grants_changed())),
+                Err(refusal) => return Some(Outcome::from(&refusal)),
+            }
         }
 
         let origin = Origin {
@@ -97,6 +120,8 @@ impl State {
             context,
             data: &mut self.data,
             history: &mut self.history,
+            events: &mut self.events,
+            masters: &mut self.masters,
             output,
         };
         let result = match action? {
@@ -109,13 +134,15 @@ impl State {
             Action::Revoke(id) => leases::end(update, &LeaseId::from(&*id), DeleteReason::LeaseRevoked, origin),
             Action::RevokeLeases(ids) => Ok(leases::revoke_all(update, &ids, &origin)),
             Action::LeaseCheckpoint(checkpoint) => leases::apply_checkpoint(update, log_term, checkpoint),
-            Action::Token(command) => tokens::apply(update, command),
+            Action::Token(command) => tokens::apply(update, *command, &origin),
+            Action::Purge(name) => Ok(admin::purge(update, &name, &origin)),
+            Action::Roster(roster) => Ok(admin::set_roster(update, roster, &origin)),
             Action::RestorePiece(piece) => self
                 .restore
                 .add(piece, now_ms, &mut update.output.effects)
                 .map(|()| update.outcome(false)),
             Action::RestoreEnd(end) => restore::finish(update, &mut self.restore, read_piece, end, origin),
-            Action::Recover(epoch) => Ok(restore::recover(update, epoch)),
+            Action::Recover(epoch) => Ok(restore::recover(update, epoch, &origin)),
             Action::RaiseLevel(level) => Ok(raise_level(update, log_term, level)),
             Action::Mark(false) => return Some(update.outcome(false)),
             Action::Mark(true) => Ok(update.outcome(true)),
@@ -129,7 +156,10 @@ impl State {
                 .keep(key, outcome.clone(), budget_bytes, now_ms, &mut output.effects);
         }
         self.outcomes.sweep(context, now_ms, &mut output.effects);
-        self.history.sweep(context, &mut output.effects);
+        let is_protected = self.data.feature_level >= features::EVENTS && context.protects_history;
+        self.history.sweep(context, is_protected, &mut output.effects);
+        self.events.sweep(context, &mut output.effects);
+        self.data.services.sweep(context, &mut output.effects);
         self.restore.sweep(context, now_ms, &mut output.effects);
         Some(outcome)
     }
@@ -161,6 +191,7 @@ fn apply_txn(update: &mut Update<'_>, txn: Txn, origin: Origin) -> Result<Outcom
             note: txn.note,
             ..origin
         },
+        "",
     );
     outcome.version = txn
         .ops
@@ -171,7 +202,13 @@ fn apply_txn(update: &mut Update<'_>, txn: Txn, origin: Origin) -> Result<Outcom
 }
 
 fn raise_level(update: &mut Update<'_>, log_term: u64, level: u32) -> Outcome {
-    let Update { context, data, .. } = update;
+    let Update {
+        context, data, events, ..
+    } = update;
+    let has_a_past = data.cursor.commit() > 0 || !data.tokens.is_empty();
+    if has_a_past && (data.feature_level + 1..=level).contains(&features::EVENTS) {
+        events.forget_through(Some(context.time_ms));
+    }
     data.raise_level(level);
     if level >= features::ELAPSED_TIME && data.clock.is_none() {
         data.clock = Some(ElapsedClock::start(context.time_ms, log_term, context.uptime_ms));

@@ -3,12 +3,15 @@
 //! It is synchronous, and has no clock, disk or randomness, so every member reaches the same state.
 //! `machine.rs` is the place to start reading.
 
+mod admin;
 mod backup_item;
 mod clock;
 mod command;
 mod data;
 mod decide;
 mod digest;
+mod event;
+mod event_log;
 pub(crate) mod features;
 mod fences;
 mod history;
@@ -25,7 +28,9 @@ mod restore;
 mod restore_pieces;
 mod restored;
 mod schemas;
+mod section_events;
 mod sections;
+mod services;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -38,12 +43,14 @@ pub(crate) use self::{
     backup_item::{BackupItem, Saved, SavedVersion},
     clock::ElapsedClock,
     command::{
-        Action, Batch, Command, Context, Grant, LeaseCheckpoint, LeaseIds, LeaseTime, LimitChange, RestoreEnd,
-        RestorePiece, TokenChange, TokenCommand, TokenEdit,
+        Action, Batch, Command, Context, Grant, Grants, LeaseCheckpoint, LeaseIds, LeaseTime, LimitChange, RestoreEnd,
+        RestorePiece, Roster, TokenChange, TokenCommand, TokenEdit,
     },
     data::Data,
     decide::{Rejection, decide},
-    history::History,
+    event::Event,
+    event_log::Events,
+    history::{History, max_history_bytes},
     machine::State,
     outcome::Outcome,
     output::{Committed, Effect, Output},
@@ -55,5 +62,6 @@ pub(crate) use self::{
     restore::check_restorable,
     restored::Restored,
     sections::{BackBuffer, Origin, Sections, Stored, Walk, compute, names_under},
+    services::Services,
     txn::{IfMatch, Txn, TxnOp, Verb},
 };

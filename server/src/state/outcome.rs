@@ -29,6 +29,9 @@ pub(crate) struct Outcome {
     /// The salt from which the new token's secret is derived.
     #[prost(bytes = "vec", tag = 7)]
     pub(crate) salt: Vec<u8>,
+    /// How many versions a purge removed from history.
+    #[prost(uint64, tag = 8)]
+    pub(crate) purged: u64,
 }
 
 impl Outcome {

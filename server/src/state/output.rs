@@ -6,6 +6,7 @@ use waypost_api::{Commit, Cursor, LeaseId, Name};
 
 use super::{
     command::RestorePiece,
+    event::Event,
     records::{Fence, HistoricalVersion, HistorySerials, IdempotencyRecord, Lease, Token},
     restored::Restored,
     sections::{Origin, Stored},
@@ -18,15 +19,26 @@ pub(crate) struct Output {
     pub(crate) commits: Vec<Committed>,
     /// Each section that the commits put, or with `None` deleted.
     pub(crate) changed: Vec<(Name, Option<Arc<Stored>>)>,
-    /// The first commit number of a new epoch, if one began. `commits` then holds only what came after that.
-    pub(crate) epoch_starts_at: Option<u64>,
+    /// The start of a new epoch, if one began. `commits` then holds only what came after that.
+    pub(crate) new_epoch: Option<EpochStart>,
+    pub(crate) leases_expired: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct EpochStart {
+    /// The number of the epoch's first cursor.
+    pub(crate) commit: u64,
+    pub(crate) time_ms: u64,
 }
 
 impl Output {
     /// Drops the commits so far, since no cursor of the old epoch can be continued.
-    pub(super) fn start_epoch(&mut self, cursor: Cursor) {
+    pub(super) fn start_epoch(&mut self, cursor: Cursor, time_ms: u64) {
         self.commits.clear();
-        self.epoch_starts_at = Some(cursor.commit());
+        self.new_epoch = Some(EpochStart {
+            commit: cursor.commit(),
+            time_ms,
+        });
     }
 }
 
@@ -44,6 +56,9 @@ pub(crate) enum Effect {
     SetFence(Name, Option<Fence>),
     SetLease(LeaseId, Option<Lease>),
     SetToken(String, Option<Arc<Token>>),
+    SetEvent(u64, Option<Arc<Event>>),
+    /// Sets when a service lost its last endpoint.
+    SetEmptied(String, Option<u64>),
     SetRestorePiece(u64, Option<Arc<RestorePiece>>),
     /// Replaces the sections and their history with those of a backup.
     Restore(Box<Restored>),

@@ -10,6 +10,10 @@ use super::{
     outcome::Outcome,
     sections::{Origin, Stored},
 };
+use crate::{
+    error::ApiError,
+    runtime::{time_of, unix_ms_of},
+};
 
 /// The replicated part of a lease. Only the leader knows when it ends.
 #[derive(Clone, PartialEq, Message)]
@@ -96,6 +100,18 @@ pub(crate) struct Token {
     pub(crate) no_backup: bool,
     #[prost(message, optional, tag = 8)]
     pub(crate) limits: Option<TokenLimits>,
+    /// The Unix time of its creation. It is `None` for a token from feature level 0.
+    #[prost(uint64, optional, tag = 9)]
+    pub(crate) created_ms: Option<u64>,
+    /// The Unix time at which it stops working.
+    #[prost(uint64, optional, tag = 10)]
+    pub(crate) expires_ms: Option<u64>,
+    /// How often its grants have been edited.
+    #[prost(uint64, tag = 11)]
+    pub(crate) grant_edits: u64,
+    /// The number of the group's last commit at the last of those edits.
+    #[prost(uint64, optional, tag = 12)]
+    pub(crate) grants_edited_after: Option<u64>,
 }
 
 impl From<&waypost_api::Token> for Token {
@@ -108,6 +124,9 @@ impl From<&waypost_api::Token> for Token {
             write: texts(&token.write),
             no_backup: token.no_backup,
             limits: TokenLimits::from(token.limits).if_any(),
+            created_ms: token.created_at.map(unix_ms_of),
+            expires_ms: token.expires_at.map(unix_ms_of),
+            grants_edited_after: token.grants_edited_after,
             ..Self::default()
         }
     }
@@ -122,11 +141,21 @@ impl Token {
         token.write = prefixes(&self.write);
         token.no_backup = self.no_backup;
         token.limits = self.limits.unwrap_or_default().into();
+        token.created_at = self.created_ms.map(time_of);
+        token.expires_at = self.expires_ms.map(time_of);
+        token.grants_edited_after = self.grants_edited_after;
         token
     }
 
-    pub(crate) fn accepts(&self, hash: &[u8], time_ms: u64) -> bool {
-        self.hash.ct_eq(hash).into() || (time_ms < self.old_until_ms && self.old_hash.ct_eq(hash).into())
+    /// Fails unless the token, whose name is `name`, takes the secret with this hash at the Unix time `time_ms`.
+    pub(crate) fn check_secret(&self, name: &str, hash: &[u8], time_ms: u64) -> Result<(), ApiError> {
+        let is_its_own =
+            self.hash.ct_eq(hash).into() || (time_ms < self.old_until_ms && self.old_hash.ct_eq(hash).into());
+        match self.expires_ms {
+            _ if !is_its_own => Err(ApiError::unknown_token()),
+            Some(expires_ms) if expires_ms <= time_ms => Err(ApiError::expired_token(name, expires_ms)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -9,12 +9,14 @@ use std::{
     sync::Arc,
 };
 
-use waypost_api::{Code, Cursor, Epoch, Json, Name, Section};
+use waypost_api::{Code, Cursor, Epoch, EventKind, Json, Name, Section};
 
 use super::{
     backup_item::{BackupItem, Saved},
-    command::RestoreEnd,
+    command::{Context, RestoreEnd},
     data::Data,
+    event::Event,
+    event_log::EventLog,
     history::VersionSummary,
     outcome::Outcome,
     output::Effect,
@@ -38,11 +40,15 @@ pub(super) fn finish(
 ) -> Result<Outcome, ApiError> {
     let pieces = pending.take(end.id, end.pieces, &mut update.output.effects)?;
     check_restorable(update.data, end.force)?;
-    let survey = Survey::of(pieces.items(read_piece), update.data);
+    let survey = Survey::of(pieces.items(read_piece), update.data, update.context);
     survey.check_quota(update.data, update.context.quota_bytes)?;
 
     let Survey {
-        kept, fences, tokens, ..
+        kept,
+        fences,
+        tokens,
+        events,
+        ..
     } = survey;
     let cursor = first_cursor(update, end.epoch, end.saved_commit);
     let mut data = update.data.without_sections();
@@ -56,6 +62,14 @@ pub(super) fn finish(
     });
     let items = pieces.items(read_piece).filter(|item| !kept.contains(&*item.name));
     let versions = add_sections(&mut data, items, &origin);
+    for stored in update.data.walk("clusters").all() {
+        update.masters.update(stored.section.name.as_str(), None);
+    }
+    for stored in data.walk("clusters").all() {
+        update
+            .masters
+            .update(stored.section.name.as_str(), Some(&stored.section));
+    }
     *update.data = data;
 
     update.history.forget_all_but(&kept);
@@ -75,7 +89,13 @@ pub(super) fn finish(
         }
     }
     add_tokens(update, tokens);
-    update.output.start_epoch(cursor);
+    update
+        .events
+        .merge(events.kept(), update.context, &mut update.output.effects);
+    let detail = origin.note.as_deref().unwrap_or_default();
+    update.record(Event::new(EventKind::Restored, &cursor.to_string(), &origin, detail));
+    update.record_masters(&origin);
+    update.output.start_epoch(cursor, origin.time_ms);
     Ok(update.outcome(true))
 }
 
@@ -90,9 +110,12 @@ pub(crate) fn check_restorable(data: &Data, force: bool) -> Result<(), ApiError>
 }
 
 /// Starts a new epoch with the sections as they are.
-pub(super) fn recover(update: &mut Update<'_>, epoch: u64) -> Outcome {
-    update.data.cursor = first_cursor(update, epoch, 0);
-    update.output.start_epoch(update.data.cursor);
+pub(super) fn recover(update: &mut Update<'_>, epoch: u64, origin: &Origin) -> Outcome {
+    let detail = format!("went on from {}", update.data.cursor);
+    let cursor = first_cursor(update, epoch, 0);
+    update.data.cursor = cursor;
+    update.record(Event::new(EventKind::Recovered, &cursor.to_string(), origin, &detail));
+    update.output.start_epoch(cursor, origin.time_ms);
     update.outcome(true)
 }
 
@@ -119,6 +142,7 @@ struct Survey {
     kept: HashSet<Name>,
     fences: BTreeMap<Name, u64>,
     tokens: BTreeMap<String, Token>,
+    events: EventLog,
     /// What the sections and fences would count as after the restore.
     plain_bytes: u64,
 }
@@ -133,7 +157,7 @@ fn plain_bytes_of_fence(name: &Name) -> u64 {
 }
 
 impl Survey {
-    fn of(items: impl Iterator<Item = BackupItem>, old: &Data) -> Self {
+    fn of(items: impl Iterator<Item = BackupItem>, old: &Data, context: &Context) -> Self {
         let mut survey = Self::default();
         let leased = old.sections.values().filter(|stored| stored.section.lease.is_some());
         survey.kept.extend(leased.map(|stored| stored.section.name.clone()));
@@ -143,6 +167,8 @@ impl Survey {
             match saved {
                 Some(Saved::Fence(term)) => drop(survey.fences.insert(Name::trusted(&name), term)),
                 Some(Saved::Token(token)) => drop(survey.tokens.insert(name, token)),
+                Some(Saved::Event(event)) => survey.events.record(event, context, &mut Vec::new()),
+                Some(Saved::EventsForgotten(time_ms)) => survey.events.forget_through(Some(time_ms)),
                 Some(Saved::Section(version)) if !survey.kept.contains(&*name) => {
                     let bytes = (name.len() + version.value.map_or(0, |value| value.len())) as u64;
                     let bytes = bytes + PLAIN_SECTION_OVERHEAD_BYTES;

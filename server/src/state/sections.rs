@@ -4,10 +4,12 @@ use std::{
     collections::{BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use waypost_api::{Name, Prefixes, Section, ViewQuery};
+
+use crate::runtime::time_of;
 
 /// The sections by name. Cloning copies a pointer, so a reader can hold all of them and block no write.
 pub(crate) type Sections = imbl::OrdMap<Name, Arc<Stored>>;
@@ -33,7 +35,7 @@ pub(crate) struct Origin {
 
 impl Origin {
     pub(crate) fn time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_millis(self.time_ms)
+        time_of(self.time_ms)
     }
 }
 

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use waypost_api::{Change, Commit, LeaseId, Name};
+use waypost_api::{Change, Commit, DeleteReason, LeaseId, MasterTracker, Name, Standard};
 
 use super::{
     command::Context,
     data::Data,
+    event::Event,
+    event_log::EventLog,
     features,
     history::History,
     outcome::Outcome,
     output::{Committed, Effect, Output},
     records::{Fence, HistoricalVersion, Lease, Token},
+    section_events,
     sections::{Origin, Stored},
 };
 
@@ -20,6 +23,8 @@ pub(super) struct Update<'a> {
     pub(super) context: &'a Context,
     pub(super) data: &'a mut Data,
     pub(super) history: &'a mut History,
+    pub(super) events: &'a mut EventLog,
+    pub(super) masters: &'a mut MasterTracker,
     pub(super) output: &'a mut Output,
 }
 
@@ -54,8 +59,52 @@ impl Update<'_> {
         self.output.effects.push(Effect::SetToken(name, token));
     }
 
-    /// Makes the next commit, unless there are no changes.
-    pub(super) fn commit(&mut self, changes: Vec<Change>, origin: Origin) -> Outcome {
+    fn records_events(&self) -> bool {
+        self.data.feature_level >= features::EVENTS
+    }
+
+    /// Keeps `event`, if the group's feature level has events.
+    pub(super) fn record(&mut self, event: Event) {
+        if self.records_events() {
+            self.events.record(event, self.context, &mut self.output.effects);
+        }
+    }
+
+    /// Records an event for each master that has moved since the last call.
+    pub(super) fn record_masters(&mut self, origin: &Origin) {
+        for (cluster, change) in self.masters.settle() {
+            self.record(Event::master_changed(&cluster, change, origin));
+        }
+    }
+
+    /// Records what `changes`, which replaced the versions `replaced`, mean for endpoints and masters.
+    fn record_commit(&mut self, changes: &[Change], replaced: &[Option<Arc<Stored>>], origin: &Origin, cause: &str) {
+        let is_expiry = changes[0].reason == Some(DeleteReason::LeaseExpired);
+        // The commit of an expiry bears the name of the lease's owner, who did nothing.
+        let nobody = Origin {
+            time_ms: origin.time_ms,
+            ..Origin::default()
+        };
+        let origin = if is_expiry { &nobody } else { origin };
+        for (change, old) in changes.iter().zip(replaced) {
+            let old_value = old.as_ref().map(|old| &old.section.value);
+            for event in section_events::of_change(change, old_value, origin, cause) {
+                self.record(event);
+            }
+            if let Some(Standard::Registration { service, .. }) = Standard::of(change.name.as_str())
+                && self.records_events()
+            {
+                let expired_ms = is_expiry.then_some(origin.time_ms);
+                self.data
+                    .services
+                    .note_change(service, expired_ms, &mut self.output.effects);
+            }
+        }
+        self.record_masters(origin);
+    }
+
+    /// Makes the next commit, unless there are no changes. `cause` says why a lease has ended, if the commit is for that.
+    pub(super) fn commit(&mut self, changes: Vec<Change>, origin: Origin, cause: &str) -> Outcome {
         if changes.is_empty() {
             return self.outcome(false);
         }
@@ -63,10 +112,11 @@ impl Update<'_> {
         let cursor = self.data.cursor.at(self.data.cursor.commit() + 1);
         debug_assert!(changes.iter().all(|change| change.version == cursor.commit()));
         self.data.cursor = cursor;
-        let replaced = changes
+        let replaced: Vec<_> = changes
             .iter()
             .map(|change| self.apply_change(change, &origin))
             .collect();
+        self.record_commit(&changes, &replaced, &origin, cause);
         let mut commit = Commit::new(cursor, origin.time(), origin.author.clone(), changes);
         commit.note = origin.note.clone();
         self.output.commits.push(Committed {
@@ -89,6 +139,8 @@ impl Update<'_> {
             Some(new) => self.data.insert(new.clone()),
             None => self.data.remove(&change.name),
         };
+        self.masters
+            .update(change.name.as_str(), new.as_ref().map(|new| &new.section));
         self.output.changed.push((change.name.clone(), new.clone()));
         let previous_serial = old.as_deref().and_then(|old| self.retire(old, change, origin));
         let is_present = new.is_some();
@@ -123,9 +175,9 @@ impl Update<'_> {
         None
     }
 
-    /// Drops the oldest versions of `name` that are over the limit. A section that is present counts as one.
+    /// Drops the oldest versions of `name` that are over the limit, and protects the newest.
     pub(super) fn limit_history(&mut self, name: &Name, is_present: bool) {
-        let room = (self.context.history_versions as usize).saturating_sub(is_present.into());
-        self.history.limit(name, room, &mut self.output.effects);
+        self.history
+            .limit(name, is_present, self.context, &mut self.output.effects);
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Holding {
     pub(crate) bytes: u64,
     /// The part of `bytes` that may have come from the quota's reserve.
     pub(super) reserve_bytes: u64,
-    pub(super) leases: u64,
+    pub(crate) leases: u64,
 }
 
 impl Holding {
@@ -123,8 +123,13 @@ impl Usage {
         }
     }
 
+    /// Returns each token that holds something, in the order of their names.
+    pub(crate) fn by_token(&self) -> impl Iterator<Item = (&str, Holding)> {
+        self.by_token.iter().map(|(token, held)| (&**token, *held))
+    }
+
     /// Names the tokens that hold most of `resource`.
     pub(super) fn largest(&self, resource: fn(&Holding) -> u64) -> String {
-        largest_holders(self.by_token.iter().map(|(token, held)| (&**token, resource(held))))
+        largest_holders(self.by_token().map(|(token, held)| (token, resource(&held))))
     }
 }

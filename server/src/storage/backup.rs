@@ -1,8 +1,10 @@
 //! The backup file.
 //!
-//! It is the line `waypost backup, format 1`, then records, then four zero bytes and the SHA-256 of
+//! It is the line `waypost backup, format 2`, then records, then four zero bytes and the SHA-256 of
 //! all that came before. A record is its length (4 bytes, big-endian) and its contents. The first
-//! is the cursor as text, and each of the rest is an [`BackupItem`] in protobuf.
+//! is the cursor as text, and each of the rest is a [`BackupItem`] in protobuf.
+//!
+//! Format 1 differs only in having no events, and no tokens with limits or times. A group at feature level 0 writes it.
 
 use bytes::{Buf, BytesMut};
 use prost::Message;
@@ -10,6 +12,7 @@ use sha2::{Digest, Sha256};
 use waypost_api::{Cursor, Json, Name, Prefix};
 
 use super::{
+    directory::MAX_FORMAT,
     error::OrStop,
     transfer::{Export, ItemPicker},
 };
@@ -19,14 +22,19 @@ use crate::{
 };
 
 const LABEL: &str = "waypost backup, format ";
-const FIRST_LINE: &str = "waypost backup, format 1\n";
+/// The length of the first line, in every format that this release reads.
+const FIRST_LINE_BYTES: usize = LABEL.len() + 2;
 /// Below this, commit numbers stay exact in every JSON parser, and far from overflow.
 const HIGHEST_COMMIT: u64 = 1 << 53;
+
+fn first_line(format: u32) -> Vec<u8> {
+    format!("{LABEL}{format}\n").into()
+}
 
 /// Returns the bytes of a backup of `export`, a piece at a time. The iterator blocks while it reads the disk.
 pub(crate) fn pieces(mut export: Export) -> impl Iterator<Item = Vec<u8>> {
     let mut items = ItemPicker::default();
-    let mut unfinished = Some(Writer::new(export.cursor));
+    let mut unfinished = Some(Writer::new(export.format, export.cursor));
     std::iter::from_fn(move || {
         let writer = unfinished.as_mut()?;
         let mut add = |row| {
@@ -49,10 +57,10 @@ struct Writer {
 }
 
 impl Writer {
-    fn new(cursor: Cursor) -> Self {
+    fn new(format: u32, cursor: Cursor) -> Self {
         let mut writer = Self {
             hasher: Sha256::new(),
-            bytes: FIRST_LINE.into(),
+            bytes: first_line(format),
         };
         writer.record(cursor.to_string().as_bytes());
         writer
@@ -108,13 +116,13 @@ impl Reader {
         self.buffer.extend_from_slice(bytes);
         let mut items = Vec::new();
         if !self.has_begun {
-            match self.buffer.get(..FIRST_LINE.len()) {
+            match self.buffer.get(..FIRST_LINE_BYTES) {
                 None => return Ok(items),
-                Some(line) if line == FIRST_LINE.as_bytes() => self.hasher.update(line),
+                Some(line) if (1..=MAX_FORMAT).any(|format| line == first_line(format)) => self.hasher.update(line),
                 Some(line) if line.starts_with(LABEL.as_bytes()) => return Err(BackupError::Later),
                 Some(_) => return Err(BackupError::Foreign),
             }
-            self.buffer.advance(FIRST_LINE.len());
+            self.buffer.advance(FIRST_LINE_BYTES);
             self.has_begun = true;
         }
         while !self.has_ended
@@ -170,7 +178,10 @@ impl Reader {
         match self.cursor {
             Some(cursor) if is_complete && self.buffer[..] == checksum => Ok((cursor, checksum)),
             Some(_) if is_complete => Err(BackupError::Damaged),
-            _ if self.has_begun || (!self.buffer.is_empty() && FIRST_LINE.as_bytes().starts_with(&self.buffer)) => {
+            _ if self.has_begun
+                || (!self.buffer.is_empty()
+                    && (1..=MAX_FORMAT).any(|format| first_line(format).starts_with(&self.buffer))) =>
+            {
                 Err(BackupError::Cut)
             }
             _ => Err(BackupError::Foreign),
@@ -191,6 +202,8 @@ fn is_sound(BackupItem { name, saved }: &BackupItem, cursor: Cursor) -> bool {
                     .chain(&token.write)
                     .all(|prefix| prefix.parse::<Prefix>().is_ok())
         }
+        Some(Saved::Event(event)) => event.name.parse::<Name>().is_ok() || event.is_for_admins(),
+        Some(Saved::EventsForgotten(_)) => true,
         _ if name.parse::<Name>().is_err() => false,
         Some(Saved::Section(version)) if version.value.is_none() => false,
         Some(Saved::Section(version) | Saved::Historical(version)) => {
@@ -219,7 +232,7 @@ mod tests {
     }
 
     fn write(items: &[BackupItem]) -> Vec<u8> {
-        let mut writer = Writer::new(Cursor::default().at(5));
+        let mut writer = Writer::new(2, Cursor::default().at(5));
         items.iter().for_each(|item| writer.add(item));
         [writer.take(), writer.finish()].concat()
     }
@@ -254,7 +267,7 @@ mod tests {
         }
         assert_eq!(read(&[&file[..], b"x"].concat(), 7), Err(BackupError::Damaged));
         assert_eq!(
-            [&b""[..], b"{}", b"waypost backup, format 2\n"].map(|file| read(file, 7).unwrap_err()),
+            [&b""[..], b"{}", b"waypost backup, format 3\n"].map(|file| read(file, 7).unwrap_err()),
             [BackupError::Foreign, BackupError::Foreign, BackupError::Later]
         );
     }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, bail};
 use waypost_client::files;
 
-/// The latest version of a data directory that this release reads.
+/// The latest version of a data directory, and of a backup, that this release reads.
 pub(crate) const MAX_FORMAT: u32 = 2;
 
 /// The version of a data directory whose group is at `feature_level`.

@@ -38,6 +38,14 @@ pub(super) fn row(generation: Generation, effect: &Effect) -> (Vec<u8>, Option<V
             generation.numbered(Table::RestorePieces, *number),
             piece.as_deref().map(Message::encode_to_vec),
         ),
+        Effect::SetEvent(serial, event) => (
+            generation.numbered(Table::Events, *serial),
+            event.as_deref().map(Message::encode_to_vec),
+        ),
+        Effect::SetEmptied(service, time_ms) => (
+            named(Table::Emptied, service),
+            time_ms.as_ref().map(Message::encode_to_vec),
+        ),
         Effect::DropOutcome(serial) => (generation.numbered(Table::Outcomes, *serial), None),
         Effect::Restore(_) => unreachable!("a restore is written as a new generation"),
     }

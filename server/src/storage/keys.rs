@@ -28,6 +28,13 @@ pub(super) enum Table {
     RestorePieces = b'r',
     /// By commit number. These are in a column family of their own, being written in order.
     Commits = b'c',
+    /// What `/v1/log` shows of the commits that have been trimmed, by the number of each segment's last commit. It is in
+    /// the same family and sorts just before them, so one scan reads both tables at one instant.
+    LogSegments = b'b',
+    /// By serial number.
+    Events = b'e',
+    /// When a service lost its last endpoint, by the service's name.
+    Emptied = b'd',
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -5,6 +5,7 @@
 
 mod archive;
 pub(crate) mod backup;
+mod commit_log;
 mod database;
 mod directory;
 mod effects;
@@ -15,6 +16,7 @@ mod raft_log;
 pub(crate) mod records;
 mod restore;
 mod scan;
+mod scrub;
 mod state;
 mod store;
 #[cfg(test)]
@@ -25,10 +27,12 @@ mod watermark;
 
 pub(crate) use self::{
     archive::Archive,
+    commit_log::Retention,
     directory::{MAX_FORMAT, REMOVED},
     error::OrStop,
     raft_log::{LogWrite, RaftLog},
-    state::{Retention, StateWriter},
+    scrub::Scrubber,
+    state::StateWriter,
     store::Store,
     transfer::{Export, Staging},
 };

@@ -16,6 +16,7 @@ use super::{
 
 const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";
+const PROBE: &[u8] = b"probe";
 
 pub(crate) enum LogWrite {
     Vote(Vote),
@@ -27,6 +28,8 @@ pub(crate) enum LogWrite {
     Truncate(u64),
     /// Deletes the entries up to and including this one.
     Purge(LogId),
+    /// Writes a record that nothing reads, in order to time the disk.
+    Probe,
 }
 
 impl LogWrite {
@@ -79,6 +82,7 @@ impl RaftLog {
                     .iter()
                     .for_each(|entry| batch.put_cf(log, entry.id.index.to_be_bytes(), entry.encode_to_vec()));
             }
+            LogWrite::Probe => batch.put(PROBE, []),
             LogWrite::Truncate(from) => batch.delete_range_cf(log, from.to_be_bytes(), u64::MAX.to_be_bytes()),
             LogWrite::Purge(last) => {
                 batch.put(PURGED, last.encode_to_vec());

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 use waypost_api::{Change, Commit, Cursor, DeleteReason, Epoch, Json, LeaseId, Name, Section};
 
-use crate::state::{Committed, ElapsedClock, Hash128, Origin, Stored};
+use crate::state::{Committed, ElapsedClock, Hash128, Origin, Roster, Stored};
 
 /// The member that a data directory belongs to. It is written at creation, on entering a group, and at a recovery.
 #[derive(Clone, PartialEq, Message)]
@@ -140,6 +140,36 @@ pub(super) struct Head {
     pub(super) feature_level: u32,
     #[prost(message, optional, tag = 8)]
     pub(super) clock: Option<ElapsedClock>,
+    /// The log has every unleased commit after this time, or with 0 every one. Release 0.1.0 leaves it out.
+    #[prost(uint64, optional, tag = 9)]
+    pub(super) log_cut_ms: Option<u64>,
+    /// The size of the log's segments, and how many commits they hold.
+    #[prost(uint64, tag = 10)]
+    pub(super) segment_bytes: u64,
+    #[prost(uint64, tag = 11)]
+    pub(super) segment_commits: u64,
+    #[prost(uint64, tag = 12)]
+    pub(super) purges: u64,
+    #[prost(uint64, tag = 13)]
+    pub(super) purged_through: u64,
+    #[prost(uint64, optional, tag = 14)]
+    pub(super) events_forgotten_ms: Option<u64>,
+    #[prost(message, optional, tag = 15)]
+    pub(super) roster: Option<Roster>,
+}
+
+/// The unleased commits of one trim of the commit log, without their values.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct LogSegment {
+    /// The commits' numbers, in order. It is as long as `commits`.
+    #[prost(uint64, repeated, tag = 1)]
+    pub(super) numbers: Vec<u64>,
+    /// Each item is an encoded [`CommitRecord`].
+    #[prost(bytes = "bytes", repeated, tag = 2)]
+    pub(super) commits: Vec<Bytes>,
+    /// The latest time of any of them.
+    #[prost(uint64, tag = 3)]
+    pub(super) last_time_ms: u64,
 }
 
 /// A commit, whose number is in the key.
@@ -197,10 +227,22 @@ impl CommitRecord {
         }
     }
 
-    pub(super) fn without_leased(mut self) -> Self {
+    pub(super) fn time_ms(&self) -> u64 {
+        self.origin.time_ms
+    }
+
+    /// Returns what the log shows of the commit: its unleased changes, with empty values.
+    pub(super) fn for_log(mut self) -> Self {
         self.changes
             .retain(|change| change.lease.is_none() && !change.was_leased);
+        for value in self.changes.iter_mut().filter_map(|change| change.value.as_mut()) {
+            value.clear();
+        }
         self
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
     }
 
     pub(super) fn into_commit(self, number: u64) -> Commit {

@@ -76,6 +76,8 @@ impl RowWriter<'_> {
     fn copy_from(&mut self, old: Generation) -> Result<()> {
         let store = self.store;
         for table in [
+            Table::Emptied,
+            Table::Events,
             Table::Fences,
             Table::Leases,
             Table::Outcomes,
@@ -104,7 +106,7 @@ impl RowWriter<'_> {
     fn add_backup(&mut self, in_force: Generation, history: &History) -> Result<()> {
         let Restored { kept, sections, pieces } = self.restored;
         for (name, stored) in sections.iter().filter(|(name, _)| !kept.contains(*name)) {
-            let record = VersionRecord::from_stored(stored, None).encode_to_vec();
+            let record = VersionRecord::from_restored(stored).encode_to_vec();
             self.write(self.generation.version(name, stored.section.version), Some(&record))?;
         }
         let store = self.store;

@@ -7,28 +7,18 @@ use rocksdb::WriteBatch;
 use waypost_api::Epoch;
 
 use super::{
+    commit_log::{CommitLog, Retention},
     database::Family,
     directory, effects,
     error::{Result, StorageError},
-    keys::{Generation, Table, number_of},
+    keys::{Generation, Table},
     load::{self, load},
     records::{Applied, CommitRecord, Head},
     restore,
-    scan::{Order, go_on_if},
     store::{GENERATION, Store},
     transfer::Staging,
 };
-use crate::{
-    limits::MAX_TRIM_BYTES,
-    state::{Output, RestorePiece, State},
-};
-
-/// How much of the commit log this member keeps. The smaller of the two limits counts.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Retention {
-    pub(crate) commits: u64,
-    pub(crate) bytes: u64,
-}
+use crate::state::{Output, RestorePiece, Roster, State};
 
 /// Writes the state to disk. A store has only one of these.
 pub(crate) struct StateWriter {
@@ -44,15 +34,14 @@ impl StateWriter {
     pub(crate) fn load(store: Arc<Store>, retention: Retention, first_epoch: Epoch) -> Result<(Self, State)> {
         let generation = *store.generation.read();
         let (head, state) = load(&store, generation, first_epoch)?;
-        Ok((
-            Self {
-                store,
-                retention,
-                generation,
-                head,
-            },
-            state,
-        ))
+        let mut writer = Self {
+            store,
+            retention,
+            generation,
+            head,
+        };
+        writer.resume()?;
+        Ok((writer, state))
     }
 
     pub(crate) fn applied(&self) -> &Applied {
@@ -89,11 +78,17 @@ impl StateWriter {
                 (key, None) => batch.delete_cf(rows, key),
             }
         }
-        if let Some(first) = output.epoch_starts_at {
-            let (start, end) = generation.table(Table::Commits);
-            batch.delete_range_cf(commits, start, end);
-            self.head.oldest = first;
+        if let Some(epoch) = output.new_epoch {
+            batch.delete_range_cf(
+                commits,
+                generation.table(Table::LogSegments).0,
+                generation.table(Table::Commits).1,
+            );
+            self.head.oldest = epoch.commit;
             self.head.commit_bytes = 0;
+            self.head.segment_bytes = 0;
+            self.head.segment_commits = 0;
+            self.head.log_cut_ms = Some(epoch.time_ms);
         }
         for committed in &output.commits {
             let record = CommitRecord::new(committed).encode_to_vec();
@@ -108,6 +103,12 @@ impl StateWriter {
         self.head.commit = data.cursor.commit();
         self.head.digest = data.full_digest().into();
         self.head.clock = data.clock;
+        self.head.purges = data.purges.count;
+        self.head.purged_through = data.purges.through;
+        self.head.events_forgotten_ms = state.events.kept().forgotten_ms;
+        if !data.roster.voters.is_empty() && self.head.roster.as_ref() != Some(&data.roster) {
+            self.head.roster = Some(Roster::clone(&data.roster));
+        }
         self.raise_format(data.feature_level)?;
         self.head.feature_level = data.feature_level;
         if generation == self.generation {
@@ -142,46 +143,30 @@ impl StateWriter {
         Ok(self.store.db.write(batch)?)
     }
 
-    /// Drops the oldest commits. It first lets the log overshoot a little, since each trim leaves a range tombstone that
-    /// slows reads until it is compacted away.
-    fn trim(&mut self) -> Result<()> {
-        let Self {
-            store,
-            retention,
-            generation,
-            head,
-        } = self;
-        let is_over = |head: &Head, spare_commits: u64, spare_bytes: u64| {
-            head.commit - head.oldest > retention.commits.saturating_add(spare_commits)
-                || head.commit_bytes > retention.bytes.saturating_add(spare_bytes)
-        };
-        if !is_over(
-            head,
-            (retention.commits / 2).min(MAX_TRIM_BYTES / 512),
-            (retention.bytes / 2).min(MAX_TRIM_BYTES),
-        ) {
-            return Ok(());
+    fn commit_log(&mut self) -> CommitLog<'_> {
+        CommitLog {
+            store: &self.store,
+            retention: self.retention,
+            generation: self.generation,
+            head: &mut self.head,
         }
-        let start = generation.numbered(Table::Commits, head.oldest + 1);
-        // The latest commit stays however large it is, or nobody could poll for it.
-        let latest = generation.numbered(Table::Commits, head.commit);
-        store.scan(
-            Family::Commits,
-            (start.clone(), latest),
-            Order::Ascending,
-            |key, record| {
-                head.oldest = number_of(key)?;
-                head.commit_bytes -= record.len() as u64;
-                go_on_if(is_over(head, 0, 0))
-            },
-        )?;
-        let mut batch = WriteBatch::default();
-        batch.delete_range_cf(
-            store.family(Family::Commits),
-            start,
-            generation.numbered(Table::Commits, head.oldest + 1),
-        );
-        self.write(batch)
+    }
+
+    /// Drops the commits that are over the retention, or that a purge covers.
+    fn trim(&mut self) -> Result<()> {
+        while let Some(batch) = self.commit_log().next_trim()? {
+            self.write(batch)?;
+        }
+        Ok(())
+    }
+
+    /// Brings the commit log of a state that has just been loaded in order. A purge may have been cut short.
+    fn resume(&mut self) -> Result<()> {
+        self.commit_log().find_cut()?;
+        if self.head.purged_through > self.head.oldest {
+            self.trim()?;
+        }
+        Ok(())
     }
 
     /// Durably replaces the state with a snapshot that has fully arrived.
@@ -192,6 +177,7 @@ impl StateWriter {
         self.switch_to(generation, WriteBatch::default())?;
         self.store.sync()?;
         self.head = head;
+        self.resume()?;
         Ok(state)
     }
 

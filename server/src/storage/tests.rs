@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{database::Family, error::StorageError, keys::Generation, *};
 use crate::state::{
-    Action, BackupItem, Command, Context, Grant, IdempotencyKey, Origin, Outcome, Output, RestoreEnd, RestorePiece,
-    Saved, SavedVersion, State, Txn, TxnOp, Verb,
+    Action, BackupItem, Command, Context, Grant, IdempotencyKey, LeaseCheckpoint, Origin, Outcome, Output, RestoreEnd,
+    RestorePiece, Saved, SavedVersion, State, Txn, TxnOp, Verb, features,
 };
 
 const KEEP_ALL: Retention = Retention {
@@ -45,7 +45,7 @@ impl Member {
                 author: "me".into(),
                 key,
                 action: Some(Action::Txn(txn)),
-                secret_hash: None,
+                ..Command::default()
             },
             &|_| unreachable!(),
             &mut output,
@@ -118,61 +118,114 @@ fn a_reopened_state_goes_on_as_if_it_had_never_stopped() {
     assert_eq!(member.versions("a"), (3..=33).rev().collect::<Vec<_>>());
 }
 
+/// Returns a random command that makes history, events, masters or empty services.
+fn random_action(rng: &mut fastrand::Rng, step: u64) -> Action {
+    let (name, value) = match rng.u8(..8) {
+        0 | 1 => (
+            format!("services/s{}/{}", rng.u8(..6), rng.u8(..2)),
+            format!(r#"{{"address":"h:1","healthy":{}}}"#, rng.bool()),
+        ),
+        2 => (format!("drains/s{}/0", rng.u8(..6)), "{}".into()),
+        3 => {
+            let role = rng.choice(["master", "replica"]).unwrap();
+            (
+                format!("clusters/c/instances/{}", rng.u8(..2)),
+                format!(r#"{{"replicaset":"r","address":"h:1","role":"{role}"}}"#),
+            )
+        }
+        _ => (
+            rng.choice(["a", "a/b", "a-", "b", "c"]).unwrap().into(),
+            step.to_string(),
+        ),
+    };
+    let put = TxnOp::new(Verb::Put, &name, &value);
+    let op = match rng.u8(..20) {
+        0 => return Action::Purge(name),
+        1 | 2 => {
+            return Action::Grant(Grant {
+                id: "l".into(),
+                ttl_ms: 1000,
+            });
+        }
+        3 => {
+            return Action::LeaseCheckpoint(LeaseCheckpoint {
+                term: 1,
+                expire: vec!["l".into()],
+                times: Vec::new(),
+            });
+        }
+        4..9 => TxnOp::new(Verb::Delete, &name, ""),
+        9..14 => TxnOp {
+            lease: Some("l".into()),
+            ..put
+        },
+        _ => put,
+    };
+    Action::Txn(Txn {
+        ops: vec![op],
+        note: None,
+        schemas: 0,
+    })
+}
+
 #[test]
 fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
     let dir = TempDir::new().unwrap();
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut member = Member::open(&dir, KEEP_ALL);
+    let retention = Retention {
+        commits: 20,
+        ..KEEP_ALL
+    };
+    let mut member = Member::open(&dir, retention);
     let mut model = State::default();
     model.data.cursor = member.state.data.cursor;
-    let context = Context {
-        history_versions: 4,
-        history_bytes: 2500,
-        ..Context::new(5, u64::MAX)
-    };
-    for step in 0..1500 {
-        let name = ["a", "a/b", "a-", "b", "c"][rng.usize(..5)];
-        let put = TxnOp::new(Verb::Put, name, &step.to_string());
-        let op = [
-            TxnOp::new(Verb::Delete, name, ""),
-            TxnOp {
-                lease: Some("l".into()),
-                ..put.clone()
-            },
-            put,
-        ];
-        let action = match step {
-            0 => Action::Grant(Grant {
-                id: "l".into(),
-                ttl_ms: 1000,
-            }),
-            _ => Action::Txn(Txn {
-                ops: vec![op[rng.usize(..5).min(2)].clone()],
-                note: None,
-                schemas: 0,
-            }),
+    for step in 1..4000 {
+        let context = Context {
+            history_versions: 7,
+            history_bytes: 2500,
+            event_bytes: 16_000,
+            event_retention_ms: 60,
+            empty_services: 1,
+            ..Context::new(step, u64::MAX)
         };
-        let command = Command {
-            action: Some(action),
-            ..Command::default()
+        let action = if step == 500 {
+            Action::RaiseLevel(1)
+        } else {
+            random_action(&mut rng, step)
         };
+        let command = Command::internal(action);
+        if features::level_needed(&command) > model.data.feature_level {
+            continue;
+        }
         let mut ours = Output::default();
         let mut theirs = Output::default();
         member
             .state
             .apply(&context, 1, command.clone(), &|_| unreachable!(), &mut ours);
         model.apply(&context, 1, command, &|_| unreachable!(), &mut theirs);
-        assert_eq!(
-            (&ours.effects, &member.state.data.sections),
-            (&theirs.effects, &model.data.sections),
-            "{step}"
-        );
+        let [loaded, in_memory] = [(&member.state, &ours), (&model, &theirs)].map(|(state, output)| {
+            (
+                &output.effects,
+                &state.data.sections,
+                &state.data.services,
+                state.data.purges,
+                state.events.kept(),
+            )
+        });
+        assert_eq!(loaded, in_memory, "{step}");
         member.writer.save(&member.state, &ours).unwrap();
+        assert!(
+            member
+                .commits()
+                .iter()
+                .all(|number| *number > model.data.purges.through)
+        );
         if rng.usize(..10) == 0 {
             (member.writer, member.state) =
-                StateWriter::load(member.store.clone(), KEEP_ALL, Epoch::default()).unwrap();
+                StateWriter::load(member.store.clone(), retention, Epoch::default()).unwrap();
         }
     }
+    assert!(model.events.kept().by_serial.len() > 5 && model.data.purges.count > 100);
 }
 
 const NAMES: [&str; 4] = ["a", "a/b", "b", "c"];
@@ -205,7 +258,7 @@ fn random_actions(rng: &mut fastrand::Rng, step: u64) -> Vec<Action> {
             version,
             origin: Origin::default(),
             value: Some(format!("[{step}]")),
-            term: None,
+            ..SavedVersion::default()
         };
         let items = [Saved::Historical(version(1)), Saved::Section(version(2))];
         let items = items.map(|saved| BackupItem {
@@ -260,6 +313,7 @@ fn restores_leave_the_same_on_disk_however_the_commands_are_batched() {
                 &data.sections,
                 &data.usage,
                 data.full_digest(),
+                member.state.events.kept(),
                 NAMES.map(|name| member.versions(name)),
             )
         });

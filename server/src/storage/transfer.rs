@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     limits::MAX_ENTRY_BYTES,
-    state::{BackupItem, Fence, Saved, Token},
+    state::{BackupItem, Event, Fence, Saved, Token},
 };
 
 /// The state as it was at one instant. Each piece is read from disk when it is asked for.
@@ -120,7 +120,18 @@ impl ItemPicker {
         let Some(Row { key, value }) = row else {
             return Ok(self.version(None));
         };
+        let unnamed = |saved| BackupItem {
+            name: String::new(),
+            saved: Some(saved),
+        };
         let saved = match key.first().copied().unwrap_or_default() {
+            table if table == Table::Head as u8 => {
+                return Ok(Head::decode(&*value)?
+                    .events_forgotten_ms
+                    .map(Saved::EventsForgotten)
+                    .map(unnamed));
+            }
+            table if table == Table::Events as u8 => return Ok(Some(unnamed(Saved::Event(Event::decode(&*value)?)))),
             table if table == Table::Versions as u8 => {
                 return Ok(self.version(Some((name_after(1, &key)?, VersionRecord::decode(&*value)?))));
             }
@@ -171,7 +182,10 @@ impl Staging {
     pub(crate) fn add(&self, rows: &[Row]) -> Result<()> {
         let mut batch = WriteBatch::default();
         for Row { key, value } in rows {
-            let family = if key.first() == Some(&(Table::Commits as u8)) {
+            let family = if [Table::Commits, Table::LogSegments]
+                .iter()
+                .any(|table| key.first() == Some(&(*table as u8)))
+            {
                 Family::Commits
             } else {
                 Family::State

@@ -30,6 +30,9 @@ pub(super) struct VersionRecord {
     /// The serial that the previous version got when this one replaced it.
     #[prost(uint64, optional, tag = 7)]
     previous_serial: Option<u64>,
+    /// Whether the section had a version before this one. Only a restore sets it, since its rows have no `previous_serial`.
+    #[prost(bool, tag = 8)]
+    is_successor: bool,
 }
 
 impl VersionRecord {
@@ -40,6 +43,19 @@ impl VersionRecord {
             previous_serial,
             ..Self::from(&HistoricalVersion::from(stored))
         }
+    }
+
+    /// Returns the row of a section that a restore has written. The backup's version of it comes before that.
+    pub(super) fn from_restored(stored: &Stored) -> Self {
+        Self {
+            is_successor: true,
+            ..Self::from_stored(stored, None)
+        }
+    }
+
+    /// Whether the section had a version before this one, which may no longer be kept.
+    pub(super) fn has_predecessor(&self) -> bool {
+        self.previous_serial.is_some() || self.is_successor
     }
 
     pub(super) fn from_past(serials: &HistorySerials, past: &HistoricalVersion) -> Self {
@@ -58,6 +74,7 @@ impl VersionRecord {
             origin,
             value,
             term,
+            has_predecessor,
         }: SavedVersion,
     ) -> Self {
         Self {
@@ -66,6 +83,7 @@ impl VersionRecord {
             value,
             term,
             serial: Some(serial),
+            is_successor: has_predecessor,
             ..Self::default()
         }
     }
@@ -82,6 +100,7 @@ impl VersionRecord {
 
     /// Returns `None` for a leased section, which backups leave out.
     pub(super) fn into_saved(self) -> Option<SavedVersion> {
+        let has_predecessor = self.has_predecessor();
         let Self {
             version,
             origin,
@@ -95,6 +114,7 @@ impl VersionRecord {
             origin,
             value,
             term,
+            has_predecessor,
         })
     }
 

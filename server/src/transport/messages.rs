@@ -111,6 +111,9 @@ pub(crate) struct MemberCommand {
     pub(crate) name: String,
     #[prost(bool, tag = 2)]
     pub(crate) is_removal: bool,
+    /// The name of the token that asks.
+    #[prost(string, tag = 3)]
+    pub(crate) author: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

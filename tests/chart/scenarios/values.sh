@@ -10,6 +10,13 @@ done
 mentions 'grafana_dashboard: "1"' cat "$WORK/all.yaml"
 prints "" sed -n '/^kind: Secret$/p' "$WORK/all.yaml"
 
+claim "promtool takes the alert rules, which select this release's own series"
+render --values fixtures/everything.yaml --show-only templates/alerts.yaml | sed '1,/^spec:$/d' >"$WORK/rules.yaml"
+mentions "SUCCESS: 13 rules found" promtool check rules "$WORK/rules.yaml"
+prints "" sed -n '/job="waypost\(-v1\)\?"/p' "$WORK/rules.yaml"
+mentions 'job="waypost-peers-v1"' cat "$WORK/rules.yaml"
+mentions 'replacement: waypost-peers-v1}' cat "$WORK/all.yaml"
+
 claim "the API server accepts those that need no operator"
 render --values fixtures/everything.yaml --set serviceMonitor.enabled=false,alerts.enabled=false,priorityClassName= |
   kubectl create --dry-run=server --validate=strict -f -

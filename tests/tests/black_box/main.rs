@@ -1,6 +1,7 @@
 //! Tests of the product as its users meet it: real processes, over HTTP, the client crate and the
 //! command line. They are one program, so that they link once.
 
+mod alerts;
 mod apply;
 mod backpressure;
 mod backups;
@@ -8,17 +9,20 @@ mod bounds;
 mod cli;
 mod client;
 mod dashboard;
+mod deploy;
 mod discovery;
 mod disks;
 mod divergence;
 mod dns;
 mod elections;
+mod events;
 mod examples;
 mod following;
 mod formats;
 mod founding;
 mod guards;
 mod import;
+mod incidents;
 mod large;
 mod leases;
 mod manual;
@@ -31,6 +35,7 @@ mod overload;
 mod pool;
 mod prometheus;
 mod proxies;
+mod purge;
 mod refusals;
 mod relays;
 mod render;
@@ -43,7 +48,9 @@ mod sidecar;
 mod slips;
 mod slow;
 mod standby;
+mod summaries;
 mod tls;
+mod token_edits;
 mod tokens;
 mod undo;
 mod values;

@@ -17,6 +17,14 @@ pub(crate) async fn guarded_member() -> (Member, Secrets, Http) {
     (member, files, root)
 }
 
+/// Three members with a root token, not started yet.
+pub(crate) fn guarded_group() -> (Group, Secrets) {
+    let files = Secrets::new(&[("root", ROOT)]);
+    let mut group = Group::direct(&[&["--root-token-file", &files.path("root")], crate::STEADY].concat());
+    group.members.iter_mut().for_each(|member| member.send_token(ROOT));
+    (group, files)
+}
+
 pub(crate) async fn secret(admin: &Http, token: Value) -> String {
     admin.post("/v1/tokens", token).await.ok()["secret"]
         .as_str()
@@ -69,7 +77,7 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
                 assert_eq!(reply.header("www-authenticate"), "Bearer");
             }
             let (target, body) = match &**path {
-                "/v1/watch" | "/v1/snapshot" | "/v1/log" => (format!("{target}?prefix=name"), ""),
+                "/v1/watch" | "/v1/snapshot" | "/v1/log" | "/v1/events" => (format!("{target}?prefix=name"), ""),
                 "/v1/changes" => (format!("{target}?prefix=name&cursor=000000000000-0"), ""),
                 "/v1/txn" => (target, r#"{"ops":[{"op":"check","name":"name","if_version":0}]}"#),
                 "/v1/leases" if method == "DELETE" => (format!("{target}?owner=name"), ""),
@@ -95,8 +103,10 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
             "GET /v1/clusters",
             "POST /v1/leases",
             "GET /v1/members",
+            "GET /v1/metrics",
             "GET /v1/services",
             "GET /v1/status",
+            "GET /v1/usage",
             "GET /v1/whoami"
         ]
     );

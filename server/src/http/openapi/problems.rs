@@ -14,7 +14,7 @@ fn codes(method: &str, route: &str) -> Vec<Code> {
     let writes_sections = is_write && is_under(&["sections", "txn"]);
     let takes_names = is_under(&[
         "sections", "txn", "history", "log", "snapshot", "changes", "watch", "services", "clusters", "rollouts",
-        "tokens",
+        "tokens", "events", "names",
     ]);
     let rules: [(bool, &[Code]); 16] = [
         (true, &[Forbidden, Overloaded]),
@@ -24,7 +24,7 @@ fn codes(method: &str, route: &str) -> Vec<Code> {
         (route.contains('{') || writes_sections, &[NotFound]),
         (route.starts_with("/v1/leases/") || writes_sections, &[LeaseNotFound]),
         (
-            is_write || is_under(&["log", "snapshot", "changes", "watch"]),
+            is_write || is_under(&["log", "events", "snapshot", "changes", "watch"]),
             &[TooLarge],
         ),
         (is_write, &[InvalidJson, OutcomeUnknown]),
@@ -44,7 +44,9 @@ fn codes(method: &str, route: &str) -> Vec<Code> {
             &[QuotaExceeded],
         ),
         (
-            is_write && is_under(&["tokens", "restore"]) || (method, route) == ("DELETE", "/v1/leases"),
+            is_write && is_under(&["tokens", "restore", "history"])
+                || route == "/v1/events"
+                || (method, route) == ("DELETE", "/v1/leases"),
             &[UpgradeNeeded],
         ),
         (route == "/v1/changes", &[CursorExpired]),

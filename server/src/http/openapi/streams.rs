@@ -13,9 +13,11 @@ fn events(route: &str) -> &'static [(&'static str, &'static str)] {
             ("progress", "Progress"),
             ("bye", "Bye"),
         ],
-        "/v1/services/{service}" | "/v1/clusters/{cluster}" | "/v1/rollouts/{name}" => {
-            &[("view", "ViewAnswer"), ("progress", "Progress"), ("bye", "Bye")]
-        }
+        "/v1/services"
+        | "/v1/clusters"
+        | "/v1/services/{service}"
+        | "/v1/clusters/{cluster}"
+        | "/v1/rollouts/{name}" => &[("view", "ViewAnswer"), ("progress", "Progress"), ("bye", "Bye")],
         "/v1/members" => &[("members", "Members"), ("bye", "Bye")],
         _ => &[],
     }

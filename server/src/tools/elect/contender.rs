@@ -17,7 +17,7 @@ use waypost_api::Name;
 use waypost_client::{Client, Office};
 
 use super::{forward::Forwarder, guard::Guard};
-use crate::tools::{init, signals::Stop};
+use crate::tools::{init, signals::Stop, systemd};
 
 /// The longest that the command gets between TERM and KILL.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,6 +48,8 @@ impl Contender {
         let election = client.election(&self.election).ttl(self.ttl).value(&holder);
         let mut stop = Stop::listen()?;
         let mut forwarder = Forwarder::listen()?;
+        // A contender that waits is doing its job, so it is ready before it is elected.
+        systemd::notify_ready();
         loop {
             tracing::info!(election = self.election.as_str(), "waiting to be elected");
             let office = tokio::select! {

@@ -17,6 +17,7 @@ use crate::tools::{
     report,
     shell::mask_credentials,
     signals::{Signals, Stop},
+    systemd,
 };
 
 /// How soon the first read is tried again while Waypost is out of reach.
@@ -211,6 +212,9 @@ impl Sidecar {
                 Err(error @ (Error::Refused(_) | Error::Invalid(_))) => return Err(error),
                 // The presence tries again after an outage.
                 Err(_) => {}
+            }
+            if sent.is_ok() {
+                systemd::notify_ready();
             }
             was_registered = sent.unwrap_or(was_registered);
         }

@@ -120,6 +120,10 @@ impl Installer {
         !self.dests.iter().any(Destination::exists)
     }
 
+    pub(super) fn has_all_files(&self) -> bool {
+        self.dests.iter().all(Destination::exists)
+    }
+
     /// Remembers what protects each file now. Returns whether any file is missing, or has had a link repointed.
     pub(super) fn inspect(&mut self) -> bool {
         self.dests.iter_mut().for_each(Destination::remember_protection);

@@ -13,7 +13,7 @@ use super::{
     sources::Sources,
     templates::{Rendered, Templates},
 };
-use crate::tools::{report::Notify, signals::Signals};
+use crate::tools::{report::Notify, signals::Signals, systemd};
 
 /// The pause before a failed render is tried again. A check or a reload may fail although the file is right.
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
@@ -170,6 +170,10 @@ impl Renderer {
                     }
                     last_error = Some(error);
                 }
+            }
+            // Files from an earlier run will do, so that the program which reads them can start while the group is down.
+            if self.installer.has_all_files() {
+                systemd::notify_ready();
             }
             tokio::select! {
                 () = self.wait_for_work(debounce, last_error.is_some()) => {}
