@@ -220,7 +220,7 @@ pub struct Log {
     /// The state that was read.
     pub cursor: Cursor,
     /// False if the range that was asked for reaches further back than what is kept.
-    #[serde(default = "crate::history::yes")]
+    #[serde(default = "yes")]
     pub complete: bool,
     /// If the log is not complete, the time from which it is.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::rfc3339::optional")]
@@ -287,4 +287,9 @@ pub enum ByeReason {
     /// Something that a later release added.
     #[serde(other)]
     Unknown,
+}
+
+/// The default of `complete`, which an older server does not send.
+pub(crate) fn yes() -> bool {
+    true
 }

@@ -6,11 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cursor, Op};
 
-/// The default of `complete`, which an older server does not send.
-pub(crate) fn yes() -> bool {
-    true
-}
-
 /// The versions of one section that are still kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -19,7 +14,7 @@ pub struct History {
     /// The state that was read.
     pub cursor: Cursor,
     /// False if older versions have been dropped or purged.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::commit::yes")]
     pub complete: bool,
     /// The versions, newest first.
     pub history: Vec<HistoryEntry>,

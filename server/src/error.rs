@@ -2,10 +2,7 @@
 
 use waypost_api::{ByeReason, Code, JsonError, Name, NameError, PatchError, Problem};
 
-use crate::{
-    limits::{MAX_DETAIL_BYTES, NAMED_HOLDERS, TXN_BYTES, TXN_OPS},
-    runtime::rfc3339,
-};
+use crate::limits::{MAX_DETAIL_BYTES, NAMED_HOLDERS, TXN_BYTES, TXN_OPS};
 
 /// Quotes a user's text for an error message. It is escaped, and cut to a readable length.
 pub(crate) fn quoted(text: &str) -> String {
@@ -126,11 +123,8 @@ impl ApiError {
         )
     }
 
-    pub(crate) fn expired_token(name: &str, expires_ms: u64) -> Self {
-        let detail = format!(
-            "the token {name:?} expired at {}; an admin can extend it with `waypost token edit`",
-            rfc3339(expires_ms)
-        );
+    pub(crate) fn expired_token(name: &str, time: &str) -> Self {
+        let detail = format!("the token {name:?} expired at {time}; an admin can extend it with `waypost token edit`");
         Self::new(Code::Unauthenticated, detail)
     }
 

@@ -230,7 +230,7 @@ pub(crate) const LARGE_BATCH_RECORDS: u64 = 5000;
 /// This is about thirty times what a record takes, so that a busy machine does not look stalled.
 pub(crate) const TIME_PER_RECORD: Duration = Duration::from_micros(200);
 /// A member warns once two syncs in a row have taken this long. A healthy disk needs a few milliseconds.
-pub(crate) const SLOW_SYNC: Duration = Duration::from_millis(150);
+pub(crate) const SLOW_SYNC: Duration = SLOW_WRITE;
 /// A write that takes this long is logged, with where its time went. A healthy group needs a few milliseconds.
 pub(crate) const SLOW_WRITE: Duration = Duration::from_millis(100);
 /// The least time between two such lines.

@@ -165,4 +165,4 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: waypost-v1}
             exp_annotations:
-              summary: No member answers /v1/metrics, so empty services and missing masters go unnoticed. Check the scraper's token.
+              summary: No member answers /v1/metrics, so empty services and missing masters go unnoticed. Check the group's quorum, and the scraper's token.

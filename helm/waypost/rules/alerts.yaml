@@ -73,4 +73,4 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No member answers /v1/metrics, so empty services and missing masters go unnoticed. Check the scraper's token.
+          summary: No member answers /v1/metrics, so empty services and missing masters go unnoticed. Check the group's quorum, and the scraper's token.

@@ -16,8 +16,14 @@ pub(super) struct Events {
 
 impl Events {
     pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
-        let Lookback { prefixes, since, limit } = self.range;
+        let Lookback {
+            prefixes,
+            since,
+            limit,
+            local,
+        } = self.range;
         let read = connect.client()?.events(prefixes).limit(limit);
+        let read = if local { read.local() } else { read };
         let answer = if let Some(age) = since { read.since(age) } else { read }.await?;
         if connect.json {
             output::json(&answer)?;

@@ -20,7 +20,10 @@ impl History {
         }
         ensure!(
             !answer.history.is_empty(),
-            Absent(format!("{:?} has no history", self.name))
+            Absent(format!(
+                "{:?} has no history: it has never existed without a lease, or it was deleted and its versions are no longer kept",
+                self.name
+            ))
         );
         let rows = answer.history.into_iter().map(|entry| {
             [

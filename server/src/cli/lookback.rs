@@ -18,6 +18,9 @@ pub(super) struct Lookback {
     /// The most to show
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=MAX_LOG_COMMITS as i64))]
     pub(super) limit: u32,
+    /// Read one member's copy, with or without a quorum
+    #[arg(long)]
+    pub(super) local: bool,
 }
 
 /// Says that a limit has left records out. `shown` is how many it let through.

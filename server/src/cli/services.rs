@@ -33,15 +33,15 @@ impl Services {
         query.all = true;
         let read = client.snapshot(query.prefixes().iter());
         let service = query.compute(&if self.local { read.local() } else { read }.await?.sections);
-        if connect.json {
-            return output::json(&service);
-        }
         ensure!(
             !service.endpoints.is_empty(),
             Absent(format!(
                 "{name:?} has no endpoints; `waypost events` says what became of any that it had"
             ))
         );
+        if connect.json {
+            return output::json(&service);
+        }
         output::table(
             ["ID", "ADDRESS", "STATE", "DETAIL"],
             service.endpoints.into_iter().map(endpoint_row),

@@ -30,7 +30,15 @@ impl Status {
         if connect.json && !self.check {
             return output::json(&first).and(has_leader);
         }
-        let members = survey(connect, &client, first).await;
+        let members = match client.members().local().await {
+            Ok(answer) => answer.members,
+            Err(error) if self.check => {
+                return Err(error).with_context(|| format!("{} cannot list the members", first.name));
+            }
+            // A member that has not joined knows no members, and is then the only one.
+            Err(_) => vec![Member::new(first.name.clone(), String::new(), String::new(), false)],
+        };
+        let members = survey(connect, &client, members, first).await;
         let problems = group_check::problems(&members);
         if connect.json {
             output::json(&serde_json::json!({"members": members, "problems": problems}))?;
@@ -45,15 +53,13 @@ impl Status {
     }
 }
 
-/// Returns the members, each with its status if that can be had. `first` is the status of the endpoint that answered.
-async fn survey(connect: &Connect, client: &Client, first: waypost_api::Status) -> Vec<Member> {
-    // A member that has not joined knows no members, and is then the only one.
-    let alone = || vec![Member::new(first.name.clone(), String::new(), String::new(), false)];
-    let mut members = client
-        .members()
-        .local()
-        .await
-        .map_or_else(|_| alone(), |answer| answer.members);
+/// Adds to each member its status, if that can be had. `first` is the status of the endpoint that answered.
+async fn survey(
+    connect: &Connect,
+    client: &Client,
+    mut members: Vec<Member>,
+    first: waypost_api::Status,
+) -> Vec<Member> {
     let asked = members.iter_mut().map(async |member| {
         member.status = if member.name == first.name {
             Some(first.clone())

@@ -145,6 +145,11 @@ impl Relay {
         self.authenticator.cache.is_open()
     }
 
+    /// Returns the token that has taken the place of `old`, whose grants were edited.
+    pub(crate) fn successor_of(&self, old: &CachedToken) -> Option<Arc<CachedToken>> {
+        self.authenticator.cache.successor_of(old)
+    }
+
     /// Returns the token that `secret` belongs to, or `None` if upstream refuses it.
     pub(crate) async fn authenticate(
         &self,

@@ -29,6 +29,8 @@ pub(crate) struct CachedToken {
     pub(crate) grants: state::Token,
     /// Its limits and its expiry can change without ending its streams, so these count in the place of those in `grants`.
     terms: Mutex<(TokenLimits, Option<SystemTime>)>,
+    /// The commit that was current when a watch first followed these grants.
+    pub(crate) first_watched_at: OnceLock<u64>,
     pub(super) hash: SecretHash,
     /// The header with which to ask upstream again. It is never saved, so a token from disk gets it at its first use.
     /// It holds `None` for the anonymous token.
@@ -53,6 +55,7 @@ impl CachedToken {
             grants: (&token).into(),
             terms: Mutex::new((token.limits, token.expires_at)),
             name: token.name,
+            first_watched_at: OnceLock::new(),
             hash,
             authorization: OnceLock::new(),
             ended: OnceLock::new(),
@@ -189,6 +192,13 @@ impl TokenCache {
     pub(super) fn find(&self, hash: &SecretHash) -> Option<Arc<CachedToken>> {
         let by_hash = self.by_hash.lock();
         by_hash.get(&self.anonymous_key).or_else(|| by_hash.get(hash)).cloned()
+    }
+
+    /// Returns the token that has taken the place of `old` after an edit, and marks it as used by the same caller.
+    pub(super) fn successor_of(&self, old: &CachedToken) -> Option<Arc<CachedToken>> {
+        let new = self.by_hash.lock().get(&old.hash).cloned()?;
+        new.mark_used(|| old.authorization());
+        Some(new)
     }
 
     /// Returns the tokens that are in use, and that upstream should be asked about again.

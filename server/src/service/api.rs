@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use waypost_api::{
-    Code, Cursor, Name, NameList, Prefix, Prefixes, Role, Section, SnapshotReason, Status, Usage, Written,
-};
+use waypost_api::{Code, Cursor, Name, NameList, Prefix, Prefixes, Role, Section, Status, Usage, Written};
 
 use super::{
     admission::{Admission, Capacity},
@@ -26,6 +24,7 @@ use super::{
     reads::ReadOptions,
     refusals::RefusalLog,
     session::Session,
+    start::Start,
     tokens::TokenApi,
     turns::Turns,
     usage,
@@ -37,7 +36,7 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    feed::{Condition, Snapshot, Watcher},
+    feed::{Condition, Snapshot},
     limits::{QUORUM_CHECK_INTERVAL, SMALL_ANSWER_BYTES},
     metrics,
     net::Security,
@@ -349,22 +348,17 @@ impl Service {
         from: Option<Cursor>,
         read: ReadOptions,
     ) -> Result<Watch, ApiError> {
-        // With no prefixes the watch follows the grants, so a cursor from before their last edit is of other prefixes.
-        let edited_after = match who.token() {
-            Some(token) if prefixes.is_empty() => token.grants_edited_after,
-            _ => None,
-        };
+        let follows_grants = prefixes.is_empty();
         let prefixes = who.readable(prefixes)?;
-        self.backend.check_holds_all(&prefixes)?;
-        let snapshot = read.snapshot_for_resume(&self.backend, who, from).await?;
-        let (cursor, mut start) = where_to_start(&snapshot, from);
-        if start.is_none() && Some(cursor.commit()) < edited_after {
-            start = Some(SnapshotReason::CursorExpired);
-        }
-        let watcher = Watcher::new(self.backend.feed().clone(), prefixes, cursor);
-        let mut watch = Watch::new(who.clone(), self.turns.clone(), read.consistency, watcher, start);
-        watch.may_predate_grants = start.is_none() && Some(cursor.commit()) == edited_after;
-        Ok(watch)
+        let start = Start::find(&self.backend, who, prefixes, from, read, follows_grants).await?;
+        let relay = matches!(self.backend, Backend::Relay(_) if follows_grants).then(|| self.backend.clone());
+        Ok(Watch::new(
+            who.clone(),
+            self.turns.clone(),
+            read.consistency,
+            start,
+            relay,
+        ))
     }
 
     /// Follows the view of `subject` after `from`. Without a cursor that can be continued, the first view comes at once.
@@ -375,24 +369,23 @@ impl Service {
         from: Option<Cursor>,
         read: ReadOptions,
     ) -> Result<ViewWatch, ApiError> {
-        if let Some(prefix) = subject.grant_needed() {
-            who.check_read(&prefix)?;
+        let grant = subject.grant_needed();
+        if let Some(prefix) = &grant {
+            who.check_read(prefix)?;
         }
-        let prefixes = subject.prefixes();
-        self.backend.check_holds_all(&prefixes)?;
-        let snapshot = read.snapshot_for_resume(&self.backend, who, from).await?;
-        let (cursor, start) = where_to_start(&snapshot, from);
+        let start = Start::find(&self.backend, who, subject.prefixes(), from, read, grant.is_none()).await?;
         Ok(ViewWatch {
             who: who.clone(),
             consistency: read.consistency,
-            existed: subject.exists(&snapshot),
+            existed: subject.exists(&start.snapshot),
             subject,
             cache: self.views.clone(),
             answers: self.answers.clone(),
             turns: self.turns.clone(),
             seen: None,
-            watcher: Watcher::new(self.backend.feed().clone(), prefixes, cursor),
-            needs_first_view: start.is_some(),
+            watcher: start.watcher,
+            needs_first_view: start.needs_snapshot.is_some(),
+            may_predate_grants: start.may_predate_grants,
         })
     }
 
@@ -483,14 +476,5 @@ impl Service {
             Condition::NoQuorum => Err(self.backend.not_current()),
             Condition::Live => Ok(()),
         }
-    }
-}
-
-/// Returns the cursor at which a watch starts, and why it needs a snapshot first if it cannot resume at `from`.
-fn where_to_start(snapshot: &Snapshot, from: Option<Cursor>) -> (Cursor, Option<SnapshotReason>) {
-    match from {
-        Some(cursor) if snapshot.can_continue(cursor) => (cursor, None),
-        Some(_) => (snapshot.cursor, Some(SnapshotReason::CursorExpired)),
-        None => (snapshot.cursor, Some(SnapshotReason::Initial)),
     }
 }

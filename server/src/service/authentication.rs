@@ -34,6 +34,17 @@ pub(crate) fn claimed_name(secret: &str) -> Option<&str> {
     (digits.len() == 64 && waypost_api::Token::is_name(name)).then_some(name)
 }
 
+/// Hides whatever in `text` begins like a token's secret. A caller that mixes up its arguments sends one as a name, which
+/// an error then quotes.
+pub(super) fn without_secrets(text: &str) -> String {
+    let mut parts = text.split(SECRET_PREFIX);
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |shown, part| {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "._-".contains(c));
+        format!("{shown}{SECRET_PREFIX}…{rest}")
+    })
+}
+
 fn no_secret() -> ApiError {
     ApiError::new(
         Code::Unauthenticated,

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use waypost_api::{Code, Cursor, Name, Prefixes, Section, Status};
 
-use super::{member::MemberBackend, principal::Principal};
+use super::{
+    member::MemberBackend,
+    principal::{Principal, Proof, RelayedProof},
+};
 use crate::{error::ApiError, feed::Feed, relay::Relay, state::HistoricalVersion, storage::OrStop};
 
 #[derive(Clone)]
@@ -105,6 +108,19 @@ impl Backend {
 
     pub(super) fn check_holds_all(&self, prefixes: &Prefixes) -> Result<(), ApiError> {
         prefixes.iter().try_for_each(|prefix| self.check_holds(prefix.as_str()))
+    }
+
+    /// Returns a relay's caller with its new grants, and all that it may read. It is `None` unless the relay holds that.
+    pub(super) fn with_new_grants(&self, who: &Principal) -> Option<(Principal, Prefixes)> {
+        let Self::Relay(relay) = self else { return None };
+        let old = who.relayed().ok()?;
+        let who = Principal(Proof::Relayed(Arc::new(RelayedProof {
+            token: relay.successor_of(&old.token)?,
+            path: old.path.clone(),
+        })));
+        let prefixes = who.readable(Vec::new()).ok()?;
+        self.check_holds_all(&prefixes).ok()?;
+        Some((who, prefixes))
     }
 
     /// Reads a version of a section from history, as that was at the cursor `seen`. It blocks.

@@ -26,6 +26,7 @@ mod reads;
 mod refusals;
 mod request_key;
 mod session;
+mod start;
 mod summary;
 mod tokens;
 mod turns;

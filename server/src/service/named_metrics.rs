@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prometheus_client::metrics::MetricType::{Counter, Gauge};
 use serde::Serialize;
-use waypost_api::{Cluster, TokenUsage, Usage};
+use waypost_api::{Cluster, Code, TokenUsage, Usage};
 
 use super::{principal::Principal, summary::Visible, usage::may_see};
 use crate::{feed::Snapshot, metrics::Page, runtime::unix_time_ms, state::Data};
@@ -14,7 +14,7 @@ pub(super) fn encode(who: &Principal, snapshot: &Snapshot, data: &Data, usage: &
     let mut page = Page::default();
     add_services(&mut page, who, snapshot);
     add_clusters(&mut page, Visible::to(who, "clusters").clusters(snapshot));
-    add_tokens(&mut page, usage);
+    add_tokens(&mut page, data, usage);
     let visible = data.tokens.iter().filter(|(name, _)| may_see(who, Some(name)));
     let expiries =
         visible.filter_map(|(name, token)| Some((vec![("token", name.clone())], token.expires_ms? as f64 / 1e3)));
@@ -80,7 +80,7 @@ fn add_clusters(page: &mut Page, clusters: impl Iterator<Item = Cluster>) {
     );
 }
 
-fn add_tokens(page: &mut Page, usage: &Usage) {
+fn add_tokens(page: &mut Page, data: &Data, usage: &Usage) {
     let mut by_token = |name, help, read: fn(&TokenUsage) -> u64| {
         let sample = |token: &TokenUsage| (vec![("token", token.name.clone())], read(token) as f64);
         page.add(name, help, Gauge, usage.tokens.iter().map(sample));
@@ -97,13 +97,16 @@ fn add_tokens(page: &mut Page, usage: &Usage) {
         "A token's open HTTP/2 requests on this member",
         |token| token.requests,
     );
-    let refusals = usage.refusals.iter().map(|refusals| {
-        let token = refusals.token.clone().unwrap_or_default();
-        (
-            vec![("token", token), ("code", word(refusals.code))],
-            refusals.count as f64,
-        )
-    });
+    // Anybody can claim any name, so the names that no token has share one series.
+    let mut counts = BTreeMap::<(&str, String), u64>::new();
+    for refusals in &usage.refusals {
+        let is_real = |name: &&str| refusals.code != Code::Unauthenticated || data.tokens.contains_key(*name);
+        let token = refusals.token.as_deref().filter(is_real).unwrap_or_default();
+        *counts.entry((token, word(refusals.code))).or_default() += refusals.count;
+    }
+    let refusals = counts
+        .into_iter()
+        .map(|((token, code), count)| (vec![("token", token.into()), ("code", code)], count as f64));
     page.add(
         "token_refusals",
         "Requests that this member has refused a token",

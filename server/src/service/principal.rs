@@ -122,6 +122,16 @@ impl Principal {
         }
     }
 
+    /// Returns the last commit that the caller may have been sent under earlier grants, if its grants were ever edited. A
+    /// relay learns of an edit late, so there it is the commit that was current at the first call, which is `commit` now.
+    pub(super) fn last_commit_with_old_grants(&self, commit: u64) -> Option<u64> {
+        let edited_after = self.token()?.grants_edited_after?;
+        match &self.0 {
+            Proof::Relayed(proof) => Some(edited_after.max(*proof.token.first_watched_at.get_or_init(|| commit))),
+            _ => Some(edited_after),
+        }
+    }
+
     /// Returns the grants that limit the caller, or `None` for an admin.
     fn grants(&self) -> Option<&Token> {
         self.token().filter(|token| !token.admin)

@@ -9,12 +9,13 @@ use std::{
 use parking_lot::Mutex;
 use waypost_api::{Code, Refusals};
 
+use super::authentication::without_secrets;
 use crate::{
     error::ApiError,
     limits::{MAX_REFUSAL_KINDS, MAX_REFUSAL_LINES, REFUSAL_LOG_INTERVAL},
 };
 
-/// A request that was refused. Nothing in it is a secret.
+/// A request that was refused. Only the error may quote a secret.
 pub(crate) struct Refused<'a> {
     /// The caller's token, or the one that it claims to have.
     pub(crate) token: Option<&'a str>,
@@ -60,7 +61,8 @@ impl RefusalLog {
                 route,
                 error,
             } = refused;
-            tracing::warn!(token, %address, route, status = error.0.status, detail = error.0.detail, unlogged, "refused a request");
+            let detail = without_secrets(&error.0.detail);
+            tracing::warn!(token, %address, route, status = error.0.status, detail, unlogged, "refused a request");
         }
     }
 
@@ -93,7 +95,7 @@ impl Ledger {
         refusals.count += 1;
         refusals.time = SystemTime::now();
         refusals.address = refused.address.to_string();
-        refusals.detail.clone_from(&refused.error.0.detail);
+        refusals.detail = without_secrets(&refused.error.0.detail);
 
         let is_recent = |time: Instant| now - time < REFUSAL_LOG_INTERVAL;
         self.interval.take_if(|(began, _)| !is_recent(*began));
@@ -106,9 +108,16 @@ impl Ledger {
         Some(refusals.count - 1 - logged.map_or(0, |(_, count)| count))
     }
 
-    /// Drops one tally. Those of names that were only claimed go first, so that made-up names push out no real token's.
+    /// Drops one tally. Names that were only claimed go first, and of those the ones that were tried once. That way made-up
+    /// names do not push out a real token that keeps trying.
     fn make_room(&mut self) {
-        let rank = |tally: &Tally| (tally.refusals.code != Code::Unauthenticated, tally.refusals.time);
+        let rank = |Tally { refusals, .. }: &Tally| {
+            (
+                refusals.code != Code::Unauthenticated,
+                refusals.count > 1,
+                refusals.time,
+            )
+        };
         let victim = self.tallies.iter().min_by_key(|(_, tally)| rank(tally));
         if let Some(key) = victim.map(|(key, _)| key.clone()) {
             self.tallies.remove(&key);
@@ -135,8 +144,14 @@ mod tests {
         let (mut ledger, start) = (Ledger::default(), Instant::now());
         let lines = [0; 5].map(|_| add(&mut ledger, "shop", Code::Forbidden, start));
         assert_eq!(lines, [Some(0), None, None, None, None]);
+        let _ = [0; 2].map(|_| add(&mut ledger, "expired", Code::Unauthenticated, start));
         let flood = (0..3000).filter_map(|number| add(&mut ledger, &number.to_string(), Code::Unauthenticated, start));
-        assert_eq!(flood.count() as u32, MAX_REFUSAL_LINES - 1);
+        assert_eq!(flood.count() as u32, MAX_REFUSAL_LINES - 2);
+        assert!(
+            ledger
+                .tallies
+                .contains_key(&(Some("expired".into()), Code::Unauthenticated))
+        );
         assert_eq!(ledger.tallies.len(), MAX_REFUSAL_KINDS);
         assert_eq!(
             add(&mut ledger, "shop", Code::Forbidden, start + REFUSAL_LOG_INTERVAL),

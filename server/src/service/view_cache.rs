@@ -30,7 +30,7 @@ pub(super) struct ComputedView {
     /// This is `None` for the summary of the services, which is as cheap to compute as its inputs are to check.
     inputs: Option<Inputs>,
     /// The Unix time at which the view changes without a commit, if it does.
-    lapses_ms: Option<u64>,
+    pub(super) lapses_ms: Option<u64>,
 }
 
 /// Identifies the sections that a view was computed from. Within an epoch, any put raises the highest version, and deletes

@@ -1,6 +1,6 @@
 //! Follows a view: a service, a cluster or a rollout.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use crate::{
     error::ApiError,
     feed::{Expired, Watcher},
     limits::{QUEUE_TIMEOUT, QUORUM_CHECK_INTERVAL},
+    runtime::unix_time_ms,
 };
 
 /// A view on its way to one reader.
@@ -34,6 +35,8 @@ pub(super) struct Seen {
     cursor: Cursor,
     hash: u128,
     exists: bool,
+    /// The Unix time at which the view may change without a commit.
+    lapses_ms: Option<u64>,
 }
 
 impl Seen {
@@ -42,6 +45,7 @@ impl Seen {
             cursor: computed.cursor,
             hash: computed.view.content.hash,
             exists: computed.exists,
+            lapses_ms: computed.lapses_ms,
         }
     }
 
@@ -64,6 +68,9 @@ pub(crate) struct ViewWatch {
     /// The reader has seen the view as it is at this watcher's cursor, unless `needs_first_view` is set.
     pub(super) watcher: Watcher,
     pub(super) needs_first_view: bool,
+    /// Whether the reader's view may be of other grants. It then gets the view at its next deadline. Sending that at once
+    /// would make a loop of polls spin, since the cursor stays the same.
+    pub(super) may_predate_grants: bool,
     /// The view at the watcher's cursor, if that is known. A change that leaves it as it is then wakes nobody.
     pub(super) seen: Option<Seen>,
     /// Whether the subject existed when the watch began.
@@ -103,7 +110,7 @@ impl ViewWatch {
     /// Returns the latest view once it has changed, or `None` at `deadline`. Changes that come faster than the reader
     /// takes them are merged into one.
     pub(crate) async fn changed(&mut self, deadline: Instant) -> Result<Option<ViewAnswer>, ByeReason> {
-        if self.seen.is_none() && !self.needs_first_view && Instant::now() < deadline {
+        if self.seen.is_none() && !self.needs_first_view && !self.may_predate_grants && Instant::now() < deadline {
             Box::pin(self.queued(Self::learn_seen_view)).await?;
         }
         while let Some(changed_at) = self.next_change(deadline).await? {
@@ -166,6 +173,7 @@ impl ViewWatch {
         let answer = self.answers.charge(&self.who, make).await;
         let seen = latest.into_inner().expect("the view has been computed");
         self.seen = Some(seen);
+        self.may_predate_grants = false;
         self.watcher.skip_to(seen.cursor);
         Some(ViewAnswer {
             json: answer.ok()?.into_bytes(),
@@ -178,6 +186,11 @@ impl ViewWatch {
         if std::mem::take(&mut self.needs_first_view) {
             return Ok(Some(self.watcher.resync().cursor));
         }
+        let lapses_ms = self.seen.and_then(|seen| seen.lapses_ms);
+        let due = match lapses_ms {
+            Some(time_ms) => Some(Instant::now() + Duration::from_millis(time_ms.saturating_sub(unix_time_ms()))),
+            None => self.may_predate_grants.then_some(deadline),
+        };
         loop {
             let entries = match self.watcher.advance().await {
                 Ok(entries) => entries,
@@ -187,11 +200,12 @@ impl ViewWatch {
                 // A reader that is behind skips to the present, since only the latest view matters.
                 Some(_) if self.watcher.is_behind() => return Ok(Some(self.watcher.resync().cursor)),
                 Some(last) => return Ok(Some(last.cursor())),
+                None if due.is_some_and(|due| Instant::now() >= due) => return Ok(Some(self.watcher.resync().cursor)),
                 None if Instant::now() >= deadline && !self.watcher.is_behind() => return Ok(None),
                 None => {}
             }
             self.check_open()?;
-            let _ = timeout_at(deadline, self.watcher.woken()).await;
+            let _ = timeout_at(deadline.min(due.unwrap_or(deadline)), self.watcher.woken()).await;
             self.turns.take(&self.who).await;
         }
     }

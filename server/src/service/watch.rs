@@ -6,8 +6,10 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 use waypost_api::{ByeReason, Code, Cursor, Prefixes, Progress, SnapshotReason};
 
 use super::{
+    backend::Backend,
     principal::Principal,
     reads::{Consistency, bye_reason},
+    start::Start,
     turns::Turns,
 };
 use crate::{
@@ -42,22 +44,25 @@ pub(crate) struct Watch {
     consistency: Consistency,
     watcher: Watcher,
     phase: Phase,
-    /// Whether the reader may have got to its cursor with other grants, and so with other prefixes, than it has now.
-    pub(super) may_predate_grants: bool,
+    /// See [`Start::may_predate_grants`].
+    may_predate_grants: bool,
+    /// The relay, if the watch is on one and follows the caller's grants. A relay learns of an edit late, when the reader's
+    /// cursor may be past it. Another server would continue that cursor, so this watch must make the reader start again.
+    relay: Option<Backend>,
     /// The heartbeat's timer. It is kept between events, since moving a timer costs far less than setting one.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Watch {
-    /// `start` is why the watch must begin with a snapshot, or `None` if it can resume at the watcher's cursor.
     pub(super) fn new(
         who: Principal,
         turns: Arc<Turns>,
         consistency: Consistency,
-        mut watcher: Watcher,
-        start: Option<SnapshotReason>,
+        start: Start,
+        relay: Option<Backend>,
     ) -> Self {
-        let phase = match start {
+        let mut watcher = start.watcher;
+        let phase = match start.needs_snapshot {
             Some(reason) => Phase::Snapshot(watcher.resync(), reason),
             None => Phase::Reading,
         };
@@ -67,7 +72,8 @@ impl Watch {
             consistency,
             watcher,
             phase,
-            may_predate_grants: false,
+            may_predate_grants: start.may_predate_grants,
+            relay,
             timer: None,
         }
     }
@@ -123,6 +129,9 @@ impl Watch {
             // The secret is checked after the read, so that no commit from after a revocation goes out.
             let read = self.watcher.advance().await;
             if let Some(reason) = bye_reason(self.watcher.feed(), &self.who, self.consistency) {
+                if reason == ByeReason::GrantsChanged && self.restart_with_new_grants() {
+                    continue;
+                }
                 return WatchEvent::Bye(reason);
             }
             match read {
@@ -132,6 +141,17 @@ impl Watch {
                 Ok(_) => {}
             }
         }
+    }
+
+    /// Goes on with a snapshot of all that the caller may now read, if this is a relay that holds it.
+    fn restart_with_new_grants(&mut self) -> bool {
+        let Some((who, prefixes)) = self.relay.as_ref().and_then(|relay| relay.with_new_grants(&self.who)) else {
+            return false;
+        };
+        self.who = who;
+        self.watcher = Watcher::new(self.watcher.feed().clone(), prefixes, self.watcher.cursor());
+        self.phase = Phase::Snapshot(self.watcher.resync(), SnapshotReason::CursorExpired);
+        true
     }
 
     /// Returns the first commits after `from`, where the watch began, or none at `deadline`. Unlike a stream, it fails if
@@ -155,8 +175,10 @@ impl Watch {
             if !entries.is_empty() || (Instant::now() >= deadline && !self.watcher.is_behind()) {
                 return Ok(entries);
             }
-            if let Some(reason) = bye_reason(self.watcher.feed(), &self.who, self.consistency) {
-                return Err(reason.into());
+            match bye_reason(self.watcher.feed(), &self.who, self.consistency) {
+                Some(ByeReason::GrantsChanged) if self.relay.is_some() => return Err(expired()),
+                Some(reason) => return Err(reason.into()),
+                None => {}
             }
             let _ = timeout_at(deadline, self.watcher.woken()).await;
             self.take_turn().await;

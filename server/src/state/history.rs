@@ -143,6 +143,10 @@ impl History {
         self.slots.len()
     }
 
+    pub(super) fn has(&self, name: &Name) -> bool {
+        self.by_name.contains_key(name)
+    }
+
     /// Returns the serial of a version, if history has it.
     pub(crate) fn serial_of(&self, name: &str, version: u64) -> Option<u64> {
         self.by_name

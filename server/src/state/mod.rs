@@ -53,7 +53,7 @@ pub(crate) use self::{
     history::{History, max_history_bytes},
     machine::State,
     outcome::Outcome,
-    output::{Committed, Effect, Output},
+    output::{Committed, Effect, Output, Predecessor},
     quota::over_quota,
     records::{
         Fence, Hash128, HistoricalVersion, HistorySerials, IdempotencyKey, IdempotencyRecord, Lease, Token, TokenLimits,

@@ -42,12 +42,21 @@ impl Output {
     }
 }
 
+/// What came before a section's new version.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Predecessor {
+    None,
+    /// The version that it replaces has this serial in history. The new row records that, so the old one needs no write.
+    Replaced(u64),
+    /// History has versions from before a deletion or a lease.
+    InHistory,
+}
+
 /// One change to what the disk holds. In each `Set` variant, `None` deletes the record.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
-    /// Writes a section's new version. The number is the history serial of the version that it replaces, which
-    /// therefore needs no write of its own.
-    PutSection(Arc<Stored>, Option<u64>),
+    /// Writes a section's new version.
+    PutSection(Arc<Stored>, Predecessor),
     KeepVersion(HistorySerials, HistoricalVersion),
     /// Deletes a version, which may be the current one.
     DropVersion(Name, u64),

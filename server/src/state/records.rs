@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    runtime::{time_of, unix_ms_of},
+    runtime::{rfc3339, time_of, unix_ms_of},
 };
 
 /// The replicated part of a lease. Only the leader knows when it ends.
@@ -153,7 +153,7 @@ impl Token {
             self.hash.ct_eq(hash).into() || (time_ms < self.old_until_ms && self.old_hash.ct_eq(hash).into());
         match self.expires_ms {
             _ if !is_its_own => Err(ApiError::unknown_token()),
-            Some(expires_ms) if expires_ms <= time_ms => Err(ApiError::expired_token(name, expires_ms)),
+            Some(expires_ms) if expires_ms <= time_ms => Err(ApiError::expired_token(name, &rfc3339(expires_ms))),
             _ => Ok(()),
         }
     }

@@ -50,6 +50,10 @@ pub(super) fn finish(
         events,
         ..
     } = survey;
+    // A group that has not got as far as the backup is a new one, and does not know what has happened since.
+    if update.data.cursor.commit() < end.saved_commit {
+        update.forget_events();
+    }
     let cursor = first_cursor(update, end.epoch, end.saved_commit);
     let mut data = update.data.without_sections();
     data.cursor = cursor;
@@ -114,6 +118,8 @@ pub(super) fn recover(update: &mut Update<'_>, epoch: u64, origin: &Origin) -> O
     let detail = format!("went on from {}", update.data.cursor);
     let cursor = first_cursor(update, epoch, 0);
     update.data.cursor = cursor;
+    // The members that were lost may have had later commits.
+    update.forget_events();
     update.record(Event::new(EventKind::Recovered, &cursor.to_string(), origin, &detail));
     update.output.start_epoch(cursor, origin.time_ms);
     update.outcome(true)

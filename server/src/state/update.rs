@@ -12,7 +12,7 @@ use super::{
     features,
     history::History,
     outcome::Outcome,
-    output::{Committed, Effect, Output},
+    output::{Committed, Effect, Output, Predecessor},
     records::{Fence, HistoricalVersion, Lease, Token},
     section_events,
     sections::{Origin, Stored},
@@ -67,6 +67,13 @@ impl Update<'_> {
     pub(super) fn record(&mut self, event: Event) {
         if self.records_events() {
             self.events.record(event, self.context, &mut self.output.effects);
+        }
+    }
+
+    /// Notes that events up to now may be missing.
+    pub(super) fn forget_events(&mut self) {
+        if self.records_events() {
+            self.events.forget_through(Some(self.context.time_ms));
         }
     }
 
@@ -145,7 +152,12 @@ impl Update<'_> {
         let previous_serial = old.as_deref().and_then(|old| self.retire(old, change, origin));
         let is_present = new.is_some();
         if let Some(new) = new {
-            self.output.effects.push(Effect::PutSection(new, previous_serial));
+            let predecessor = match previous_serial {
+                Some(serial) => Predecessor::Replaced(serial),
+                None if change.lease.is_none() && self.history.has(&change.name) => Predecessor::InHistory,
+                None => Predecessor::None,
+            };
+            self.output.effects.push(Effect::PutSection(new, predecessor));
         }
         self.limit_history(&change.name, is_present);
         old

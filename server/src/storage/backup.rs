@@ -202,8 +202,8 @@ fn is_sound(BackupItem { name, saved }: &BackupItem, cursor: Cursor) -> bool {
                     .chain(&token.write)
                     .all(|prefix| prefix.parse::<Prefix>().is_ok())
         }
-        Some(Saved::Event(event)) => event.name.parse::<Name>().is_ok() || event.is_for_admins(),
-        Some(Saved::EventsForgotten(_)) => true,
+        // An event's name is only text. That of a drain's event can be longer than a section's may.
+        Some(Saved::Event(_) | Saved::EventsForgotten(_)) => true,
         _ if name.parse::<Name>().is_err() => false,
         Some(Saved::Section(version)) if version.value.is_none() => false,
         Some(Saved::Section(version) | Saved::Historical(version)) => {

@@ -19,6 +19,8 @@ use crate::{limits::MAX_TRIM_BYTES, runtime::unix_time_ms, state::features};
 
 /// The segments may take the retention's bytes divided by this. They have no values, so they need far less.
 const SEGMENT_BYTES_DIVISOR: u64 = 4;
+/// One segment holds at most the segments' retention divided by this, since a segment is dropped whole.
+const MIN_SEGMENTS: u64 = 8;
 
 /// How much of the commit log this member keeps. The smaller of the two limits counts.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +91,7 @@ impl CommitLog<'_> {
         let start = key(self.head.oldest + 1);
         let mut segment = LogSegment::default();
         let mut read_bytes = 0;
+        let mut kept_bytes = 0;
         // This stands if the range has no rows, so that the caller's loop ends whatever the disk holds.
         self.head.oldest = last;
         store.scan(
@@ -102,10 +105,13 @@ impl CommitLog<'_> {
                 let record = CommitRecord::decode(row)?.for_log();
                 if record.has_changes() {
                     segment.numbers.push(self.head.oldest);
+                    kept_bytes += record.encoded_len() as u64;
                     segment.commits.push(record.encode_to_vec().into());
                     segment.last_time_ms = segment.last_time_ms.max(record.time_ms());
                 }
-                go_on_if(wants_more(self, read_bytes))
+                let has_room = segment.numbers.len() as u64 <= self.retention.commits / MIN_SEGMENTS
+                    && kept_bytes <= self.retention.bytes / SEGMENT_BYTES_DIVISOR / MIN_SEGMENTS;
+                go_on_if(has_room && wants_more(self, read_bytes))
             },
         )?;
         let mut batch = WriteBatch::default();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use prost::Message;
 use waypost_api::{Json, LeaseId, Name, Section};
 
-use crate::state::{HistoricalVersion, HistorySerials, Origin, SavedVersion, Stored};
+use crate::state::{HistoricalVersion, HistorySerials, Origin, Predecessor, SavedVersion, Stored};
 
 /// One version of a section, whose name is in the key.
 #[derive(Clone, PartialEq, Message)]
@@ -30,27 +30,27 @@ pub(super) struct VersionRecord {
     /// The serial that the previous version got when this one replaced it.
     #[prost(uint64, optional, tag = 7)]
     previous_serial: Option<u64>,
-    /// Whether the section had a version before this one. Only a restore sets it, since its rows have no `previous_serial`.
+    /// Whether the section had a version before this one. A row with a `previous_serial` needs no such mark.
     #[prost(bool, tag = 8)]
     is_successor: bool,
 }
 
 impl VersionRecord {
-    pub(super) fn from_stored(stored: &Stored, previous_serial: Option<u64>) -> Self {
-        let lease = stored.section.lease.as_ref().map(LeaseId::to_string);
+    pub(super) fn from_stored(stored: &Stored, predecessor: Predecessor) -> Self {
         Self {
-            lease,
-            previous_serial,
+            lease: stored.section.lease.as_ref().map(LeaseId::to_string),
+            previous_serial: match predecessor {
+                Predecessor::Replaced(serial) => Some(serial),
+                Predecessor::None | Predecessor::InHistory => None,
+            },
+            is_successor: predecessor == Predecessor::InHistory,
             ..Self::from(&HistoricalVersion::from(stored))
         }
     }
 
     /// Returns the row of a section that a restore has written. The backup's version of it comes before that.
     pub(super) fn from_restored(stored: &Stored) -> Self {
-        Self {
-            is_successor: true,
-            ..Self::from_stored(stored, None)
-        }
+        Self::from_stored(stored, Predecessor::InHistory)
     }
 
     /// Whether the section had a version before this one, which may no longer be kept.

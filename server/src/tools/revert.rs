@@ -39,7 +39,9 @@ async fn changes_of(client: &Client, cursor: Cursor) -> anyhow::Result<Vec<Chang
     let number = cursor.commit();
     match client.changes([""], cursor.at(number - 1)).await {
         Err(error) if error.code() == Some(Code::CursorExpired) => {
-            bail!("commit {number} is no longer in the log; history and rollback may still have its sections")
+            bail!(
+                "the values of commit {number} are no longer in the log; history and rollback may still have its sections"
+            )
         }
         answer => {
             let commit = answer?

@@ -79,6 +79,14 @@ async fn servers_and_sidecars_say_that_they_are_ready_once_they_are() {
     supervisor.hears_ready().await;
     member.read("services/web/1").await.ok();
 
+    member.put("services/web/2", json!({"address": "other:1"})).await.ok();
+    let waiting = supervisor.start(member, &["register", "web", "--id", "2", "--address", "h:2"]);
+    waiting.prints("WARN").await;
+    assert!(supervisor.has_heard_nothing());
+    member.delete("services/web/2").await.ok();
+    supervisor.hears_ready().await;
+    assert!(member.read("services/web/2").await.text.contains("h:2"));
+
     let _elect = supervisor.start(member, &["elect", "job", "--", "cat"]);
     supervisor.hears_ready().await;
 

@@ -161,6 +161,10 @@ async fn events_are_the_same_on_every_member_and_outlast_restarts_snapshots_rest
         assert!(restored.pop().unwrap().starts_with("restored "));
         assert_eq!(restored, [&expected, since_backup].concat());
         assert_eq!(member.get("/v1/log").await.ok()["complete"], false);
+        assert_eq!(
+            member.get("/v1/events").await.ok()["complete"],
+            !since_backup.is_empty()
+        );
     }
 
     (1..3).for_each(|index| group[index].kill());
@@ -170,4 +174,16 @@ async fn events_are_the_same_on_every_member_and_outlast_restarts_snapshots_rest
         kinds == json!(["member_removed", "member_removed", "recovered"])
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_event_of_a_drain_with_the_longest_name_is_backed_up_and_restored() {
+    let member = Member::alone(&[]).await;
+    let endpoint = format!("{}/{}", "s".repeat(252), "i".repeat(252));
+    member.put(&format!("drains/{endpoint}"), json!({})).await.ok();
+    let dir = Folder::with(&[]);
+    member.cli(&["backup", &dir.path("backup")]).await.ok();
+    let other = Member::alone(&[]).await;
+    other.cli(&["restore", &dir.path("backup")]).await.ok();
+    assert_eq!(story(&other, "").await[0], format!("drained services/{endpoint}"));
 }

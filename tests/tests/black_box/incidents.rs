@@ -253,7 +253,7 @@ async fn why_are_writes_slow() {
             .map(|cell| cell.replace("ms", ""))
             .collect();
         let [sync_ms, _apply_ms, _lag, _round_trip_ms] =
-            [0, 1, 2, 3].map(|cell| follower[cell].parse::<f64>().unwrap());
+            [0, 1, 2, 3].map(|cell| follower[cell].parse::<f64>().expect(&check.stdout));
         assert!(sync_ms >= 300.0, "{check:?}");
         check.failed(&[
             "n2: the disk is slow",
@@ -331,11 +331,7 @@ async fn who_is_being_refused_and_who_uses_the_capacity() {
             .await
             .problem(507, "quota_exceeded");
     }
-    group[2]
-        .bearer(&batch)
-        .send("DELETE", &format!("/v1/tokens/{old}"), "")
-        .await
-        .problem(403, "forbidden");
+    group[2].bearer(&batch).read(&old).await.problem(403, "forbidden");
     group[2]
         .bearer(&old)
         .get("/v1/snapshot")
@@ -380,10 +376,13 @@ async fn who_is_being_refused_and_who_uses_the_capacity() {
             .contains(r#"waypost_token_refusals_total{token="batch",code="quota_exceeded"} 50"#)
     );
 
+    let metrics = group[2].get("/v1/metrics").await.text;
+    assert!(metrics.contains(r#"waypost_token_refusals_total{token="",code="unauthenticated"} 1"#));
+
     let [many, few] = [1, 2].map(|index| group[index].process().stderr());
     assert!((1..10).contains(&many.matches("refused a request").count()), "{many}");
     assert!(few.contains(r#"refused a request token="old" address=127."#), "{few}");
-    for text in [many, few, group[2].get("/metrics").await.text] {
+    for text in [many, few, own.to_string(), group[2].get("/metrics").await.text] {
         assert!(
             [&batch, &old]
                 .iter()

@@ -131,7 +131,11 @@ async fn the_document_has_exactly_the_events_that_each_stream_sends() {
         let path = route
             .split_once('{')
             .map_or(route.clone(), |(start, _)| format!("{start}x"));
-        let query = if route == "/v1/members" { "" } else { "?heartbeat=1s" };
+        let query = match &**route {
+            "/v1/members" => "",
+            "/v1/services" | "/v1/clusters" => "?heartbeat=1s&summary=true",
+            _ => "?heartbeat=1s",
+        };
         let mut stream = member
             .header("accept", "text/event-stream")
             .stream(&format!("{path}{query}"))
@@ -139,7 +143,7 @@ async fn the_document_has_exactly_the_events_that_each_stream_sends() {
         let events = [stream.next().await.unwrap(), stream.next().await.unwrap()];
         streams.push((route, schema, stream, Vec::from(events)));
     }
-    assert_eq!(streams.len(), 5);
+    assert_eq!(streams.len(), 7);
     member.put("y", 1).await.ok();
     for (_, _, stream, events) in streams.iter_mut().filter(|(route, ..)| *route == "/v1/watch") {
         events.push(stream.expect("commit").await);

@@ -107,11 +107,21 @@ async fn after_a_purge_no_read_stream_backup_or_file_holds_the_old_values() {
     );
     member.put("config/other", 3).await.ok();
     live.expect("commit").await;
-    assert!(
-        member
-            .cli(&["purge", "config/typo"])
-            .await
-            .stderr
-            .contains("check the name")
-    );
+    crate::serving::fails_with_one_line(&member.cli(&["purge", "config/typo"]).await, 3, "check the name");
+    member.cli(&["purge", "config/typo", "--force"]).await.ok();
+}
+
+#[tokio::test]
+async fn a_purge_leaves_the_log_of_a_small_retention_and_marks_the_history_of_a_recreated_section_as_cut() {
+    let member = Member::alone(&["--retain-commits", "40"]).await;
+    for number in 0..50 {
+        member.put("other", number).await.ok();
+    }
+    member.put("a", 1).await.ok();
+    member.delete("a").await.ok();
+    member.put("a", 2).await.ok();
+    assert_eq!(member.get("/v1/history/a").await.ok()["complete"], true);
+    member.cli(&["purge", "a"]).await.ok();
+    assert_eq!(member.get("/v1/history/a").await.ok()["complete"], false);
+    assert!(member.get("/v1/log").await.ok()["commits"].as_array().unwrap().len() >= 35);
 }

@@ -29,7 +29,7 @@ async fn a_summary_is_followed_like_a_view_also_through_a_relay_and_keeps_a_serv
         ("drains/web/2", json!({"reason": "bad disk"}), [1, 0, 1]),
     ] {
         member
-            .put("services/web/1", json!({"address": "h:1", "meta": name}))
+            .put("services/web/1", json!({"address": "h:1", "meta": {"next": name}}))
             .await
             .ok();
         member.put(name, value).await.ok();

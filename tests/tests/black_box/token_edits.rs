@@ -117,6 +117,54 @@ async fn a_mirror_of_all_that_a_token_may_read_follows_its_new_grants() {
 }
 
 #[tokio::test]
+async fn readers_of_a_relay_start_again_although_it_has_taken_them_past_the_edit_of_their_grants() {
+    let (member, files, root) = guarded_member().await;
+    let relay = Member::new_relay(&member.url(), &["--token-file", &files.path("root")])
+        .running()
+        .await;
+    let app = relay.bearer(&secret(&root, json!({"name": "app", "read": ["a"]})).await);
+    root.put("b", 1).await.ok();
+    let mut stream = app.stream("/v1/watch?heartbeat=60s").await;
+    stream.expect("snapshot").await;
+
+    root.send("PATCH", "/v1/tokens/app", r#"{"read":["b"]}"#).await.ok();
+    let past_the_edit = root.put("a", 1).await.cursor();
+    let snapshot = loop {
+        let event = stream.next().await.unwrap();
+        if event.kind != "commit" {
+            break event;
+        }
+    };
+    assert_eq!(crate::column(&snapshot.data()["sections"], "name"), json!(["b"]));
+    root.put("b", 2).await.ok();
+    stream.expect("commit").await;
+    app.get(&format!("/v1/changes?cursor={past_the_edit}"))
+        .await
+        .problem(410, "cursor_expired");
+
+    root.send("DELETE", "/v1/tokens/app", "").await.ok();
+    assert_eq!(stream.expect("bye").await.data()["reason"], "unauthenticated");
+}
+
+#[tokio::test]
+async fn a_reader_of_a_summary_gets_the_one_of_its_new_grants() {
+    let (member, _files, root) = guarded_member().await;
+    let app = member.bearer(&secret(&root, json!({"name": "app", "read": ["services/a"]})).await);
+    let before = root.put("services/a/1", json!({"address": "h:1"})).await.cursor();
+    let at_the_edit = root.put("services/b/1", json!({"address": "h:1"})).await.cursor();
+    root.send("PATCH", "/v1/tokens/app", r#"{"read":["services/b"]}"#)
+        .await
+        .ok();
+    for cursor in [before, at_the_edit] {
+        let answer = app
+            .get(&format!("/v1/services?summary=true&cursor={cursor}&wait=10ms"))
+            .await
+            .ok();
+        assert_eq!(crate::column(&answer["summary"], "name"), json!(["b"]));
+    }
+}
+
+#[tokio::test]
 async fn a_token_warns_before_it_expires_and_then_stops_working_even_on_a_relay_in_an_outage() {
     let (mut member, files, root) = guarded_member().await;
     member.send_token(ROOT);

@@ -104,6 +104,7 @@ async fn every_route_in_the_document_needs_a_token_and_one_with_no_grants_gets_n
             "POST /v1/leases",
             "GET /v1/members",
             "GET /v1/metrics",
+            "GET /v1/names",
             "GET /v1/services",
             "GET /v1/status",
             "GET /v1/usage",
@@ -301,9 +302,11 @@ async fn a_repeated_request_gets_the_same_secret_which_is_neither_stored_nor_log
     );
     member.start();
     member.ready().await;
+    let tokens = &root.get("/v1/tokens").await.ok()["tokens"];
+    let created_at = tokens[0]["created_at"].as_str().unwrap();
     assert_eq!(
-        root.get("/v1/tokens").await.ok()["tokens"],
-        json!([{"name": "app", "admin": false, "read": ["a"], "write": []}])
+        *tokens,
+        json!([{"name": "app", "admin": false, "read": ["a"], "write": [], "created_at": created_at}])
     );
 }
 
@@ -368,7 +371,7 @@ async fn the_command_line_manages_tokens_and_sends_one() {
     assert_eq!(put(&first).await.code, Some(0));
     assert_eq!(
         as_root("token list").await,
-        "TOKEN  ADMIN  READ  WRITE  LIMITS\napp    no     \"b\"   \"a\"\n"
+        "TOKEN  ADMIN  READ  WRITE  LIMITS  EXPIRES\napp    no     \"b\"   \"a\"\n"
     );
     let second = as_root("token rotate app").await;
     assert_eq!((put(&first).await.code, put(&second).await.code), (Some(1), Some(0)));

@@ -20,6 +20,9 @@ use crate::tools::{
     systemd,
 };
 
+/// How often to look whether an entry that could not be written is in place.
+const PENDING_INTERVAL: Duration = Duration::from_millis(250);
+
 /// How soon the first read is tried again while Waypost is out of reach.
 const READ_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -198,7 +201,13 @@ impl Sidecar {
             update(health, name, |health| health.resume(verdict));
         }
         let mut was_registered = false;
-        while changes.changed().await.is_ok() {
+        let mut is_pending = false;
+        loop {
+            tokio::select! {
+                changed = changes.changed() => if changed.is_err() { return Ok(()) },
+                // The presence has tried again by itself. Publishing once more confirms that the entry is in place.
+                () = sleep(PENDING_INTERVAL), if is_pending => if presence.last_error().is_some() { continue },
+            }
             let Some(verdict) = changes.borrow_and_update().verdict.clone() else {
                 continue;
             };
@@ -213,12 +222,12 @@ impl Sidecar {
                 // The presence tries again after an outage.
                 Err(_) => {}
             }
-            if sent.is_ok() {
+            is_pending = sent.is_err();
+            if !is_pending {
                 systemd::notify_ready();
             }
             was_registered = sent.unwrap_or(was_registered);
         }
-        Ok(())
     }
 
     /// Writes or deletes the entry as `verdict` requires. Returns whether the entry is now in place.
