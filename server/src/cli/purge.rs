@@ -4,7 +4,7 @@ use anyhow::ensure;
 use waypost_api::Name;
 use waypost_client::Client;
 
-use super::{connect::Connect, exit::Absent, output};
+use super::{connect::Connect, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -24,9 +24,7 @@ impl Purge {
         let client = connect.client()?;
         ensure!(
             self.force || has_trace(&client, &name).await?,
-            Absent(format!(
-                "{name:?} is no section, and has no history or events; check the name, or pass --force"
-            ))
+            "{name:?} is no section, and has no history or events; check the name, or pass --force"
         );
         let written = client.purge(&name).await?;
         let purged = written.purged.unwrap_or(0) as usize;

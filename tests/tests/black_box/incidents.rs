@@ -246,6 +246,7 @@ async fn why_are_writes_slow() {
             == 2
     })
     .await;
+    group[0].shows("peer_round_trip_seconds{peer=\"n2\"}").await;
     for member in &group.members {
         let check = ask(member, "Writes are slow", &[]).await;
         let follower: Vec<String> = rows(&check.stdout, 7)[1]
@@ -264,7 +265,6 @@ async fn why_are_writes_slow() {
     for metric in [
         "fsync_seconds_count",
         "apply_seconds_count",
-        "peer_round_trip_seconds{peer=\"n2\"}",
         "peer_lag_entries{peer=\"n3\"}",
     ] {
         group[0].shows(metric).await;

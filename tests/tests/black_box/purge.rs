@@ -107,7 +107,7 @@ async fn after_a_purge_no_read_stream_backup_or_file_holds_the_old_values() {
     );
     member.put("config/other", 3).await.ok();
     live.expect("commit").await;
-    crate::serving::fails_with_one_line(&member.cli(&["purge", "config/typo"]).await, 3, "check the name");
+    crate::serving::fails_with_one_line(&member.cli(&["purge", "config/typo"]).await, 1, "check the name");
     member.cli(&["purge", "config/typo", "--force"]).await.ok();
 }
 

@@ -75,7 +75,7 @@ async fn an_unset_variable_or_a_wildcard_neither_deletes_nor_grants() {
     let tokens = member.get("/v1/tokens").await.ok()["tokens"].take();
     assert_eq!(
         tokens,
-        json!([{"name": "t", "admin": false, "read": [""], "write": []}])
+        json!([{"name": "t", "admin": false, "read": [""], "write": [], "created_at": tokens[0]["created_at"]}])
     );
 }
 
