@@ -188,6 +188,12 @@ async fn members_are_upgraded_rolled_back_and_upgraded_again_and_no_client_notic
                 .post("/v1/tokens", limited)
                 .await
                 .problem(409, "upgrade_needed");
+            for (method, target) in [("GET", "/v1/events"), ("DELETE", "/v1/history/a")] {
+                group[asked]
+                    .send(method, target, "")
+                    .await
+                    .problem(409, "upgrade_needed");
+            }
             let revoke = ["leases", "--owner", "anonymous", "--revoke"];
             group[asked].cli(&revoke).await.failed(&["n3 runs an older release"]);
             assert_eq!(group[asked].status().await.feature_level, 0);
