@@ -42,7 +42,7 @@ pub use usage::{Refusals, TokenUsage, Usage};
 pub use views::{
     Alert, AlertCode, Cluster, ClusterList, ClusterQuery, ClusterSummary, Endpoint, FailedAck, Instance, MasterSource,
     MasterTracker, Replicaset, Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ServiceSummary, Summary,
-    ViewQuery,
+    ViewPatch, ViewQuery, ViewTracker,
 };
 
 /// The header that carries the cursor on every successful `/v1` answer.

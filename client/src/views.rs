@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use arc_swap::ArcSwapOption;
-use waypost_api::{ClusterQuery, NameError, RolloutQuery, ServiceQuery, ViewQuery};
+use parking_lot::Mutex;
+use waypost_api::{ClusterQuery, NameError, RolloutQuery, ServiceQuery, ViewPatch, ViewQuery, ViewTracker};
 
 use crate::{Client, Delivery, Error, Mirror, Pending, Sections};
 
@@ -30,13 +31,15 @@ pub struct Live<Q: ViewQuery> {
 struct Shared<Q: ViewQuery> {
     mirror: Mirror,
     query: Q,
-    /// The last view that was computed, with the sections that it came from. A view is computed
-    /// only when it is asked for, so a burst of commits costs one computation.
+    /// The view, and the sections that it is of. It is brought up to date only when it is asked
+    /// for, so a burst of commits costs one update.
+    tracked: Mutex<(Sections, ViewTracker<Q>)>,
+    /// The same, for readers that find nothing new and so need no lock.
     computed: ArcSwapOption<(Sections, Arc<Q::View>)>,
 }
 
 impl<Q: ViewQuery> Live<Q> {
-    /// The view as it is now. It never blocks. A service or cluster with no sections is empty.
+    /// The view as it is now. It never waits for the network. A service or cluster with no sections is empty.
     pub fn get(&self) -> Arc<Q::View> {
         self.view_of(self.shared.mirror.sections())
     }
@@ -48,7 +51,17 @@ impl<Q: ViewQuery> Live<Q> {
         {
             return view.clone();
         }
-        let view = Arc::new(self.shared.query.compute(sections.iter()));
+        let (tracked, tracker) = &mut *self.shared.tracked.lock();
+        if !tracked.has_same_sections(&sections) {
+            // A view that nobody else holds is edited in place.
+            self.shared.computed.store(None);
+            for (name, section) in sections.changes_since(tracked) {
+                tracker.note(name, section);
+            }
+            tracker.settle(&mut ViewPatch::default());
+            tracked.clone_from(&sections);
+        }
+        let view = tracker.view().clone();
         self.shared.computed.store(Some(Arc::new((sections, view.clone()))));
         view
     }
@@ -189,6 +202,7 @@ impl<Q: ViewQuery + Send + 'static> IntoFuture for LiveBuilder<Q> {
             Ok(Live {
                 shared: Arc::new(Shared {
                     mirror,
+                    tracked: Mutex::new((Sections::default(), ViewTracker::new(query.clone()))),
                     query,
                     computed: ArcSwapOption::empty(),
                 }),

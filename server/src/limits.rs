@@ -194,10 +194,15 @@ pub(crate) const DISK_CACHE_BYTES: usize = 16 << 20;
 pub(crate) const MAX_DISK_READERS: usize = 4;
 /// The size of one page of a snapshot in a stream.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
-/// The most views that stay cached although nobody follows them. They serve clients that poll.
-pub(crate) const MAX_IDLE_VIEWS: usize = 256;
-/// The size of those idle views together.
-pub(crate) const MAX_IDLE_VIEW_BYTES: usize = 32 << 20;
+/// About how much memory the views that are kept decoded may take. Past that, those that were read longest ago are dropped.
+pub(crate) const MAX_KEPT_VIEW_BYTES: usize = 64 << 20;
+/// How many updates of a view are remembered. A reader that is further behind gets the whole view.
+pub(crate) const MAX_VIEW_STEPS: usize = 64;
+/// The bounds on a view's patches, which may take a quarter of the bytes of its sections. The upper one keeps a patch within
+/// the steps that a client applies.
+pub(crate) const VIEW_PATCH_BYTES: RangeInclusive<usize> = 2048..=256 << 10;
+/// The bounds on how many commits are searched for a view's changes. The search holds up the next commit.
+pub(crate) const VIEW_SCAN_COMMITS: RangeInclusive<usize> = 64..=4096;
 /// A smaller value is always sent whole: a delta would save less than a packet's headers.
 pub(crate) const MIN_DELTA_BYTES: usize = 256;
 
@@ -303,6 +308,8 @@ pub(crate) const DNS_TTL_SECONDS: u32 = 1;
 pub(crate) const MAX_DNS_DATAGRAM_BYTES: u16 = 1232;
 /// The most TCP connections at once. They come out of the reserved files, and each lasts for a query or two.
 pub(crate) const MAX_DNS_CONNECTIONS: usize = 64;
+/// The most threads that answer datagrams. More would only contend for the one socket.
+pub(crate) const MAX_DNS_THREADS: usize = 8;
 /// How long a connection may take over a query and its answer.
 pub(crate) const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -7,25 +7,33 @@ use crate::limits::TXN_OPS;
 
 /// Returns the text of a patch from `old` to `new`, if it finds one of at most `max_bytes`.
 pub(super) fn diff(old: &str, new: &str, max_bytes: usize) -> Option<String> {
-    let mut diff = Diff {
-        steps: Vec::new(),
-        bytes: 2,
-        max_bytes,
-    };
+    let mut diff = Diff::new(max_bytes);
     diff.values("", old, new)?;
-    Some(format!("[{}]", diff.steps.join(",")))
+    Some(diff.into_text())
 }
 
 /// A patch under construction. Its methods return `None` to give up, as when the patch is over its
 /// budget.
-struct Diff {
+pub(crate) struct Diff {
     steps: Vec<String>,
     bytes: usize,
     max_bytes: usize,
 }
 
 impl Diff {
-    fn step(&mut self, op: &str, path: &str, value: Option<&str>) -> Option<()> {
+    pub(crate) fn new(max_bytes: usize) -> Self {
+        Self {
+            steps: Vec::new(),
+            bytes: 2,
+            max_bytes,
+        }
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        format!("[{}]", self.steps.join(","))
+    }
+
+    pub(crate) fn step(&mut self, op: &str, path: &str, value: Option<&str>) -> Option<()> {
         if self.steps.len() == TXN_OPS || self.bytes + value.map_or(0, str::len) > self.max_bytes {
             return None;
         }
@@ -37,7 +45,7 @@ impl Diff {
     }
 
     /// Adds the steps for one value: those for its parts, or one replacement if that is shorter.
-    fn values(&mut self, path: &str, old: &str, new: &str) -> Option<()> {
+    pub(crate) fn values(&mut self, path: &str, old: &str, new: &str) -> Option<()> {
         if old == new {
             return Some(());
         }

@@ -2,7 +2,7 @@
 //!
 //! `serde_json::Value` keeps neither, so values stay text here, and patches work on that text.
 
-mod diff;
+pub(crate) mod diff;
 mod fold;
 mod patch;
 mod scan;

@@ -168,7 +168,7 @@ pub(crate) fn unquote(quoted: &str) -> Cow<'_, str> {
     }
 }
 
-pub(super) fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Alert, AlertCode, Cluster};
+use super::{Alert, AlertCode};
 use crate::Buckets;
 
 /// The most ranges that an alert names.
@@ -76,19 +76,24 @@ fn describe(ranges: Vec<Range>) -> String {
     shown.join(", ") + if ranges.len() > shown.len() { " and more" } else { "" }
 }
 
-/// Gives each replicaset its buckets, and adds alerts for overlaps and gaps. `sections` has each
-/// list of buckets after its section's version and its replicaset's name.
-pub(super) fn assign(cluster: &mut Cluster, mut sections: Vec<(u64, &str, Buckets)>) {
-    cluster
-        .replicasets
-        .values_mut()
-        .for_each(|replicaset| replicaset.buckets = Some(Vec::new()));
-    sections.sort_by_key(|(version, name, _)| (Reverse(*version), *name));
+/// Where the buckets are.
+#[derive(Default)]
+pub(super) struct Assignment {
+    /// The ranges of each replicaset that has a list.
+    pub(super) held: BTreeMap<String, Vec<Range>>,
+    /// The overlaps and the gaps.
+    pub(super) alerts: Vec<Alert>,
+}
+
+/// Works out who holds each bucket. `lists` has each replicaset's list, after its section's version.
+pub(super) fn assign(bucket_count: Option<u32>, lists: &BTreeMap<String, (u64, Buckets)>) -> Assignment {
+    let mut newest_first = Vec::from_iter(lists);
+    newest_first.sort_by_key(|(_, (version, _))| Reverse(*version));
+    let mut assignment = Assignment::default();
     let mut taken = Taken::default();
-    let has_sections = !sections.is_empty();
-    for (_, name, buckets) in sections {
-        let mut ranges = buckets.ranges;
-        if let Some(count) = cluster.bucket_count {
+    for (name, (_, buckets)) in newest_first {
+        let mut ranges = buckets.ranges.clone();
+        if let Some(count) = bucket_count {
             for [_, last] in &mut ranges {
                 *last = count.min(*last);
             }
@@ -104,26 +109,25 @@ pub(super) fn assign(cluster: &mut Cluster, mut sections: Vec<(u64, &str, Bucket
                 "{name} lists buckets that another replicaset has taken: {}",
                 describe(lost)
             );
-            cluster
+            assignment
                 .alerts
                 .push(Alert::new(AlertCode::BucketOverlap, Some(name), None, message));
         }
-        if let Some(replicaset) = cluster.replicasets.get_mut(name) {
-            replicaset.buckets = Some(held);
-        }
+        assignment.held.insert(name.clone(), held);
     }
     let mut unassigned = Vec::new();
     let highest_listed = taken.0.values().next_back().copied();
-    let last = cluster.bucket_count.or(highest_listed).unwrap_or(0);
-    if has_sections && last > 0 {
+    let last = bucket_count.or(highest_listed).unwrap_or(0);
+    if !lists.is_empty() && last > 0 {
         taken.take([1, last], &mut unassigned, &mut Vec::new());
     }
     if !unassigned.is_empty() {
-        cluster.alerts.push(Alert::new(
+        assignment.alerts.push(Alert::new(
             AlertCode::BucketsUnassigned,
             None,
             None,
             format!("no replicaset lists buckets {}", describe(unassigned)),
         ));
     }
+    assignment
 }

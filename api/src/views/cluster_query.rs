@@ -1,13 +1,18 @@
 //! Computes a cluster's view from its topology, its reports, its claims and its lists of buckets.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter};
 
 use super::{
-    Alert, AlertCode, Cluster, Instance, Replicaset, buckets,
+    Alert, AlertCode, Cluster, Instance, Replicaset,
+    cluster_inputs::ClusterInputs,
     master::{self, Evidence},
-    query::{Sealed, ViewQuery, prefixes, read, segment},
+    patch::ViewPatch,
+    query::{Sealed, ViewQuery, prefixes, read, segment, set},
 };
-use crate::{Buckets, Claim, DeclaredInstance, NameError, Prefixes, Report, Section, Standard, Topology};
+use crate::{
+    Claim, DeclaredInstance, Name, NameError, Prefixes, Report, Section, Standard,
+    json::tree::{child_path, quote},
+};
 
 /// Says which cluster to show, and how.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,32 +39,6 @@ impl ClusterQuery {
     /// The cluster's name.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    fn gather<'a>(&self, sections: impl IntoIterator<Item = &'a Section>) -> Inputs<'a> {
-        let mut inputs = Inputs::default();
-        for section in sections {
-            match Standard::of(section.name.as_str()) {
-                Some(Standard::Topology { cluster }) if cluster == self.name => inputs.topology = read(section),
-                Some(Standard::Report { cluster, instance }) if cluster == self.name => {
-                    if let Some(report) = read(section) {
-                        inputs.reports.insert(instance, report);
-                    }
-                }
-                Some(Standard::Claim { cluster, replicaset }) if cluster == self.name => {
-                    if let Some(claim) = read(section) {
-                        inputs.claims.insert(replicaset, (claim, section.term.unwrap_or(0)));
-                    }
-                }
-                Some(Standard::Buckets { cluster, replicaset }) if cluster == self.name && self.buckets => {
-                    if let Some(buckets) = read(section) {
-                        inputs.buckets.push((section.version, replicaset, buckets));
-                    }
-                }
-                _ => {}
-            }
-        }
-        inputs
     }
 
     fn declared_instance(&self, declared: DeclaredInstance) -> Instance {
@@ -103,23 +82,80 @@ impl ClusterQuery {
             ..self.declared_instance(merged)
         }
     }
+
+    /// Describes the replicaset `name`, and adds its alerts. It is `None` if no section speaks of it.
+    fn replicaset(&self, inputs: &ClusterInputs, name: &str, alerts: &mut Vec<Alert>) -> Option<Replicaset> {
+        let declared = inputs
+            .topology
+            .as_ref()
+            .and_then(|topology| topology.replicasets.get(name));
+        let reporters = inputs.reporters.get(name);
+        let claim = inputs.claims.get(name);
+        if declared.is_none() && reporters.is_none() && claim.is_none() && !inputs.lists.contains_key(name) {
+            return None;
+        }
+        let mut replicaset = Replicaset::default();
+        let mut evidence = Evidence {
+            claim: claim.cloned(),
+            ..Evidence::default()
+        };
+        if let Some(declared) = declared {
+            replicaset.weight = declared.weight.clone();
+            replicaset.uuid = declared.uuid.clone();
+            replicaset.meta = declared.meta.clone();
+            evidence.declared = declared.master.clone().filter(|master| master != "auto");
+            // An instance that reports belongs to the replicaset that its report names.
+            let silent = declared
+                .instances
+                .iter()
+                .filter(|(name, _)| !inputs.reports.contains_key(*name));
+            replicaset.instances = silent
+                .map(|(name, instance)| (name.clone(), self.declared_instance(instance.clone())))
+                .collect();
+        }
+        for name in reporters.into_iter().flatten() {
+            let report = &inputs.reports[name];
+            evidence.reports.push((name, report.role, report.term));
+            let instance = self.reporting_instance(report.clone(), inputs.declaration(name).cloned());
+            replicaset.instances.insert(name.clone(), instance);
+        }
+
+        let has_instance = |instance: &str| replicaset.instances.contains_key(instance);
+        let resolution = master::resolve(name, &evidence, has_instance, alerts);
+        replicaset.term = resolution.term;
+        replicaset.master = resolution.master;
+        replicaset.master_source = resolution.source;
+        replicaset.buckets = self
+            .buckets
+            .then(|| inputs.assignment.held.get(name).cloned().unwrap_or_default());
+        for (id, instance) in &replicaset.instances {
+            let (code, message) = if !instance.declared && inputs.topology.is_some() {
+                (AlertCode::UndeclaredInstance, "reports, and is not in the topology")
+            } else if !instance.reporting && !inputs.reports.is_empty() {
+                (AlertCode::NotReporting, "is in the topology, and does not report")
+            } else {
+                continue;
+            };
+            alerts.push(Alert::new(code, Some(name), Some(id), format!("{id} {message}")));
+        }
+        Some(replicaset)
+    }
 }
 
-/// The decoded sections of one cluster.
-#[derive(Default)]
-struct Inputs<'a> {
-    topology: Option<Topology>,
-    reports: BTreeMap<&'a str, Report>,
-    /// Each replicaset's claim, with the claim's term.
-    claims: BTreeMap<&'a str, (Claim, u64)>,
-    /// Each list of buckets, after its section's version and its replicaset's name.
-    buckets: Vec<(u64, &'a str, Buckets)>,
+/// Returns the replicaset whose description raised `alert`. A view lists alerts in the order of those, and then the alerts
+/// about buckets, for which this is `None`.
+fn raised_by(alert: &Alert) -> Option<&str> {
+    alert
+        .replicaset
+        .as_deref()
+        .filter(|_| alert.code != AlertCode::BucketOverlap)
 }
 
 impl Sealed for ClusterQuery {}
 
 impl ViewQuery for ClusterQuery {
     type View = Cluster;
+    type Inputs = ClusterInputs;
 
     fn prefixes(&self) -> Prefixes {
         let mut parts = vec!["topology", "instances", "leaders"];
@@ -129,109 +165,77 @@ impl ViewQuery for ClusterQuery {
         prefixes(parts.iter().map(|part| format!("clusters/{}/{part}", self.name)))
     }
 
-    fn compute<'a>(&self, sections: impl IntoIterator<Item = &'a Section>) -> Cluster {
-        let Inputs {
-            topology,
-            reports,
-            claims,
-            buckets,
-        } = self.gather(sections);
-        let has_topology = topology.is_some();
-        let has_reports = !reports.is_empty();
-        let Topology {
-            bucket_count,
-            zones,
-            replicasets: declared,
-            ..
-        } = topology.unwrap_or_default();
-
-        let mut all: BTreeMap<String, (Replicaset, Evidence<'_>)> = BTreeMap::new();
-        // An instance that reports belongs to the replicaset that its report names, so its
-        // declaration is set aside here until the reports are read.
-        let mut also_reporting = BTreeMap::new();
-        for (name, declared) in declared {
-            let mut replicaset = Replicaset {
-                weight: declared.weight,
-                uuid: declared.uuid,
-                meta: declared.meta,
-                ..Replicaset::default()
-            };
-            for (name, instance) in declared.instances {
-                if reports.contains_key(&*name) {
-                    also_reporting.insert(name, instance);
-                } else {
-                    replicaset.instances.insert(name, self.declared_instance(instance));
-                }
-            }
-            let declared_master = declared.master.filter(|master| master != "auto");
-            all.insert(
-                name,
-                (
-                    replicaset,
-                    Evidence {
-                        declared: declared_master,
-                        ..Evidence::default()
-                    },
-                ),
-            );
-        }
-        for (name, mut report) in reports {
-            let (replicaset, evidence) = all.entry(std::mem::take(&mut report.replicaset)).or_default();
-            evidence.reports.push((name, report.role, report.term));
-            replicaset.instances.insert(
-                name.into(),
-                self.reporting_instance(report, also_reporting.remove(name)),
-            );
-        }
-        for (name, (claim, term)) in claims {
-            let (_, evidence) = all.entry(name.into()).or_default();
-            evidence.claim = Some((claim.instance, term));
-        }
-        for (_, name, _) in &buckets {
-            all.entry((*name).into()).or_default();
-        }
-
-        let mut alerts = Vec::new();
-        let mut replicasets = BTreeMap::new();
-        for (name, (mut replicaset, evidence)) in all {
-            let has_instance = |instance: &str| replicaset.instances.contains_key(instance);
-            let resolution = master::resolve(&name, &evidence, has_instance, &mut alerts);
-            replicaset.term = resolution.term;
-            replicaset.master = resolution.master;
-            replicaset.master_source = resolution.source;
-            for (
-                instance,
-                Instance {
-                    declared, reporting, ..
-                },
-            ) in &replicaset.instances
-            {
-                let (code, message) = match (declared, reporting) {
-                    (false, _) if has_topology => {
-                        (AlertCode::UndeclaredInstance, "reports, and is not in the topology")
-                    }
-                    (_, false) if has_reports => (AlertCode::NotReporting, "is in the topology, and does not report"),
-                    _ => continue,
-                };
-                alerts.push(Alert::new(
-                    code,
-                    Some(&name),
-                    Some(instance),
-                    format!("{instance} {message}"),
-                ));
-            }
-            replicasets.insert(name, replicaset);
-        }
-        let mut cluster = Cluster {
+    fn empty(&self) -> Cluster {
+        Cluster {
             name: self.name.clone(),
-            bucket_count,
-            zones,
-            replicasets,
-            alerts,
-        };
-        if self.buckets {
-            buckets::assign(&mut cluster, buckets);
+            bucket_count: None,
+            zones: BTreeMap::new(),
+            replicasets: BTreeMap::new(),
+            alerts: Vec::new(),
         }
-        cluster
+    }
+
+    fn note(&self, inputs: &mut ClusterInputs, name: &Name, section: Option<&Section>) {
+        match Standard::of(name.as_str()) {
+            Some(Standard::Topology { cluster }) if cluster == self.name => inputs.set_topology(section.and_then(read)),
+            Some(Standard::Report { cluster, instance }) if cluster == self.name => {
+                inputs.set_report(instance, section.and_then(read));
+            }
+            Some(Standard::Claim { cluster, replicaset }) if cluster == self.name => {
+                let claim = |section: &Section| Some((read::<Claim>(section)?.instance, section.term.unwrap_or(0)));
+                inputs.set_claim(replicaset, section.and_then(claim));
+            }
+            Some(Standard::Buckets { cluster, replicaset }) if cluster == self.name && self.buckets => {
+                inputs.set_buckets(
+                    replicaset,
+                    section.and_then(|section| Some((section.version, read(section)?))),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn settle(&self, inputs: &mut ClusterInputs, view: &mut Cluster, patch: &mut ViewPatch) {
+        let mut changes = inputs.take_changes();
+        if changes.everything {
+            let topology = inputs.topology.as_ref();
+            patch.set(
+                "/bucket_count",
+                &mut view.bucket_count,
+                topology.and_then(|it| it.bucket_count),
+            );
+            patch.set(
+                "/zones",
+                &mut view.zones,
+                topology.map(|it| it.zones.clone()).unwrap_or_default(),
+            );
+            changes.replicasets.extend(view.replicasets.keys().cloned());
+        }
+        let mut old_alerts = std::mem::take(&mut view.alerts).into_iter().peekable();
+        for name in &changes.replicasets {
+            let mut alerts = Vec::new();
+            let new = self.replicaset(inputs, name, &mut alerts);
+            patch.record(
+                || child_path("/replicasets", &quote(name)),
+                view.replicasets.get(name),
+                new.as_ref(),
+            );
+            set(&mut view.replicasets, name, new);
+
+            let is_earlier = |alert: &Alert| raised_by(alert).is_some_and(|other| other < name.as_str());
+            view.alerts.extend(iter::from_fn(|| old_alerts.next_if(is_earlier)));
+            let old = Vec::from_iter(iter::from_fn(|| {
+                old_alerts.next_if(|alert| raised_by(alert) == Some(name))
+            }));
+            patch.append("/alerts", &mut view.alerts, &old, alerts);
+        }
+        view.alerts
+            .extend(iter::from_fn(|| old_alerts.next_if(|alert| raised_by(alert).is_some())));
+        patch.append(
+            "/alerts",
+            &mut view.alerts,
+            &Vec::from_iter(old_alerts),
+            inputs.assignment.alerts.clone(),
+        );
     }
 }

@@ -3,22 +3,27 @@
 
 mod buckets;
 mod cluster;
+mod cluster_inputs;
 mod cluster_query;
 mod master;
 mod master_tracker;
+mod patch;
 mod query;
 mod rollout;
 mod service;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 pub use self::{
     cluster::{Alert, AlertCode, Cluster, ClusterList, Instance, MasterSource, Replicaset},
     cluster_query::ClusterQuery,
     master_tracker::MasterTracker,
+    patch::ViewPatch,
     query::ViewQuery,
     rollout::{FailedAck, Rollout, RolloutQuery},
     service::{Endpoint, Service, ServiceList, ServiceQuery},
     summary::{ClusterSummary, ServiceSummary, Summary},
+    tracker::ViewTracker,
 };

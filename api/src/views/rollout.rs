@@ -1,10 +1,13 @@
 //! Who has applied a section's current version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::query::{Sealed, ViewQuery, prefixes, read};
+use super::{
+    patch::ViewPatch,
+    query::{Sealed, ViewQuery, prefixes, read, set},
+};
 use crate::{Ack, Name, NameError, Prefixes, Section, Standard, Topology};
 
 /// A section's subscribers by what they have made of it. Each list is sorted.
@@ -76,67 +79,112 @@ impl RolloutQuery {
     }
 }
 
+/// What is known of one section and its subscribers.
+#[derive(Default)]
+pub struct RolloutInputs {
+    /// The section's version, or `None` if it is absent.
+    version: Option<u64>,
+    /// For a topology, its instances.
+    declared: BTreeSet<String>,
+    acks: BTreeMap<String, Ack>,
+    changed: BTreeSet<String>,
+}
+
+/// Says in which list of a rollout a subscriber belongs.
+#[derive(PartialEq)]
+enum Standing<'a> {
+    Applied,
+    Behind,
+    Missing,
+    Failed(&'a str),
+}
+
+impl RolloutInputs {
+    fn standing(&self, subscriber: &str) -> Option<Standing<'_>> {
+        let Some(ack) = self.acks.get(subscriber) else {
+            return self.declared.contains(subscriber).then_some(Standing::Missing);
+        };
+        Some(match &ack.error {
+            _ if ack.version != self.version.unwrap_or(0) => Standing::Behind,
+            Some(error) => Standing::Failed(error),
+            None => Standing::Applied,
+        })
+    }
+}
+
 impl Sealed for RolloutQuery {}
 
 impl ViewQuery for RolloutQuery {
     type View = Rollout;
+    type Inputs = RolloutInputs;
 
     fn prefixes(&self) -> Prefixes {
         prefixes([self.name.to_string(), format!("acks/{}", self.name)])
     }
 
-    fn compute<'a>(&self, sections: impl IntoIterator<Item = &'a Section>) -> Rollout {
-        let mut subject = None;
-        let mut acks = BTreeMap::<&str, Ack>::new();
-        for section in sections {
-            if section.name == self.name {
-                subject = Some(section);
-            } else if let Some(subscriber) = self.subscriber(&section.name)
-                && let Some(ack) = read(section)
-            {
-                acks.insert(subscriber, ack);
-            }
-        }
-        let is_topology = matches!(Standard::of(self.name.as_str()), Some(Standard::Topology { .. }));
-        let topology: Topology = match subject {
-            Some(section) if is_topology => read(section).unwrap_or_default(),
-            _ => Topology::default(),
-        };
-        let mut missing: Vec<String> = topology
-            .replicasets
-            .into_values()
-            .flat_map(|replicaset| replicaset.instances.into_keys())
-            .collect();
-        missing.retain(|instance| !acks.contains_key(&**instance));
-        missing.sort();
-
-        let version = subject.map_or(0, |section| section.version);
-        let mut applied = Vec::new();
-        let mut behind = Vec::new();
-        let mut failed = Vec::new();
-        for (subscriber, ack) in acks {
-            match ack.error {
-                _ if ack.version != version => behind.push(subscriber.into()),
-                Some(error) => failed.push(FailedAck {
-                    subscriber: subscriber.into(),
-                    error,
-                }),
-                None => applied.push(subscriber.into()),
-            }
-        }
-        let done = subject.is_some()
-            && behind.is_empty()
-            && failed.is_empty()
-            && missing.is_empty()
-            && applied.len() as u64 >= self.expect;
+    fn empty(&self) -> Rollout {
         Rollout {
             name: self.name.clone(),
-            version,
-            done,
-            applied,
-            behind,
-            missing,
-            failed,
+            version: 0,
+            done: false,
+            applied: Vec::new(),
+            behind: Vec::new(),
+            missing: Vec::new(),
+            failed: Vec::new(),
         }
+    }
+
+    fn note(&self, inputs: &mut RolloutInputs, name: &Name, section: Option<&Section>) {
+        if *name == self.name {
+            inputs.version = section.map(|section| section.version);
+            inputs.changed.extend(std::mem::take(&mut inputs.declared));
+            if let Some(Standard::Topology { .. }) = Standard::of(name.as_str()) {
+                let topology: Topology = section.and_then(read).unwrap_or_default();
+                let replicasets = topology.replicasets.into_values();
+                inputs.declared = replicasets
+                    .flat_map(|replicaset| replicaset.instances.into_keys())
+                    .collect();
+            }
+            inputs
+                .changed
+                .extend(inputs.declared.iter().chain(inputs.acks.keys()).cloned());
+        } else if let Some(subscriber) = self.subscriber(name) {
+            set(&mut inputs.acks, subscriber, section.and_then(read));
+            inputs.changed.insert(subscriber.into());
+        }
+    }
+
+    fn settle(&self, inputs: &mut RolloutInputs, view: &mut Rollout, patch: &mut ViewPatch) {
+        let changed = std::mem::take(&mut inputs.changed);
+        let standings: Vec<_> = changed
+            .iter()
+            .map(|name| (name.as_str(), inputs.standing(name)))
+            .collect();
+        for (path, list, wanted) in [
+            ("/applied", &mut view.applied, Some(Standing::Applied)),
+            ("/behind", &mut view.behind, Some(Standing::Behind)),
+            ("/missing", &mut view.missing, Some(Standing::Missing)),
+        ] {
+            let edits = standings
+                .iter()
+                .map(|(name, standing)| (*name, (*standing == wanted).then(|| (*name).into())));
+            patch.edit_sorted(path, list, String::as_str, edits);
+        }
+        let failures = standings.into_iter().map(|(name, standing)| match standing {
+            Some(Standing::Failed(error)) => {
+                let (subscriber, error) = (name.into(), error.into());
+                (name, Some(FailedAck { subscriber, error }))
+            }
+            _ => (name, None),
+        });
+        patch.edit_sorted("/failed", &mut view.failed, |failed| &failed.subscriber, failures);
+
+        let done = inputs.version.is_some()
+            && view.behind.is_empty()
+            && view.failed.is_empty()
+            && view.missing.is_empty()
+            && view.applied.len() as u64 >= self.expect;
+        patch.set("/version", &mut view.version, inputs.version.unwrap_or(0));
+        patch.set("/done", &mut view.done, done);
     }
 }

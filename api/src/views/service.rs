@@ -1,11 +1,14 @@
 //! A service's endpoints.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::query::{Sealed, ViewQuery, prefixes, read, segment};
-use crate::{Address, Cursor, Drain, Json, NameError, Prefixes, Registration, Section, Standard};
+use super::{
+    patch::ViewPatch,
+    query::{Sealed, ViewQuery, prefixes, read, segment, set},
+};
+use crate::{Address, Cursor, Drain, Json, Name, NameError, Prefixes, Registration, Section, Standard};
 
 /// The places where a service listens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,7 +102,8 @@ impl ServiceQuery {
         })
     }
 
-    fn endpoint(&self, id: &str, registration: Registration) -> Endpoint {
+    /// Returns the endpoint `id`, if it is registered and the query asks for it.
+    fn endpoint(&self, inputs: &ServiceInputs, id: &str) -> Option<Endpoint> {
         let Registration {
             address,
             external_address,
@@ -111,15 +115,20 @@ impl ServiceQuery {
             healthy,
             detail,
             meta,
-        } = registration;
+        } = read(inputs.registrations.get(id)?)?;
+        let drain = inputs.drains.get(id);
+        let is_in_use = healthy && drain.is_none();
+        if !((self.all || is_in_use) && self.tags.iter().all(|tag| tags.contains(tag))) {
+            return None;
+        }
         let address = match &external_address {
             Some(external) if self.external => external.clone(),
             _ => address,
         };
-        Endpoint {
+        Some(Endpoint {
             id: id.into(),
-            draining: false,
-            drain_reason: None,
+            draining: drain.is_some(),
+            drain_reason: drain.and_then(read::<Drain>).and_then(|drain| drain.reason),
             address,
             external_address,
             priority,
@@ -130,7 +139,7 @@ impl ServiceQuery {
             healthy,
             detail,
             meta,
-        }
+        })
     }
 
     /// Returns the service's name.
@@ -139,43 +148,44 @@ impl ServiceQuery {
     }
 }
 
+/// The sections of one service, by the ids of their endpoints.
+#[derive(Default)]
+pub struct ServiceInputs {
+    registrations: BTreeMap<String, Section>,
+    drains: BTreeMap<String, Section>,
+    changed: BTreeSet<String>,
+}
+
 impl Sealed for ServiceQuery {}
 
 impl ViewQuery for ServiceQuery {
     type View = Service;
+    type Inputs = ServiceInputs;
 
     fn prefixes(&self) -> Prefixes {
         prefixes(["services", "drains"].map(|root| format!("{root}/{}", self.name)))
     }
 
-    fn compute<'a>(&self, sections: impl IntoIterator<Item = &'a Section>) -> Service {
-        let mut endpoints = Vec::new();
-        let mut drained = HashMap::new();
-        for section in sections {
-            match Standard::of(section.name.as_str()) {
-                Some(Standard::Registration { service, id }) if service == self.name => {
-                    if let Some(registration) = read(section) {
-                        endpoints.push(self.endpoint(id, registration));
-                    }
-                }
-                Some(Standard::Drain { service, id }) if service == self.name => {
-                    drained.insert(id, section);
-                }
-                _ => {}
-            }
-        }
-        endpoints.retain_mut(|endpoint| {
-            if let Some(drain) = drained.get(&*endpoint.id) {
-                endpoint.draining = true;
-                endpoint.drain_reason = read::<Drain>(drain).and_then(|drain| drain.reason);
-            }
-            (self.all || (endpoint.healthy && !endpoint.draining))
-                && self.tags.iter().all(|tag| endpoint.tags.contains(tag))
-        });
-        endpoints.sort_by(|a, b| a.id.cmp(&b.id));
+    fn empty(&self) -> Service {
         Service {
             name: self.name.clone(),
-            endpoints,
+            endpoints: Vec::new(),
         }
+    }
+
+    fn note(&self, inputs: &mut ServiceInputs, name: &Name, section: Option<&Section>) {
+        let (sections, id) = match Standard::of(name.as_str()) {
+            Some(Standard::Registration { service, id }) if service == self.name => (&mut inputs.registrations, id),
+            Some(Standard::Drain { service, id }) if service == self.name => (&mut inputs.drains, id),
+            _ => return,
+        };
+        set(sections, id, section.cloned());
+        inputs.changed.insert(id.into());
+    }
+
+    fn settle(&self, inputs: &mut ServiceInputs, view: &mut Service, patch: &mut ViewPatch) {
+        let changed = std::mem::take(&mut inputs.changed);
+        let edits = changed.iter().map(|id| (id.as_str(), self.endpoint(inputs, id)));
+        patch.edit_sorted("/endpoints", &mut view.endpoints, |endpoint| &endpoint.id, edits);
     }
 }

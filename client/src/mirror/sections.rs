@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use imbl::ordmap::DiffItem;
 use waypost_api::{Change, Commit, Cursor, Name, Op, Section};
 
 /// The mirrored sections at one cursor. It never changes, and cloning it is cheap.
@@ -55,6 +56,18 @@ impl Sections {
         self.sections.ptr_eq(&other.sections)
     }
 
+    /// Returns each section that differs from that in `old`, with `None` for one that is gone. It
+    /// skips the parts that the two copies share, so its cost follows the changes.
+    pub(crate) fn changes_since<'a>(&'a self, old: &'a Self) -> impl Iterator<Item = (&'a Name, Option<&'a Section>)> {
+        old.sections.diff(&self.sections).map(|item| match item {
+            DiffItem::Add(name, section)
+            | DiffItem::Update {
+                new: (name, section), ..
+            } => (name, Some(section)),
+            DiffItem::Remove(name, _) => (name, None),
+        })
+    }
+
     /// The same sections, known to be current up to a later cursor.
     pub(super) fn at(&self, cursor: Cursor) -> Self {
         Self {
@@ -91,5 +104,40 @@ impl fmt::Debug for Sections {
             .field("cursor", &self.cursor)
             .field("sections", &self.sections.len())
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use waypost_api::Json;
+
+    use super::*;
+
+    #[test]
+    fn the_changes_between_two_copies_are_exactly_the_sections_that_differ() {
+        let mut rng = fastrand::Rng::with_seed(18);
+        let mut new = Sections::default();
+        for version in 1..1500 {
+            let old = new.clone();
+            let mut expected = BTreeMap::new();
+            let deletes_in_ten = if version / 250 % 2 == 0 { 2 } else { 9 };
+            for _ in 0..rng.choice([1, 2, 40]).unwrap() {
+                let name: Name = format!("n{}", rng.u32(..2000)).parse().unwrap();
+                if rng.u8(..10) < deletes_in_ten {
+                    new.sections.remove(&name);
+                } else {
+                    new.sections
+                        .insert(name.clone(), Section::new(name.clone(), version, Json::string("")));
+                }
+                expected.insert(name.clone(), new.get(&name).cloned());
+            }
+            expected.retain(|name, section| old.get(name) != section.as_ref());
+            let changes = new
+                .changes_since(&old)
+                .map(|(name, section)| (name.clone(), section.cloned()));
+            assert_eq!(BTreeMap::from_iter(changes), expected);
+        }
     }
 }

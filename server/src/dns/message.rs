@@ -11,12 +11,15 @@ use hickory_proto::{
 };
 use waypost_api::dns::host_of;
 
-use super::zone::{Found, Target, Zone};
+use super::{
+    targets::{self, Target, ranks, shuffled},
+    zone::{Found, Zone},
+};
 use crate::limits::{DNS_TTL_SECONDS, MAX_DNS_DATAGRAM_BYTES};
 
 const HEADER_BYTES: usize = 12;
-/// No more fit in a message.
-const RECORDS: usize = 4096;
+/// No record is shorter than an A record with a compressed name.
+const MIN_RECORD_BYTES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Transport {
@@ -25,7 +28,7 @@ pub(super) enum Transport {
 }
 
 /// `None` for what is no query. Answering an answer could go on for ever.
-pub(super) fn answer(zone: Option<&Zone>, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
+pub(super) fn answer(zone: &Zone, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
     let header = bytes
         .first_chunk::<HEADER_BYTES>()
         .filter(|header| header[2] & 0x80 == 0)?;
@@ -48,18 +51,20 @@ pub(super) fn answer(zone: Option<&Zone>, bytes: &[u8], transport: Transport) ->
         edns.set_max_payload(MAX_DNS_DATAGRAM_BYTES);
         response.set_edns(edns);
     }
-    let code = match request.queries() {
-        _ if request.op_code() != OpCode::Query => ResponseCode::NotImp,
-        _ if request.version() != 0 => ResponseCode::BADVERS,
-        [query] => fill(zone, query, &mut response),
-        _ => ResponseCode::FormErr,
-    };
-    response.set_response_code(code);
     let room = if transport == Transport::Udp {
         request.max_payload().min(MAX_DNS_DATAGRAM_BYTES)
     } else {
         u16::MAX
     };
+    // This many overflow the room, so making more would be wasted.
+    let max_records = usize::from(room) / MIN_RECORD_BYTES + 1;
+    let code = match request.queries() {
+        _ if request.op_code() != OpCode::Query => ResponseCode::NotImp,
+        _ if request.version() != 0 => ResponseCode::BADVERS,
+        [query] => fill(zone, query, max_records, &mut response),
+        _ => ResponseCode::FormErr,
+    };
+    response.set_response_code(code);
     fit(response, room.into(), transport)
 }
 
@@ -84,7 +89,7 @@ fn soa() -> Option<Record> {
     ))
 }
 
-fn fill(zone: Option<&Zone>, query: &Query, response: &mut Message) -> ResponseCode {
+fn fill(zone: &Zone, query: &Query, max_records: usize, response: &mut Message) -> ResponseCode {
     let name = query.name();
     let kind = query.query_type();
     let mut labels: Vec<String> = name
@@ -96,20 +101,18 @@ fn fill(zone: Option<&Zone>, query: &Query, response: &mut Message) -> ResponseC
         return ResponseCode::Refused;
     }
     let mut code = ResponseCode::NoError;
-    match zone.map(|zone| zone.find(&labels.join("."))) {
-        None => return ResponseCode::ServFail,
-        Some(Found::NotHeld) => return ResponseCode::Refused,
-        Some(Found::NoSuchName) => code = ResponseCode::NXDomain,
-        Some(Found::Ip(ip)) => add_addresses(query, [ip], response),
-        Some(Found::Targets(_)) if labels.is_empty() && kind == RecordType::SOA => drop(response.add_answers(soa())),
-        Some(Found::Targets(mut targets)) => {
-            // Many programs take the first, and a cut answer keeps the first.
-            fastrand::shuffle(&mut targets);
-            targets.sort_by_key(|target| target.priority);
-            targets.truncate(RECORDS);
+    match zone.find(&labels.join(".")) {
+        Found::NoCopy => return ResponseCode::ServFail,
+        Found::NotHeld => return ResponseCode::Refused,
+        Found::NoSuchName => code = ResponseCode::NXDomain,
+        Found::Ip(ip) => add_addresses(query, [ip], max_records, response),
+        Found::Places(_) if labels.is_empty() && kind == RecordType::SOA => drop(response.add_answers(soa())),
+        Found::Places(places) => {
+            let mut targets = targets::by_priority(&places);
+            let mut ranks = ranks(&mut targets);
             match kind {
-                RecordType::SRV => add_services(name, &targets, response),
-                _ => add_best_hosts(query, &targets, response),
+                RecordType::SRV => add_services(name, ranks.flat_map(shuffled), max_records, response),
+                _ => add_hosts(query, ranks.next().unwrap_or_default(), max_records, response),
             }
         }
     }
@@ -120,50 +123,51 @@ fn fill(zone: Option<&Zone>, query: &Query, response: &mut Message) -> ResponseC
     code
 }
 
-fn ip(target: &Target) -> Option<IpAddr> {
-    target.address.host().parse().ok()
-}
-
-fn host_name(target: &Target) -> Option<Name> {
-    let host = ip(target).map_or_else(|| format!("{}.", target.address.host().trim_end_matches('.')), host_of);
+fn host_name(target: Target<'_>) -> Option<Name> {
+    let host = target
+        .ip()
+        .map_or_else(|| format!("{}.", target.address.host().trim_end_matches('.')), host_of);
     Name::from_ascii(host).ok()
 }
 
-/// Answers with the targets of the best priority, which come first in `targets`. Only SRV records
-/// carry a priority, so a client could not tell a standby from the rest.
+/// Answers with `best`, the targets of the best priority. Only SRV records carry a priority, so a client could not tell a
+/// standby from the rest.
 ///
 /// If all of those have host names, the answer is a CNAME for one of them. DNS allows one CNAME, and no
 /// address beside it.
-fn add_best_hosts(query: &Query, targets: &[Target], response: &mut Message) {
-    let best = targets
-        .chunk_by(|a, b| a.priority == b.priority)
-        .next()
-        .unwrap_or_default();
-    if best.iter().any(|target| ip(target).is_some()) {
-        add_addresses(query, best.iter().filter_map(ip), response);
+fn add_hosts(query: &Query, best: &mut [Target<'_>], max_records: usize, response: &mut Message) {
+    if best.iter().any(|target| target.ip().is_some()) {
+        add_addresses(query, shuffled(best).filter_map(Target::ip), max_records, response);
     } else if matches!(query.query_type(), RecordType::A | RecordType::AAAA | RecordType::CNAME)
-        && let Some(host) = best.iter().find_map(host_name)
+        && let Some(host) = shuffled(best).find_map(host_name)
     {
         response.add_answer(record(query.name(), RData::CNAME(CNAME(host))));
     }
 }
 
-fn add_addresses(query: &Query, ips: impl IntoIterator<Item = IpAddr>, response: &mut Message) {
+fn add_addresses(query: &Query, ips: impl IntoIterator<Item = IpAddr>, max_records: usize, response: &mut Message) {
+    let is_wanted = |ip: &IpAddr| query.query_type() == if ip.is_ipv4() { RecordType::A } else { RecordType::AAAA };
     let mut seen = HashSet::new();
-    let records = ips
-        .into_iter()
-        .filter(|ip| seen.insert(*ip))
-        .map(|ip| record(query.name(), ip.into()));
-    response.add_answers(records.filter(|record| record.record_type() == query.query_type()));
+    let ips = ips.into_iter().filter(|ip| is_wanted(ip) && seen.insert(*ip));
+    response.add_answers(ips.take(max_records).map(|ip| record(query.name(), ip.into())));
 }
 
-fn add_services(name: &Name, targets: &[Target], response: &mut Message) {
+fn add_services<'a>(
+    name: &Name,
+    targets: impl Iterator<Item = Target<'a>>,
+    max_records: usize,
+    response: &mut Message,
+) {
     let mut addresses = HashSet::new();
     let mut ips = HashSet::new();
-    for target in targets.iter().filter(|target| addresses.insert(&target.address)) {
-        let Some(host) = host_name(target) else { continue };
+    let distinct = targets.filter(|target| addresses.insert(target.address));
+    for (target, host) in distinct
+        .filter_map(|target| Some((target, host_name(target)?)))
+        .take(max_records)
+    {
         response.add_additionals(
-            ip(target)
+            target
+                .ip()
                 .filter(|ip| ips.insert(*ip))
                 .map(|ip| record(&host, ip.into())),
         );
@@ -199,9 +203,9 @@ mod tests {
 
     #[test]
     fn fuzz_queries() {
-        let zone = Zone {
-            catalog: Default::default(),
-        };
+        let feed = crate::feed::Feed::scripted(0);
+        feed.commit("services/api/1", Some(&serde_json::json!({"address": "10.0.0.1:80"})));
+        let zone = Zone(crate::service::Directory::of(feed));
         let seeds = [
             "api.service.waypost.",
             "master.a.b.cluster.waypost.",
@@ -215,7 +219,7 @@ mod tests {
             query.to_vec().unwrap()
         });
         waypost_fuzz::fuzz(&seeds, |bytes| {
-            answer(Some(&zone), bytes, Transport::Udp).is_some_and(|answer| {
+            answer(&zone, bytes, Transport::Udp).is_some_and(|answer| {
                 assert!(answer.len() <= 512 && answer[..2] == bytes[..2] && answer[2] & 0x80 != 0);
                 answer.len() > HEADER_BYTES
             })

@@ -1,20 +1,21 @@
 //! DNS for services and clusters, over UDP and TCP, from the local copy.
 
 mod message;
+mod targets;
 mod zone;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::UdpSocket, num::NonZero, sync::Arc, thread, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream, UdpSocket},
+    net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{sleep, timeout},
 };
 
 use self::{message::Transport, zone::Zone};
 use crate::{
-    limits::{DNS_IDLE_TIMEOUT, MAX_DNS_CONNECTIONS},
+    limits::{DNS_IDLE_TIMEOUT, MAX_DNS_CONNECTIONS, MAX_DNS_THREADS},
     runtime::blocking,
     service::Service,
 };
@@ -22,49 +23,61 @@ use crate::{
 /// How long to wait after a socket has failed, as it does while there are no files left.
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub(crate) async fn serve(service: Arc<Service>, udp: UdpSocket, tcp: TcpListener) {
-    tokio::join!(serve_udp(udp, &service), serve_tcp(tcp, &service));
+/// Starts the threads that answer over UDP, which last as long as the process. Returns the task that answers over TCP.
+///
+/// Anybody can send a flood, so `on_thread_start` should lower the threads' priority. The kernel drops the excess.
+pub(crate) fn start(
+    service: &Service,
+    udp: UdpSocket,
+    tcp: TcpListener,
+    on_thread_start: fn(),
+) -> io::Result<impl Future<Output = ()> + use<>> {
+    let zone = Arc::new(Zone(service.directory()));
+    let udp = Arc::new(udp);
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    for _ in 0..cores.min(MAX_DNS_THREADS) {
+        let (udp, zone) = (udp.clone(), zone.clone());
+        thread::Builder::new().name("dns".into()).spawn(move || {
+            on_thread_start();
+            serve_udp(&udp, &zone)
+        })?;
+    }
+    Ok(serve_tcp(tcp, zone))
 }
 
-async fn answer(service: &Service, query: Vec<u8>, transport: Transport) -> Option<Vec<u8>> {
-    let zone = service.local_catalog().map(|catalog| Zone { catalog });
-    blocking(move || message::answer(zone.as_ref(), &query, transport)).await
-}
-
-/// Answers datagrams one at a time, so that a flood takes at most one core, and the kernel drops the excess.
-async fn serve_udp(socket: UdpSocket, service: &Service) {
+fn serve_udp(socket: &UdpSocket, zone: &Zone) {
     let mut buffer = [0; 4096];
     loop {
-        match socket.recv_from(&mut buffer).await {
+        match socket.recv_from(&mut buffer) {
             Ok((length, client)) => {
-                if let Some(answer) = answer(service, buffer[..length].into(), Transport::Udp).await {
-                    let _ = socket.send_to(&answer, client).await;
+                if let Some(answer) = message::answer(zone, &buffer[..length], Transport::Udp) {
+                    let _ = socket.send_to(&answer, client);
                 }
             }
-            Err(_) => sleep(PAUSE).await,
+            Err(_) => thread::sleep(PAUSE),
         }
     }
 }
 
-async fn serve_tcp(listener: TcpListener, service: &Arc<Service>) {
+async fn serve_tcp(listener: TcpListener, zone: Arc<Zone>) {
     let permits = Arc::new(Semaphore::new(MAX_DNS_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((mut stream, _)) = listener.accept().await else {
             sleep(PAUSE).await;
             continue;
         };
-        let service = service.clone();
+        let zone = zone.clone();
         tokio::spawn(async move {
-            while let Ok(Ok(())) = timeout(DNS_IDLE_TIMEOUT, exchange(&mut stream, &service)).await {}
+            while let Ok(Ok(())) = timeout(DNS_IDLE_TIMEOUT, exchange(&mut stream, zone.clone())).await {}
             drop(permit);
         });
     }
 }
 
-async fn exchange(stream: &mut TcpStream, service: &Service) -> io::Result<()> {
+async fn exchange(stream: &mut TcpStream, zone: Arc<Zone>) -> io::Result<()> {
     let mut query = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut query).await?;
-    let answer = answer(service, query, Transport::Tcp)
+    let answer = blocking(move || message::answer(&zone, &query, Transport::Tcp))
         .await
         .ok_or(io::ErrorKind::InvalidData)?;
     stream

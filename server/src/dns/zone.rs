@@ -1,50 +1,53 @@
 //! What the names under `waypost.` stand for.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use waypost_api::{Address, Cluster, ClusterQuery, InstanceRole, Replicaset, ServiceQuery, dns::ip_of};
+use waypost_api::{Address, Cluster, InstanceRole, Replicaset, Service, dns::ip_of};
 
-use crate::service::Catalog;
+use crate::service::Directory;
 
-pub(super) struct Zone {
-    pub(super) catalog: Catalog,
-}
+pub(super) struct Zone(pub(super) Directory);
 
-pub(super) struct Target {
-    pub(super) address: Address,
-    pub(super) priority: u16,
-    pub(super) weight: u16,
+/// The places that a name stands for. There are none if nobody is healthy, or if the name only has others below it.
+pub(super) enum Places {
+    Endpoints(Arc<Service>),
+    Instances(Vec<Address>),
 }
 
 pub(super) enum Found {
-    /// The list is empty if nobody is healthy, or if the name only has others below it.
-    Targets(Vec<Target>),
+    Places(Places),
     Ip(IpAddr),
     NoSuchName,
     /// This relay does not hold the sections that would say.
     NotHeld,
+    /// This server has no copy yet.
+    NoCopy,
 }
 
-const BRANCH: Found = Found::Targets(Vec::new());
+const BRANCH: Found = Found::Places(Places::Instances(Vec::new()));
 
-/// Finds `label`, which is in lower case, among `names` in any case. An exact match is preferred.
-fn spelling<'a>(names: impl Iterator<Item = &'a String>, label: &str) -> Option<&'a String> {
-    names
-        .filter(|name| name.eq_ignore_ascii_case(label))
-        .min_by_key(|name| *name != label)
+/// Finds the replicaset `label`, which is in lower case, in any case. An exact match is preferred.
+fn replicaset<'a>(replicasets: &'a BTreeMap<String, Replicaset>, label: &str) -> Option<&'a Replicaset> {
+    let in_any_case = || replicasets.iter().find(|(name, _)| name.eq_ignore_ascii_case(label));
+    replicasets.get(label).or_else(|| Some(in_any_case()?.1))
 }
 
-/// Whether `label` ends a name that has dots. A resolver asks for that on its way down, and would stop
-/// at NXDOMAIN.
-fn is_branch<'a>(mut names: impl Iterator<Item = &'a String>, label: &str) -> bool {
+/// Whether `label` ends the name of a replicaset that has dots.
+fn ends_a_replicaset(cluster: &Cluster, label: &str) -> bool {
     let end = format!(".{label}");
-    names.any(|name| name.to_ascii_lowercase().ends_with(&end))
+    cluster
+        .replicasets
+        .keys()
+        .any(|name| name.to_ascii_lowercase().ends_with(&end))
 }
 
 impl Zone {
-    /// Looks up `name`, which is in lower case and without `.waypost.`.
+    /// Looks up `name`, which is in lower case and without `.waypost.`. It may block.
+    ///
+    /// The end of a name with dots exists too. A resolver asks for that on its way down, and would stop at NXDOMAIN.
     pub(super) fn find(&self, name: &str) -> Found {
         match name.rsplit_once('.') {
+            _ if !self.0.has_copy() => Found::NoCopy,
             None if ["", "service", "cluster", "addr"].contains(&name) => BRANCH,
             Some((service, "service")) => self.service(service),
             Some((rest, "cluster")) => self.in_clusters(rest),
@@ -53,7 +56,7 @@ impl Zone {
     }
 
     fn missing(&self, prefix: &str) -> Found {
-        if self.catalog.holds(prefix) {
+        if self.0.holds(prefix) {
             Found::NoSuchName
         } else {
             Found::NotHeld
@@ -66,47 +69,34 @@ impl Zone {
             .strip_prefix('_')
             .and_then(|rest| rest.strip_suffix("._tcp"))
             .unwrap_or(label);
-        let names = self.catalog.names("services");
-        let Some(query) = spelling(names.iter(), label).and_then(|name| ServiceQuery::new(name).ok()) else {
-            let is_branch = label == "_tcp" || is_branch(names.iter(), label);
-            return if is_branch {
-                BRANCH
-            } else {
-                self.missing(&format!("services/{label}"))
-            };
-        };
-        let endpoints = self.catalog.view(&query).endpoints.into_iter();
-        Found::Targets(
-            endpoints
-                .map(|endpoint| Target {
-                    address: endpoint.address,
-                    priority: endpoint.priority,
-                    weight: endpoint.weight,
-                })
-                .collect(),
-        )
+        let names = &self.0.services;
+        match names.spelling(label).and_then(|name| self.0.service(&name)) {
+            Some(service) => Found::Places(Places::Endpoints(service)),
+            None if label == "_tcp" || names.has_one_ending_in(label) => BRANCH,
+            None => self.missing(&format!("services/{label}")),
+        }
     }
 
     /// Looks up a name under `cluster`. Names may have dots, so the cluster's name may start after any of them.
     fn in_clusters(&self, labels: &str) -> Found {
-        let names = self.catalog.names("clusters");
-        if spelling(names.iter(), labels).is_some() || is_branch(names.iter(), labels) {
+        let names = &self.0.clusters;
+        if names.spelling(labels).is_some() || names.has_one_ending_in(labels) {
             return BRANCH;
         }
         let found = labels.rmatch_indices('.').find_map(|(dot, _)| {
-            let query = ClusterQuery::new(spelling(names.iter(), &labels[dot + 1..])?).ok()?;
+            let name = names.spelling(&labels[dot + 1..])?;
             // Part of a cluster could name the wrong master.
-            if !self.catalog.holds(&format!("clusters/{}", query.name())) {
+            if !self.0.holds(&format!("clusters/{name}")) {
                 return Some(Found::NotHeld);
             }
-            in_cluster(&self.catalog.view(&query), &labels[..dot])
+            in_cluster(&*self.0.cluster(&name)?, &labels[..dot])
         });
         found.unwrap_or_else(|| self.missing(&format!("clusters/{}", labels.rsplit('.').next().unwrap_or(labels))))
     }
 }
 
 fn in_cluster(cluster: &Cluster, labels: &str) -> Option<Found> {
-    let replicaset = |label| spelling(cluster.replicasets.keys(), label).map(|name| &cluster.replicasets[name]);
+    let replicaset = |label| replicaset(&cluster.replicasets, label);
     let addresses = match labels.split_once('.').map(|(role, rest)| (role, replicaset(rest))) {
         Some(("master", Some(Replicaset { master, instances, .. }))) => master
             .iter()
@@ -114,19 +104,10 @@ fn in_cluster(cluster: &Cluster, labels: &str) -> Option<Found> {
             .map(|master| master.address.clone())
             .collect(),
         Some(("replica", Some(replicaset))) => replicas(cluster, replicaset),
-        _ if replicaset(labels).is_some() || is_branch(cluster.replicasets.keys(), labels) => Vec::new(),
+        _ if replicaset(labels).is_some() || ends_a_replicaset(cluster, labels) => Vec::new(),
         _ => return None,
     };
-    Some(Found::Targets(
-        addresses
-            .into_iter()
-            .map(|address| Target {
-                address,
-                priority: 0,
-                weight: 1,
-            })
-            .collect(),
-    ))
+    Some(Found::Places(Places::Instances(addresses)))
 }
 
 /// Returns the replicas' addresses. If any instance of the cluster reports, those that do not are taken for dead.

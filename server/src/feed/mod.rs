@@ -8,6 +8,8 @@ mod disk_cache;
 mod entry;
 mod index;
 #[cfg(test)]
+pub(crate) mod scripted;
+#[cfg(test)]
 mod tests;
 mod watcher;
 
@@ -21,7 +23,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use waypost_api::{Commit, Cursor, Purges};
+use waypost_api::{Commit, Cursor, Prefixes, Purges};
 
 pub(crate) use self::{
     chunks::Chunks,
@@ -150,6 +152,22 @@ impl Feed {
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.recent.read().snapshot.clone()
+    }
+
+    /// Returns the latest snapshot, and the commits under `prefixes` that lead there from `cursor`. Those are `None` if
+    /// that takes more than `max_commits` of any kind, or commits that are not in memory.
+    pub(crate) fn snapshot_since(
+        &self,
+        cursor: Cursor,
+        prefixes: &Prefixes,
+        max_commits: usize,
+    ) -> (Arc<Snapshot>, Option<Vec<Arc<Entry>>>) {
+        let recent = self.recent.read();
+        let entries = recent
+            .after(cursor.commit())
+            .filter(|entries| cursor <= recent.snapshot.cursor && entries.len() <= max_commits)
+            .map(|entries| entries.filter(|entry| entry.concerns(prefixes)).cloned().collect());
+        (recent.snapshot.clone(), entries)
     }
 
     /// The number of the oldest cursor that can be continued from memory.

@@ -92,19 +92,6 @@ impl Watcher {
         self.is_behind
     }
 
-    /// Whether it is certain that no commit after the cursor, and up to `end`, matches. It looks only at a few, in memory.
-    pub(crate) fn has_no_commit_until(&self, end: Cursor) -> bool {
-        let recent = self.feed.recent.read();
-        let is_near = self.cursor <= end && end.commit() - self.cursor.commit() <= MAX_BATCH_COMMITS as u64;
-        is_near
-            && end.epoch() == recent.snapshot.cursor.epoch()
-            && recent.after(self.cursor.commit()).is_some_and(|entries| {
-                entries
-                    .take_while(|entry| entry.number() <= end.commit())
-                    .all(|entry| !entry.concerns(&self.prefixes))
-            })
-    }
-
     /// Jumps to the present, and returns the snapshot that the reader must be given in the place of
     /// the commits that it skips.
     pub(crate) fn resync(&mut self) -> Arc<Snapshot> {

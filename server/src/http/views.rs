@@ -8,7 +8,8 @@ use futures_util::stream;
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 use waypost_api::{
-    Cluster, ClusterQuery, ClusterSummary, Code, Cursor, Rollout, RolloutQuery, Service, ServiceQuery, ServiceSummary,
+    Cluster, ClusterQuery, ClusterSummary, Code, Cursor, Patch, Rollout, RolloutQuery, Service, ServiceQuery,
+    ServiceSummary,
 };
 
 use super::{
@@ -35,6 +36,8 @@ pub(super) struct ViewAnswer {
     cluster: Option<Cluster>,
     rollout: Option<Rollout>,
     summary: Option<Vec<SummaryLine>>,
+    /// With `delta=true`, this may stand in the place of the view. It applies to the view at the reader's last cursor.
+    patch: Option<Patch>,
 }
 
 #[derive(ToSchema)]
@@ -55,6 +58,8 @@ pub(super) struct FollowOptions {
     wait: Option<String>,
     /// For a stream: from `1s` to `60s`; `10s` if not given.
     heartbeat: Option<String>,
+    /// Allows a `patch` in the place of the view.
+    delta: Option<bool>,
 }
 
 pub(super) fn is_external(query: &mut Query) -> Result<bool, ApiError> {
@@ -125,6 +130,7 @@ pub(super) async fn serve(
 ) -> HttpResult {
     let options = StreamOptions::parse(&mut query, &request.headers)?;
     let deadline = Instant::now() + query.wait()?;
+    let takes_patches = query.flag("delta")?.unwrap_or(false);
     let read = ReadParams::finish(query)?;
     let is_stream = events::is_wanted(&request.headers);
 
@@ -133,6 +139,7 @@ pub(super) async fn serve(
         Err(error) if is_stream => return options.refuse(&app.service, error),
         Err(error) => return Err(error),
     };
+    watch.takes_patches = takes_patches;
     // A browser that reconnects would give up for good on a 404, so it gets the empty view.
     let is_reconnect = is_stream && options.is_reconnect;
     if !watch.existed_at_start() && !is_reconnect {
@@ -197,7 +204,8 @@ fn write_answer(watch: &ViewWatch, view: Option<&service::ViewAnswer>, out: &mut
         view.is_some()
     ));
     if let Some(view) = view {
-        out.text(&format!(r#","{}":"#, watch.subject().kind()));
+        let field = if view.is_patch { "patch" } else { watch.subject().kind() };
+        out.text(&format!(r#","{field}":"#));
         out.share(&view.json, &view.json);
     }
     out.text("}");

@@ -1,10 +1,13 @@
 //! Binds the sockets that a server listens on.
 
-use std::{io, net::SocketAddr};
+use std::{
+    io,
+    net::{SocketAddr, UdpSocket},
+};
 
 use anyhow::anyhow;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::net::{TcpListener, TcpSocket};
 
 /// Listens on TCP. An error names `flag`, which gave the address.
 pub(crate) fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
@@ -23,9 +26,7 @@ pub(crate) fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListe
 }
 
 pub(crate) fn listen_udp(address: SocketAddr, flag: &str) -> anyhow::Result<UdpSocket> {
-    let socket = std::net::UdpSocket::bind(address).map_err(|error| cannot_listen(address, flag, &error))?;
-    socket.set_nonblocking(true)?;
-    Ok(UdpSocket::from_std(socket)?)
+    UdpSocket::bind(address).map_err(|error| cannot_listen(address, flag, &error))
 }
 
 fn cannot_listen(address: SocketAddr, flag: &str, error: &io::Error) -> anyhow::Error {

@@ -1,9 +1,14 @@
 //! Runs the side of a server that faces clients. Members and relays share it.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc};
+use std::{
+    convert::Infallible,
+    io,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+};
 
 use tokio::{
-    net::{TcpListener, UdpSocket},
+    net::TcpListener,
     runtime::{Builder, Handle, Runtime},
     signal::unix::{Signal, SignalKind, signal},
     time::sleep,
@@ -31,7 +36,7 @@ pub(crate) struct FrontendConfig {
 pub(super) struct Frontend {
     /// This runtime serves requests.
     requests: Runtime,
-    /// This runtime sends streams and answers DNS, so that no request queues behind thousands of watchers.
+    /// This runtime sends streams and answers DNS over TCP, so that no request queues behind thousands of watchers.
     fan_out: Runtime,
     stop: Stop,
     hangups: Signal,
@@ -107,7 +112,7 @@ impl Frontend {
         process_metrics::register();
         tokio::spawn(notify_when_ready(service.clone()));
         if let Some((udp, tcp)) = dns {
-            fan_out.spawn(dns::serve(service.clone(), udp, tcp));
+            fan_out.spawn(dns::start(&service, udp, tcp, lower_priority)?);
         }
         let server = http::Server::start(service, http_config, security, limiter, fan_out.handle().clone());
 

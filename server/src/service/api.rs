@@ -13,6 +13,7 @@ use super::{
     backend::Backend,
     backups::BackupApi,
     catalog::Catalog,
+    directory::Directory,
     expiry,
     history::HistoryApi,
     leases::LeaseApi,
@@ -30,7 +31,7 @@ use super::{
     usage,
     view::Subject,
     view_cache::ViewCache,
-    view_watch::ViewWatch,
+    view_watch::{Seen, ViewWatch},
     watch::Watch,
     writes::{self, WriteRequest},
 };
@@ -72,13 +73,13 @@ impl Service {
             tokio::spawn(expiry::warn_of_expiries(member.applied().clone()));
         }
         let service = Arc::new(Self {
+            views: Arc::new(ViewCache::new(backend.feed().clone())),
             backend,
             security,
             admission: Admission::new(capacity),
             refusals: RefusalLog::default(),
             turns: Arc::new(Turns::new()),
             answers: Arc::new(Answers::new()),
-            views: Arc::new(ViewCache::new()),
         });
         service.register_metrics();
         service
@@ -269,7 +270,11 @@ impl Service {
             token.read,
             token.write,
         ));
-        let catalog = self.catalog_at(&snapshot, Some(who.clone()));
+        let catalog = Catalog {
+            cursor: snapshot.cursor,
+            sections: snapshot.sections.clone(),
+            who: who.clone(),
+        };
         let answer = self
             .answers
             .build(who, Source::Memory, Some(key), move |_| Ok(encode(&catalog)))
@@ -323,20 +328,13 @@ impl Service {
         Ok((cursor, self.answers.build(who, Source::Memory, None, work).await?))
     }
 
-    /// Returns the whole catalog as this server has it, for a protocol with no tokens. It is `None` while there is no copy.
-    pub(crate) fn local_catalog(&self) -> Option<Catalog> {
-        self.backend
-            .has_copy()
-            .then(|| self.catalog_at(&self.backend.feed().snapshot(), None))
-    }
-
-    fn catalog_at(&self, snapshot: &Snapshot, who: Option<Principal>) -> Catalog {
-        Catalog {
-            cursor: snapshot.cursor,
-            sections: snapshot.sections.clone(),
-            backend: Some(self.backend.clone()),
-            who,
-        }
+    /// Returns a way to look up services and clusters in this server's copy, for a protocol with no tokens.
+    pub(crate) fn directory(&self) -> Directory {
+        Directory::new(
+            self.backend.feed().clone(),
+            self.views.clone(),
+            Some(self.backend.clone()),
+        )
     }
 
     /// Follows the commits under `prefixes` that come after `from`. Without a cursor that can be continued, the watch
@@ -374,6 +372,7 @@ impl Service {
             who.check_read(prefix)?;
         }
         let start = Start::find(&self.backend, who, subject.prefixes(), from, read, grant.is_none()).await?;
+        let is_known = start.needs_snapshot.is_none() && !start.may_predate_grants;
         Ok(ViewWatch {
             who: who.clone(),
             consistency: read.consistency,
@@ -382,7 +381,10 @@ impl Service {
             cache: self.views.clone(),
             answers: self.answers.clone(),
             turns: self.turns.clone(),
-            seen: None,
+            seen: is_known.then(|| Seen::at(start.watcher.cursor())),
+            lapses_ms: None,
+            needs_baseline: is_known,
+            takes_patches: false,
             watcher: start.watcher,
             needs_first_view: start.needs_snapshot.is_some(),
             may_predate_grants: start.may_predate_grants,

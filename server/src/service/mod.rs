@@ -11,9 +11,11 @@ mod backend;
 mod backups;
 mod budget;
 mod catalog;
+mod directory;
 mod events;
 mod expiry;
 mod history;
+mod kept_view;
 mod leases;
 mod lookback;
 mod member;
@@ -33,6 +35,7 @@ mod turns;
 mod usage;
 mod view;
 mod view_cache;
+mod view_steps;
 mod view_watch;
 mod watch;
 mod writes;
@@ -45,6 +48,7 @@ pub(crate) use self::{
     backend::Backend,
     budget::Permit,
     catalog::Catalog,
+    directory::Directory,
     leases::LeaseQuery,
     lookback::Lookback,
     member::MemberBackend,

@@ -27,6 +27,11 @@ impl Visible {
         Self(Some(names))
     }
 
+    /// Returns the names, or none if all are visible.
+    pub(super) fn names(&self) -> &[String] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
     fn contains(&self, name: &str) -> bool {
         self.0
             .as_ref()

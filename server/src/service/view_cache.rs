@@ -1,4 +1,4 @@
-//! Computes each view once for a change, however many readers follow it.
+//! Keeps the views that have been read lately, so that a change updates each once, however many readers follow it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,202 +6,178 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use waypost_api::Cursor;
 
-use super::{
-    answers::Shared,
-    principal::Principal,
-    view::{Subject, View},
-};
-use crate::{
-    feed::{Feed, Snapshot},
-    limits::{MAX_IDLE_VIEW_BYTES, MAX_IDLE_VIEWS},
-    metrics,
-    runtime::unix_time_ms,
-    state::Walk,
-    workers::Workers,
-};
+use super::{kept_view::KeptView, principal::Principal, view::Subject};
+use crate::{feed::Feed, limits::MAX_KEPT_VIEW_BYTES, metrics, runtime::unix_time_ms, workers::Workers};
 
-/// A view, and the state that it is of.
-#[derive(Clone)]
-pub(super) struct ComputedView {
-    /// The view is right at this cursor.
-    pub(super) cursor: Cursor,
-    pub(super) view: Arc<Shared<View>>,
-    pub(super) exists: bool,
-    /// This is `None` for the summary of the services, which is as cheap to compute as its inputs are to check.
-    inputs: Option<Inputs>,
-    /// The Unix time at which the view changes without a commit, if it does.
-    pub(super) lapses_ms: Option<u64>,
+/// About how much memory an empty view takes.
+const SLOT_OVERHEAD_BYTES: usize = 4096;
+
+/// The latest view of one subject. The lock is held while it is updated, so that other readers wait for that result.
+type Slot = Arc<tokio::sync::Mutex<Option<KeptView>>>;
+
+#[derive(Default)]
+struct Place {
+    slot: Slot,
+    bytes: usize,
+    /// The value of [`Slots::uses`] at its last use.
+    used_at: u64,
 }
-
-/// Identifies the sections that a view was computed from. Within an epoch, any put raises the highest version, and deletes
-/// alone lower the count, so equal inputs mean equal sections.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Inputs {
-    count: usize,
-    highest_version: u64,
-}
-
-impl Inputs {
-    fn of(subject: &Subject, snapshot: &Snapshot) -> Self {
-        let mut inputs = Self::default();
-        Walk::new(&snapshot.sections, &subject.prefixes()).resume(|stored| {
-            if subject.owns(&stored.section.name) {
-                inputs.count += 1;
-                inputs.highest_version = inputs.highest_version.max(stored.section.version);
-            }
-            true
-        });
-        inputs
-    }
-}
-
-/// The latest view of one subject. The lock is held while it is computed, so that other readers wait for that result.
-type Slot = Arc<tokio::sync::Mutex<Option<ComputedView>>>;
 
 #[derive(Default)]
 struct Slots {
-    by_subject: HashMap<Subject, Slot>,
-    /// How many slots were in use when idle ones were last dropped.
-    in_use: usize,
-    /// How much the views have grown since then.
-    new_bytes: usize,
+    by_subject: HashMap<Subject, Place>,
+    /// The sum over `by_subject`.
+    bytes: usize,
+    uses: u64,
 }
 
 impl Slots {
-    fn drop_idle_if_full(&mut self) {
-        if self.by_subject.len() >= 2 * self.in_use + MAX_IDLE_VIEWS || self.new_bytes > MAX_IDLE_VIEW_BYTES {
-            self.by_subject.retain(|_, slot| Arc::strong_count(slot) > 1);
-            self.in_use = self.by_subject.len();
-            self.new_bytes = 0;
+    fn get(&mut self, subject: &Subject) -> Slot {
+        self.uses += 1;
+        if let Some(place) = self.by_subject.get_mut(subject) {
+            place.used_at = self.uses;
+            return place.slot.clone();
         }
+        let slot = Slot::default();
+        let place = Place {
+            slot: slot.clone(),
+            bytes: 0,
+            used_at: self.uses,
+        };
+        self.by_subject.insert(subject.clone(), place);
+        self.resize(subject, 0);
+        slot
+    }
+
+    /// Records that the view of `subject` takes `bytes`, and drops the others that were used longest ago if all take too much.
+    fn resize(&mut self, subject: &Subject, bytes: usize) {
+        let Some(place) = self.by_subject.get_mut(subject) else {
+            return;
+        };
+        // The map, the view and its tracker each hold the subject.
+        let bytes = SLOT_OVERHEAD_BYTES + 3 * subject.footprint() + bytes;
+        self.bytes = self.bytes - std::mem::replace(&mut place.bytes, bytes) + bytes;
+        if self.bytes <= MAX_KEPT_VIEW_BYTES {
+            return;
+        }
+        // A quarter goes at once, so that the sorting is rare.
+        let own = place.used_at;
+        let mut by_age = Vec::from_iter(self.by_subject.values().map(|place| (place.used_at, place.bytes)));
+        by_age.sort_unstable();
+        let mut dropped_through = 0;
+        for (used_at, bytes) in by_age.into_iter().filter(|(used_at, _)| *used_at != own) {
+            if self.bytes > MAX_KEPT_VIEW_BYTES / 4 * 3 {
+                self.bytes -= bytes;
+                dropped_through = used_at;
+            }
+        }
+        self.by_subject
+            .retain(|_, place| place.used_at > dropped_through || place.used_at == own);
     }
 }
 
 pub(super) struct ViewCache {
+    feed: Arc<Feed>,
     slots: Mutex<Slots>,
     workers: Workers,
     computations: Counter,
 }
 
+/// Returns the view in a slot, if it is at `cursor` or later.
+fn if_recent(view: &mut Option<KeptView>, cursor: Cursor) -> Option<&mut KeptView> {
+    view.as_mut()
+        .filter(|view| view.cursor >= cursor && !view.has_lapsed(unix_time_ms()))
+}
+
 impl ViewCache {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(feed: Arc<Feed>) -> Self {
         Self {
+            feed,
             slots: Mutex::default(),
             workers: Workers::default(),
-            computations: metrics::counter("views_computed", "Times that a view was computed"),
+            computations: metrics::counter("views_computed", "Times that a view was computed or updated"),
         }
     }
 
-    fn slot(&self, subject: &Subject) -> Slot {
-        let mut slots = self.slots.lock();
-        if let Some(slot) = slots.by_subject.get(subject) {
-            return slot.clone();
-        }
-        slots.drop_idle_if_full();
-        slots.by_subject.entry(subject.clone()).or_default().clone()
-    }
-
-    /// Returns the view as it is at `cursor` or later. The feed must have reached `cursor`.
-    pub(super) async fn at_least(
+    /// Reads the view as it is at `cursor` or later. The feed must have reached `cursor`.
+    ///
+    /// It tries `quickly`, which must not block, on a view that is up to date. If that gives nothing, it runs `slowly` on a
+    /// thread that may block.
+    pub(super) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         who: &Principal,
-        feed: &Feed,
         subject: &Subject,
         cursor: Cursor,
-    ) -> ComputedView {
-        let is_recent = |view: &&ComputedView| {
-            view.cursor >= cursor && view.lapses_ms.is_none_or(|time_ms| unix_time_ms() < time_ms)
-        };
-        let if_recent = |view: &Option<ComputedView>| view.as_ref().filter(is_recent).cloned();
-        let slot = self.slot(subject);
-        if let Some(view) = if_recent(&*slot.lock().await) {
-            return view;
+        quickly: impl Fn(&KeptView) -> Option<T>,
+        slowly: impl FnOnce(&mut KeptView) -> T + Send + 'static,
+    ) -> T {
+        let try_quickly = |view: &mut Option<KeptView>| quickly(if_recent(view, cursor)?);
+        let slot = self.slots.lock().get(subject);
+        if let Some(read) = try_quickly(&mut *slot.lock().await) {
+            return read;
         }
-        // All filters of one service share the work of parsing it.
-        let service = match subject.without_tags() {
-            Some((whole, tags)) => Some(Basis::Service(
-                Box::pin(self.at_least(who, feed, &whole, cursor)).await,
-                tags,
-            )),
-            None => None,
-        };
         let turn = self.workers.turn(who.name()).await;
         let mut slot = slot.lock_owned().await;
-        if let Some(view) = if_recent(&slot) {
-            return view;
+        if let Some(read) = try_quickly(&mut slot) {
+            return read;
         }
-        let basis = service.unwrap_or_else(|| Basis::Sections(feed.snapshot(), subject.clone()));
-        let cache = self.clone();
         // The work owns the slot, so that its result is kept even if this reader leaves.
-        let work = move || {
-            let view = cache.refresh(slot.take(), &basis);
-            slot.insert(view).clone()
-        };
-        let (view, _) = turn.run(work).await;
-        debug_assert!(view.cursor.epoch() != cursor.epoch() || view.cursor >= cursor);
-        view
+        let (cache, subject) = (self.clone(), subject.clone());
+        turn.run(move || cache.update_and_read(&mut slot, &subject, slowly))
+            .await
+            .0
     }
 
-    /// Returns the view of `basis`. It reuses `old` if no input has changed.
-    fn refresh(&self, old: Option<ComputedView>, basis: &Basis) -> ComputedView {
+    /// Reads the latest view. It blocks, and so must not be called from an async task.
+    pub(super) fn read_blocking<T>(&self, subject: &Subject, read: impl FnOnce(&mut KeptView) -> T) -> T {
+        let cursor = self.feed.snapshot().cursor;
+        let slot = self.slots.lock().get(subject);
+        let mut slot = slot.blocking_lock();
+        match if_recent(&mut slot, cursor) {
+            Some(view) => read(view),
+            None => self.update_and_read(&mut slot, subject, read),
+        }
+    }
+
+    fn update_and_read<T>(
+        &self,
+        slot: &mut Option<KeptView>,
+        subject: &Subject,
+        read: impl FnOnce(&mut KeptView) -> T,
+    ) -> T {
         let now_ms = unix_time_ms();
-        let reuse_or = |cursor: Cursor, inputs: Option<Inputs>, exists, compute: &dyn Fn() -> View| {
-            let view = match &old {
-                Some(old) if inputs.is_some() && old.inputs == inputs && old.cursor.epoch() == cursor.epoch() => {
-                    old.view.clone()
-                }
-                _ => self.record(compute(), old.as_ref()),
-            };
-            ComputedView {
-                cursor,
-                view,
-                exists,
-                inputs,
-                lapses_ms: None,
-            }
-        };
-        match basis {
-            Basis::Service(whole, tags) => reuse_or(whole.cursor, whole.inputs, whole.exists, &|| {
-                whole.view.content.with_tags(tags)
-            }),
-            Basis::Sections(snapshot, subject) => {
-                let compute = || View::compute(subject, snapshot, now_ms);
-                if let Subject::Services(_) = subject {
-                    return ComputedView {
-                        lapses_ms: snapshot.services.next_lapse_ms(now_ms),
-                        ..reuse_or(snapshot.cursor, None, true, &compute)
-                    };
-                }
-                reuse_or(
-                    snapshot.cursor,
-                    Some(Inputs::of(subject, snapshot)),
-                    subject.exists(snapshot),
-                    &compute,
-                )
-            }
+        if slot.as_mut().is_none_or(|view| view.catch_up(&self.feed, now_ms)) {
+            self.computations.inc();
         }
-    }
-
-    /// Counts a view that has been computed in the place of `old`, and returns the one to keep.
-    fn record(&self, new: View, old: Option<&ComputedView>) -> Arc<Shared<View>> {
-        self.computations.inc();
-        if let Some(old) = old
-            && old.view.content.hash == new.hash
-        {
-            return old.view.clone();
-        }
-        let mut slots = self.slots.lock();
-        slots.new_bytes += new
-            .footprint()
-            .saturating_sub(old.map_or(0, |old| old.view.content.footprint()));
-        slots.drop_idle_if_full();
-        Shared::new(new)
+        let view = slot.get_or_insert_with(|| KeptView::new(subject.clone(), &self.feed.snapshot(), now_ms));
+        let result = read(view);
+        self.slots.lock().resize(subject, view.footprint());
+        result
     }
 }
 
-/// What a view is computed from.
-enum Basis {
-    Sections(Arc<Snapshot>, Subject),
-    /// The view of a whole service, and the tags to filter it by.
-    Service(ComputedView, Vec<String>),
+#[cfg(test)]
+mod tests {
+    use waypost_api::ServiceQuery;
+
+    use super::*;
+
+    #[test]
+    fn the_views_stay_within_their_memory_and_one_in_use_is_never_dropped() {
+        let subject = |number: usize| Subject::Service(ServiceQuery::new(&number.to_string()).unwrap());
+        let mut slots = Slots::default();
+        let in_use = slots.get(&subject(0));
+        for number in 1..1000 {
+            slots.get(&subject(number));
+            slots.resize(&subject(number), MAX_KEPT_VIEW_BYTES / 100);
+            assert!(Arc::ptr_eq(&slots.get(&subject(0)), &in_use));
+            assert_eq!(
+                slots.bytes,
+                slots.by_subject.values().map(|place| place.bytes).sum::<usize>()
+            );
+            assert!(slots.bytes <= MAX_KEPT_VIEW_BYTES);
+        }
+        slots.resize(&subject(0), 2 * MAX_KEPT_VIEW_BYTES);
+        assert!(slots.by_subject.keys().eq([&subject(0)]));
+    }
 }

@@ -1,19 +1,21 @@
 //! Follows a view: a service, a cluster or a rollout.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
-use waypost_api::{ByeReason, Cursor, Progress};
+use waypost_api::{ByeReason, Cursor, Epoch, Progress};
 
 use super::{
     answers::Answers,
+    kept_view::KeptView,
     principal::Principal,
     reads::{Consistency, bye_reason},
     turns::Turns,
     view::Subject,
-    view_cache::{ComputedView, ViewCache},
+    view_cache::ViewCache,
+    view_steps::{Difference, Encoded},
 };
 use crate::{
     error::ApiError,
@@ -25,32 +27,56 @@ use crate::{
 /// A view on its way to one reader.
 pub(crate) struct ViewAnswer {
     pub(crate) json: Bytes,
+    /// Whether `json` is a patch to the view that the reader has.
+    pub(crate) is_patch: bool,
     pub(crate) exists: bool,
 }
 
-/// A view that the reader is known to have.
-#[derive(Clone, Copy)]
+/// Says which view a reader has: the one that held throughout these commits.
+#[derive(Clone)]
 pub(super) struct Seen {
-    /// The view was right at this cursor.
-    cursor: Cursor,
-    hash: u128,
-    exists: bool,
-    /// The Unix time at which the view may change without a commit.
-    lapses_ms: Option<u64>,
+    epoch: Epoch,
+    commits: RangeInclusive<u64>,
 }
 
 impl Seen {
-    fn of(computed: &ComputedView) -> Self {
+    pub(super) fn at(cursor: Cursor) -> Self {
         Self {
-            cursor: computed.cursor,
-            hash: computed.view.content.hash,
-            exists: computed.exists,
-            lapses_ms: computed.lapses_ms,
+            epoch: cursor.epoch(),
+            commits: cursor.commit()..=cursor.commit(),
+        }
+    }
+}
+
+/// What a reader needs to get from the view that it has to the latest.
+struct Update {
+    cursor: Cursor,
+    exists: bool,
+    lapses_ms: Option<u64>,
+    /// This is `None` if the reader has the view already.
+    json: Option<Encoded>,
+    is_patch: bool,
+}
+
+impl Update {
+    fn new(view: &KeptView, json: Option<Encoded>, is_patch: bool) -> Self {
+        Self {
+            cursor: view.cursor,
+            exists: view.exists,
+            lapses_ms: view.lapses_ms,
+            json,
+            is_patch,
         }
     }
 
-    fn is_same_as(self, other: Self) -> bool {
-        (self.cursor.epoch(), self.hash, self.exists) == (other.cursor.epoch(), other.hash, other.exists)
+    /// Returns the update for a reader that has `seen`, unless the whole view would have to be encoded for it.
+    fn if_ready(view: &KeptView, seen: Option<&Seen>, takes_patches: bool, purged_through: u64) -> Option<Self> {
+        let seen = seen.filter(|seen| seen.epoch == view.cursor.epoch());
+        match seen.map(|seen| view.steps.since(&seen.commits, view.cursor.commit(), purged_through)) {
+            Some(Difference::None) => Some(Self::new(view, None, false)),
+            Some(Difference::Patch(patch)) if takes_patches => Some(Self::new(view, Some(patch), true)),
+            _ => Some(Self::new(view, Some(view.whole.clone()?), false)),
+        }
     }
 }
 
@@ -71,8 +97,14 @@ pub(crate) struct ViewWatch {
     /// Whether the reader's view may be of other grants. It then gets the view at its next deadline. Sending that at once
     /// would make a loop of polls spin, since the cursor stays the same.
     pub(super) may_predate_grants: bool,
-    /// The view at the watcher's cursor, if that is known. A change that leaves it as it is then wakes nobody.
+    /// The view that the reader has, if that is known. A change that leaves it as it is then wakes nobody.
     pub(super) seen: Option<Seen>,
+    /// The Unix time at which that view may change without a commit.
+    pub(super) lapses_ms: Option<u64>,
+    /// Whether the reader has resumed, and the cache may not hold the view that it has.
+    pub(super) needs_baseline: bool,
+    /// Whether the reader applies patches.
+    pub(crate) takes_patches: bool,
     /// Whether the subject existed when the watch began.
     pub(super) existed: bool,
 }
@@ -110,8 +142,8 @@ impl ViewWatch {
     /// Returns the latest view once it has changed, or `None` at `deadline`. Changes that come faster than the reader
     /// takes them are merged into one.
     pub(crate) async fn changed(&mut self, deadline: Instant) -> Result<Option<ViewAnswer>, ByeReason> {
-        if self.seen.is_none() && !self.needs_first_view && !self.may_predate_grants && Instant::now() < deadline {
-            Box::pin(self.queued(Self::learn_seen_view)).await?;
+        if Instant::now() < deadline && std::mem::take(&mut self.needs_baseline) {
+            Box::pin(self.queued(Self::keep_baseline)).await?;
         }
         while let Some(changed_at) = self.next_change(deadline).await? {
             let answer = Box::pin(self.queued(async |this| this.view_if_new(changed_at).await)).await?;
@@ -144,40 +176,52 @@ impl ViewWatch {
         }
     }
 
-    /// Finds out which view a reader has that resumes at a cursor. That is possible only if none of the view's sections has
-    /// changed since. Otherwise the reader gets the next view, whatever it is.
-    async fn learn_seen_view(&mut self) {
-        let from = self.watcher.cursor();
-        let feed = self.watcher.feed();
-        let current = self.cache.at_least(&self.who, feed, &self.subject, from).await;
-        if self.watcher.has_no_commit_until(current.cursor) {
-            self.seen = Some(Seen::of(&current));
-        }
+    /// Has the cache hold the view before it changes, so that the change can be told from no change, and sent as a patch.
+    async fn keep_baseline(&mut self) {
+        let cursor = self.watcher.cursor();
+        let read = self.cache.read(
+            &self.who,
+            &self.subject,
+            cursor,
+            |view| Some(view.lapses_ms),
+            |view| view.lapses_ms,
+        );
+        self.lapses_ms = read.await;
+    }
+
+    /// Returns what takes the reader to a view that is at `cursor` or later.
+    async fn update_to(&self, cursor: Cursor) -> Update {
+        let (seen, takes_patches) = (self.seen.clone(), self.takes_patches);
+        let purged_through = self.watcher.feed().snapshot().purges.through;
+        let quickly = move |view: &KeptView| Update::if_ready(view, seen.as_ref(), takes_patches, purged_through);
+        let first = quickly.clone();
+        let slowly = move |view: &mut KeptView| {
+            first(view).unwrap_or_else(|| {
+                let whole = view.encode();
+                Update::new(view, Some(whole), false)
+            })
+        };
+        self.cache.read(&self.who, &self.subject, cursor, quickly, slowly).await
     }
 
     /// Moves on to a view that is at `cursor` or later, and returns it unless the reader has it already.
     async fn view_if_new(&mut self, cursor: Cursor) -> Option<ViewAnswer> {
         let latest = Mutex::new(None);
         let make = || async {
-            let computed = self
-                .cache
-                .at_least(&self.who, self.watcher.feed(), &self.subject, cursor)
-                .await;
-            let new = Seen::of(&computed);
-            *latest.lock() = Some(new);
-            match self.seen {
-                Some(old) if old.is_same_as(new) => Err(Unchanged),
-                _ => Ok(computed.view),
-            }
+            let update = self.update_to(cursor).await;
+            latest.lock().insert(update).json.take().ok_or(Unchanged)
         };
         let answer = self.answers.charge(&self.who, make).await;
-        let seen = latest.into_inner().expect("the view has been computed");
-        self.seen = Some(seen);
+        let update = latest.into_inner().expect("the view has been read");
+        self.seen = Some(Seen::at(update.cursor));
+        self.lapses_ms = update.lapses_ms;
         self.may_predate_grants = false;
-        self.watcher.skip_to(seen.cursor);
+        self.needs_baseline = false;
+        self.watcher.skip_to(update.cursor);
         Some(ViewAnswer {
             json: answer.ok()?.into_bytes(),
-            exists: seen.exists,
+            is_patch: update.is_patch,
+            exists: update.exists,
         })
     }
 
@@ -186,8 +230,7 @@ impl ViewWatch {
         if std::mem::take(&mut self.needs_first_view) {
             return Ok(Some(self.watcher.resync().cursor));
         }
-        let lapses_ms = self.seen.and_then(|seen| seen.lapses_ms);
-        let due = match lapses_ms {
+        let due = match self.lapses_ms {
             Some(time_ms) => Some(Instant::now() + Duration::from_millis(time_ms.saturating_sub(unix_time_ms()))),
             None => self.may_predate_grants.then_some(deadline),
         };
@@ -196,7 +239,14 @@ impl ViewWatch {
                 Ok(entries) => entries,
                 Err(Expired) => return Ok(Some(self.watcher.resync().cursor)),
             };
-            match entries.iter().rfind(|entry| self.subject.is_changed_by(entry)) {
+            let mut own = entries.iter().filter(|entry| self.subject.is_changed_by(entry));
+            let first = own.next();
+            if let Some(seen) = &mut self.seen {
+                let unchanged_through =
+                    first.map_or(self.watcher.cursor().commit(), |first| first.cursor().commit() - 1);
+                seen.commits = *seen.commits.start()..=unchanged_through;
+            }
+            match own.next_back().or(first) {
                 // A reader that is behind skips to the present, since only the latest view matters.
                 Some(_) if self.watcher.is_behind() => return Ok(Some(self.watcher.resync().cursor)),
                 Some(last) => return Ok(Some(last.cursor())),

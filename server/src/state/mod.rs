@@ -61,7 +61,7 @@ pub(crate) use self::{
     resolve::{is_quick_to_resolve, needs_resolving, resolve},
     restore::check_restorable,
     restored::Restored,
-    sections::{BackBuffer, Origin, Sections, Stored, Walk, compute, names_under},
+    sections::{BackBuffer, Origin, Sections, Stored, Walk, compute, has_any_under, names_under},
     services::Services,
     txn::{IfMatch, Txn, TxnOp, Verb},
 };

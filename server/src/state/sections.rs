@@ -64,6 +64,15 @@ pub(crate) fn names_under(sections: &Sections, root: &str) -> BTreeSet<String> {
     names
 }
 
+/// Whether [`names_under`] would list `name`.
+pub(crate) fn has_any_under(sections: &Sections, root: &str, name: &str) -> bool {
+    let start = format!("{root}/{name}/");
+    let next = sections
+        .range::<_, str>((Bound::Excluded(start.as_str()), Bound::Unbounded))
+        .next();
+    !name.contains('/') && next.is_some_and(|(next, _)| next.as_str().starts_with(&start))
+}
+
 /// Computes a view, such as a service, from the sections under its prefixes.
 pub(crate) fn compute<Q: ViewQuery>(sections: &Sections, query: &Q) -> Q::View {
     query.compute(

@@ -25,6 +25,8 @@ pub(crate) struct Member {
     pub(crate) peer: SocketAddr,
     /// The address for gossip, which only Consul needs.
     pub(crate) gossip: SocketAddr,
+    /// The address for DNS, which is served only with [`Tuning::Dns`].
+    pub(crate) dns: SocketAddr,
 }
 
 pub(crate) struct Group {
@@ -55,8 +57,9 @@ impl Group {
             client: ports[0],
             peer: ports[1],
             gossip: ports[2],
+            dns: ports[3],
         };
-        let members: Vec<_> = free_addresses(3 * MEMBERS)?.chunks(3).enumerate().map(member).collect();
+        let members: Vec<_> = free_addresses(4 * MEMBERS)?.chunks(4).enumerate().map(member).collect();
         // The data goes beside the program, because a temporary directory may be in memory, where fsync is free.
         let dir = TempDir::new_in(
             std::env::current_exe()?

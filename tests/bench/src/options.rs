@@ -46,7 +46,7 @@ pub(crate) struct Options {
     /// Watchers, in fan-out and prefixes
     #[arg(long, default_value_t = 10_000, value_parser = up_to(1_000_000))]
     pub(crate) watchers: usize,
-    /// Timed writes, in fan-out, large and relays
+    /// Timed writes, in fan-out, large, discovery and relays
     #[arg(long, default_value_t = 9, value_parser = up_to(1000))]
     pub(crate) rounds: usize,
     /// Watchers, in burst
@@ -70,12 +70,18 @@ pub(crate) struct Options {
     /// Clients, in reads
     #[arg(long, default_value_t = 64, value_parser = up_to(10_000))]
     pub(crate) readers: usize,
-    /// How long writes and reads last. One client alone writes for a third of it
+    /// How long writes, reads and DNS queries last. One client alone writes for a third of it
     #[arg(long, default_value_t = 3, value_parser = up_to(600))]
     seconds: usize,
     /// How long the client waits for one attempt while the leader is replaced
     #[arg(long, default_value_t = 100, value_parser = up_to(10_000))]
     attempt_ms: usize,
+    /// Services, in discovery
+    #[arg(long, default_value_t = 5000, value_parser = up_to(100_000))]
+    pub(crate) services: usize,
+    /// Readers of one view, in discovery and views
+    #[arg(long, default_value_t = 400, value_parser = up_to(100_000))]
+    pub(crate) view_readers: usize,
     /// Sections, in growth
     #[arg(long, value_delimiter = ',', default_value = "1000,100000,1000000", value_parser = up_to(3_000_000))]
     pub(crate) sections: Vec<usize>,

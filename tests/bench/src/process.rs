@@ -84,6 +84,22 @@ impl Drop for Process {
     }
 }
 
+/// Parses the user and system time in a process's file `stat`.
+fn cpu_seconds_in(stat: &str) -> Option<f64> {
+    let fields = stat.rsplit_once(") ")?.1.split(' ');
+    let ticks: f64 = fields
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().ok())
+        .sum::<Option<f64>>()?;
+    Some(ticks / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// Returns the time that this program has used so far. It shares the cores with the servers, and so limits their rates.
+pub(crate) fn own_cpu_seconds() -> anyhow::Result<f64> {
+    cpu_seconds_in(&fs::read_to_string("/proc/self/stat")?).context("/proc/self/stat has no times")
+}
+
 /// Processes whose costs are added up.
 pub(crate) struct Servers(pub(crate) Vec<Process>);
 
@@ -98,16 +114,7 @@ impl Servers {
 
     /// Returns the user and system time that the servers have used so far.
     pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        let ticks = self.sum("stat", |stat| {
-            stat.rsplit_once(") ")?
-                .1
-                .split(' ')
-                .skip(11)
-                .take(2)
-                .map(|ticks| ticks.parse::<f64>().ok())
-                .sum()
-        })?;
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+        self.sum("stat", cpu_seconds_in)
     }
 
     /// Returns the bytes that the servers have written to files so far, synced or not.

@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use waypost_client::Json;
 use waypost_tests::{Member, until};
 
 use crate::column;
@@ -345,4 +346,60 @@ async fn a_rollout_wakes_for_its_section_and_its_acks_alone() {
         member.get("/v1/rollouts/config/a?expect=2").await.ok()["rollout"]["done"],
         false
     );
+}
+
+#[tokio::test]
+async fn streams_and_polls_with_deltas_add_up_to_the_view_on_a_member_and_on_a_relay() {
+    let member = Member::alone(&[]).await;
+    let relay = Member::new_relay(&member.url(), &[]).running().await;
+    member.put("clusters/shop/topology", topology()).await.ok();
+    let version = member.put("config", 1).await.ok()["version"].clone();
+    let cases = [
+        ("/v1/services/web", "service", "services/web"),
+        ("/v1/clusters/shop", "cluster", "clusters/shop/instances"),
+        ("/v1/rollouts/config", "rollout", "acks/config"),
+    ];
+    let apply = |view: &mut Value, answer: Value| {
+        assert_eq!(answer.as_object().unwrap().len(), 3, "{answer}");
+        let patch = Json::encode(&answer["patch"]).unwrap().try_into().unwrap();
+        *view = Json::encode(view).unwrap().patched(&patch).unwrap().decode().unwrap();
+    };
+    for (server, (path, field, prefix)) in [&member, &relay]
+        .into_iter()
+        .flat_map(|it| cases.map(|case| (it, case)))
+    {
+        let events = server.header("accept", "text/event-stream");
+        let mut patches = events.stream(&format!("{path}?delta=true")).await;
+        let mut wholes = events.stream(path).await;
+        let first = patches.expect("view").await.data();
+        assert_eq!(wholes.expect("view").await.data(), first);
+        let (mut streamed, mut polled, mut cursor) =
+            (first[field].clone(), first[field].clone(), first["cursor"].clone());
+        for (step, id) in ["b", "a", "z", "a", "z", "b"].into_iter().enumerate() {
+            let name = format!("{prefix}/{id}");
+            let value = match field {
+                "service" => json!({"address": "h:1"}),
+                "cluster" => json!(report(1, "replica")),
+                _ => json!({"version": version}),
+            };
+            member.put("unrelated", step).await.ok();
+            if step < 3 {
+                member.put(&name, value).await
+            } else {
+                member.delete(&name).await
+            }
+            .ok();
+            apply(&mut streamed, patches.expect("view").await.data());
+            assert_eq!(streamed, wholes.expect("view").await.data()[field], "{path}");
+            if step % 2 == 1 {
+                let answer = server
+                    .get(&format!("{path}?delta=true&cursor={}", cursor.as_str().unwrap()))
+                    .await
+                    .ok();
+                cursor = answer["cursor"].clone();
+                apply(&mut polled, answer);
+                assert_eq!(polled, streamed, "{path}");
+            }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Consul's key-value store, over HTTP/1.1 straight to its servers. A watch is a blocking query.
+//! Consul's key-value store and catalog, over HTTP/1.1 straight to its servers. A watch is a blocking query.
 
 use std::{net::SocketAddr, process::Command};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Content, Kind, Launch, Scope, System, words};
+use super::{Content, Kind, Launch, Registry, Scope, System, Tuning, host, words};
 use crate::{
     group::{MEMBERS, Member},
     wire::Http,
@@ -26,7 +26,7 @@ impl System for Consul {
             all,
             dir,
             program,
-            ..
+            tuning,
         }: Launch<'_>,
     ) -> anyhow::Result<Vec<String>> {
         let mut settings = json!({
@@ -52,6 +52,9 @@ impl System for Consul {
             // Zero means no limit, which is needed because every client here comes from one address.
             "limits": {"http_max_conns_per_client": 0, "rpc_max_conns_per_client": 0},
         });
+        if tuning == Tuning::Dns {
+            settings["ports"]["dns"] = json!(member.dns.port());
+        }
         // Members of newer releases would all take the same port for gRPC over TLS, and older releases refuse the
         // setting.
         let help = Command::new(program).args(["agent", "-help"]).output()?;
@@ -102,6 +105,31 @@ impl System for Consul {
         };
         super::Watcher::next(&mut watcher).await?;
         Ok(watcher)
+    }
+}
+
+impl Registry for Consul {
+    const DOMAIN: &str = "service.consul";
+
+    async fn register(http: &mut Http, service: &str, endpoint: usize, port: u16) -> anyhow::Result<()> {
+        let body = json!({"Node": format!("h{endpoint}"), "Address": host(endpoint), "Service": {"Service": service, "Port": port}});
+        ensure!(
+            http.json("PUT", "/v1/catalog/register", body).await? == true,
+            "Consul refused a registration"
+        );
+        Ok(())
+    }
+
+    async fn poll(http: &mut Http, service: &str, position: &mut Option<String>) -> anyhow::Result<Bytes> {
+        let target = [
+            "/v1/health/service/",
+            service,
+            "?passing&stale&index=",
+            position.as_deref().unwrap_or("0"),
+        ];
+        let answer = http.request("GET", &target, b"").await?;
+        *position = Some(answer.consul_index.context("Consul gave no index")?.to_string());
+        Ok(answer.body)
     }
 }
 

@@ -6,7 +6,10 @@ mod floor;
 mod nats;
 mod waypost;
 
-use std::{net::SocketAddr, path::Path};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+};
 
 use bytes::Bytes;
 
@@ -17,7 +20,7 @@ pub(crate) use self::{
     nats::Nats,
     waypost::Waypost,
 };
-use crate::group::Member;
+use crate::{group::Member, wire::Http};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,6 +52,8 @@ pub(crate) enum Tuning {
     Durable,
     /// A lost leader is noticed at least as soon as Waypost notices it.
     QuickElections,
+    /// Every member answers DNS.
+    Dns,
 }
 
 /// One member, about to start.
@@ -102,6 +107,28 @@ pub(crate) trait System: 'static {
 
     /// Starts a watcher, and returns once the server has confirmed the watch.
     fn watcher(address: SocketAddr, scope: &Scope) -> impl Future<Output = anyhow::Result<Self::Watcher>> + Send;
+}
+
+/// A system that keeps a catalog of services.
+pub(crate) trait Registry: System {
+    /// What follows a service's name in DNS.
+    const DOMAIN: &str;
+
+    /// Adds or changes the endpoint with this number, which is the only one on its host.
+    fn register(
+        http: &mut Http,
+        service: &str,
+        endpoint: usize,
+        port: u16,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    /// Reads a service's endpoints from the member's own copy. With a `position`, it waits for a change after that.
+    async fn poll(http: &mut Http, service: &str, position: &mut Option<String>) -> anyhow::Result<Bytes>;
+}
+
+/// Returns the address of the host with this number.
+fn host(number: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(10, 0, 0, 1).to_bits() + number as u32)
 }
 
 pub(crate) trait Client: Send + 'static {

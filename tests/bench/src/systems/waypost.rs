@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Content, Edit, Kind, Launch, Scope, System, listed, words};
+use super::{Content, Edit, Kind, Launch, Registry, Scope, System, Tuning, host, listed, words};
 use crate::{
     group::{Group, Member},
     script::value,
@@ -61,16 +61,26 @@ impl Waypost {
             .unwrap_or_default())
     }
 
-    /// Writes the first `count` values, each under the name for its number, in a few large txns.
+    /// Writes the first `count` values, each under the name for its number.
     pub(crate) async fn load(address: SocketAddr, count: usize, name: impl Fn(usize) -> String) -> anyhow::Result<()> {
+        Self::load_sections(address, count, |number| (name(number), value(number))).await
+    }
+
+    /// Writes the name and the value that `section` gives for each number below `count`, in a few large txns.
+    pub(crate) async fn load_sections(
+        address: SocketAddr,
+        count: usize,
+        section: impl Fn(usize) -> (String, Bytes),
+    ) -> anyhow::Result<()> {
         let mut http = Http::connect(address).await?;
         for first in (0..count).step_by(SECTIONS_PER_TXN) {
-            let op = |n| {
+            let op = |number| {
+                let (name, value) = section(number);
                 [
                     br#"{"op":"put","name":""#,
-                    name(n).as_bytes(),
+                    name.as_bytes(),
                     br#"","value":"#,
-                    &value(n),
+                    &value,
                     b"}",
                 ]
                 .concat()
@@ -93,12 +103,18 @@ impl System for Waypost {
 
     const KIND: Kind = Kind::Waypost;
 
-    fn arguments(Launch { member, all, .. }: Launch<'_>) -> anyhow::Result<Vec<String>> {
+    fn arguments(
+        Launch {
+            member, all, tuning, ..
+        }: Launch<'_>,
+    ) -> anyhow::Result<Vec<String>> {
         let Member { name, client, peer, .. } = member;
         let peers = listed(all, |member| format!("{}={}", member.name, member.peer));
-        Ok(words(&format!(
+        let mut arguments = words(&format!(
             "serve --name {name} --data-dir {name} --listen {client} --peer-listen {peer} --peers {peers}"
-        )))
+        ));
+        arguments.extend((tuning == Tuning::Dns).then(|| format!("--dns-listen={}", member.dns)));
+        Ok(arguments)
     }
 
     async fn is_leader(member: &Member) -> anyhow::Result<bool> {
@@ -123,6 +139,36 @@ impl System for Waypost {
     }
 }
 
+impl Registry for Waypost {
+    const DOMAIN: &str = "service.waypost";
+
+    async fn register(http: &mut Http, service: &str, endpoint: usize, port: u16) -> anyhow::Result<()> {
+        let body = format!(r#"{{"address":"{}:{port}"}}"#, host(endpoint));
+        write(http, "PUT", &format!("services/{service}/h{endpoint}"), body.as_bytes())
+            .await
+            .map(drop)
+    }
+
+    async fn poll(http: &mut Http, service: &str, position: &mut Option<String>) -> anyhow::Result<Bytes> {
+        #[derive(Deserialize)]
+        struct Answer {
+            cursor: String,
+        }
+        let wait = position
+            .as_ref()
+            .map(|cursor| format!("&delta=true&wait=5m&cursor={cursor}"));
+        let target = [
+            "/v1/services/",
+            service,
+            "?consistency=local",
+            wait.as_deref().unwrap_or_default(),
+        ];
+        let body = http.request("GET", &target, b"").await?.body;
+        *position = Some(serde_json::from_slice::<Answer>(&body)?.cursor);
+        Ok(body)
+    }
+}
+
 pub(crate) struct Client(Http);
 
 #[derive(Deserialize)]
@@ -130,20 +176,27 @@ struct Written {
     version: u64,
 }
 
-impl Client {
-    async fn write(&mut self, method: &str, key: &str, body: &[u8]) -> anyhow::Result<Option<u64>> {
-        let answer = self.0.request(method, &["/v1/sections/", key], body).await?;
-        Ok(Some(serde_json::from_slice::<Written>(&answer.body)?.version))
-    }
+#[derive(Deserialize)]
+struct Section<'a> {
+    #[serde(borrow)]
+    value: &'a RawValue,
+}
+
+/// Writes a section with an idempotency key, as the Rust client does.
+async fn write(http: &mut Http, method: &str, name: &str, body: &[u8]) -> anyhow::Result<Option<u64>> {
+    http.header("idempotency-key", format_args!("{:032x}", fastrand::u128(..)));
+    let answer = http.request(method, &["/v1/sections/", name], body).await?;
+    Ok(Some(serde_json::from_slice::<Written>(&answer.body)?.version))
 }
 
 impl super::Client for Client {
     async fn put(&mut self, key: &str, value: &Bytes) -> anyhow::Result<Option<u64>> {
-        self.write("PUT", key, value).await
+        write(&mut self.0, "PUT", key, value).await
     }
 
     async fn edit(&mut self, key: &str, edit: Edit<'_>, _: &Bytes) -> anyhow::Result<Option<u64>> {
-        self.write(
+        write(
+            &mut self.0,
             "PATCH",
             key,
             &[b"{\"", edit.field.as_bytes(), b"\":", edit.value, b"}"].concat(),
@@ -152,11 +205,9 @@ impl super::Client for Client {
     }
 
     async fn get(&mut self, key: &str) -> anyhow::Result<Bytes> {
-        Ok(self
-            .0
-            .request("GET", &["/v1/sections/", key, "?raw=true"], b"")
-            .await?
-            .body)
+        let body = self.0.request("GET", &["/v1/sections/", key], b"").await?.body;
+        let Section { value } = serde_json::from_str(str::from_utf8(&body)?)?;
+        Ok(body.slice_ref(value.get().as_bytes()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! HTTP/1.1 and server-sent events.
 
-use std::{io::Write, net::SocketAddr};
+use std::{fmt::Display, io::Write, net::SocketAddr};
 
 use anyhow::ensure;
 use bytes::{Buf, Bytes};
@@ -9,7 +9,11 @@ use serde_json::Value;
 
 use super::Buffered;
 
-pub(crate) struct Http(Buffered);
+pub(crate) struct Http {
+    socket: Buffered,
+    /// Further header lines for the next request, each with its line end.
+    headers: Vec<u8>,
+}
 
 struct Head {
     status: u16,
@@ -50,17 +54,26 @@ fn parse_head(input: &[u8]) -> anyhow::Result<Option<(usize, Head)>> {
 
 impl Http {
     pub(crate) async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
-        Ok(Self(Buffered::connect(address).await?))
+        Ok(Self {
+            socket: Buffered::connect(address).await?,
+            headers: Vec::new(),
+        })
     }
 
     pub(crate) fn bytes_received(&self) -> u64 {
-        self.0.bytes_received()
+        self.socket.bytes_received()
+    }
+
+    /// Adds a header to the next request.
+    pub(crate) fn header(&mut self, name: &str, value: impl Display) -> &mut Self {
+        write!(self.headers, "{name}: {value}\r\n").expect("memory takes any write");
+        self
     }
 
     /// Sends a request, and reads the head of the response. Any status but 200 is an error. The target comes in pieces,
     /// which saves joining them first.
     async fn send(&mut self, method: &str, target: &[&str], body: &[u8]) -> anyhow::Result<Head> {
-        let output = self.0.output();
+        let output = self.socket.output();
         for piece in [method, " "]
             .iter()
             .chain(target)
@@ -68,13 +81,14 @@ impl Http {
         {
             output.extend_from_slice(piece.as_bytes());
         }
+        output.append(&mut self.headers);
         if method != "GET" {
             write!(output, "content-length: {}\r\n", body.len())?;
         }
         output.extend_from_slice(b"\r\n");
         output.extend_from_slice(body);
-        self.0.flush().await?;
-        let (_, head) = self.0.parse(parse_head).await?;
+        self.socket.flush().await?;
+        let (_, head) = self.socket.parse(parse_head).await?;
         ensure!(
             head.status == 200,
             "{method} {} was answered {}: {}",
@@ -87,13 +101,13 @@ impl Http {
 
     /// Reads one chunk of a body. The last chunk is empty.
     async fn chunk(&mut self) -> anyhow::Result<Bytes> {
-        let size = usize::from_str_radix(str::from_utf8(self.0.line().await?.trim_ascii())?, 16)?;
-        self.0.payload(size).await
+        let size = usize::from_str_radix(str::from_utf8(self.socket.line().await?.trim_ascii())?, 16)?;
+        self.socket.payload(size).await
     }
 
     async fn body(&mut self, head: &Head) -> anyhow::Result<Bytes> {
         if let Some(length) = head.length {
-            return self.0.take(length).await;
+            return self.socket.take(length).await;
         }
         let mut body = Vec::new();
         loop {
@@ -126,6 +140,7 @@ impl Http {
     }
 
     pub(crate) async fn events(mut self, target: &[&str]) -> anyhow::Result<EventStream> {
+        self.header("accept", "text/event-stream");
         ensure!(
             self.send("GET", target, b"").await?.length.is_none(),
             "the answer is not a stream"

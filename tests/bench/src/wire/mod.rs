@@ -2,6 +2,7 @@
 //! its caller's task, straight on the socket.
 
 mod buffered;
+mod dns;
 mod grpc;
 mod http;
 mod nats;
@@ -9,6 +10,7 @@ mod socket;
 
 pub(crate) use self::{
     buffered::Buffered,
+    dns::Dns,
     grpc::{Call, Grpc},
     http::{EventStream, Http},
     nats::NatsConnection,

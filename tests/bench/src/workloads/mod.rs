@@ -1,6 +1,7 @@
 //! What is measured. Each workload checks its own results, and fails if any is missing or wrong.
 
 mod burst;
+mod discovery;
 mod failover;
 mod fan_out;
 mod growth;
@@ -12,6 +13,7 @@ mod reads;
 mod relays;
 mod rounds;
 mod router;
+mod views;
 mod writes;
 
 use std::time::Duration;
@@ -25,7 +27,7 @@ use crate::{
     group::Group,
     options::Options,
     report::{Figure, Report, Target},
-    systems::{Kind, System, Tuning, Waypost},
+    systems::{Consul, Kind, System, Tuning, Waypost},
 };
 
 /// No workload takes nearly this long unless something hangs.
@@ -57,6 +59,10 @@ pub(crate) enum Workload {
     FailoverMatched,
     /// The gap in writes at SIGTERM of the leader
     Handover,
+    /// Registration, DNS and long polls of a service
+    Discovery,
+    /// Readers of Waypost's large views, beside plain watchers
+    Views,
     /// Waypost with ever more sections
     Growth,
     /// Waypost's writes beside many watchers of other prefixes
@@ -88,7 +94,10 @@ impl Workload {
             // Consul's blocking queries skip versions.
             Self::Burst => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Nats),
             Self::FailoverMatched => matches!(kind, Kind::Waypost | Kind::Etcd),
-            Self::Growth | Self::Prefixes | Self::Relays | Self::Leases | Self::Router => kind == Kind::Waypost,
+            Self::Discovery => matches!(kind, Kind::Waypost | Kind::Consul),
+            Self::Views | Self::Growth | Self::Prefixes | Self::Relays | Self::Leases | Self::Router => {
+                kind == Kind::Waypost
+            }
         }
     }
 
@@ -105,7 +114,7 @@ impl Workload {
 
     /// Returns whether this workload measures Waypost beside another system.
     pub(crate) fn compares(self) -> bool {
-        self.applies_to(Kind::Etcd)
+        self.applies_to(Kind::Etcd) || self.applies_to(Kind::Consul)
     }
 
     fn tuning(self) -> Tuning {
@@ -114,6 +123,7 @@ impl Workload {
                 Tuning::Durable
             }
             Self::FailoverMatched => Tuning::QuickElections,
+            Self::Discovery => Tuning::Dns,
             _ => Tuning::Usual,
         }
     }
@@ -159,6 +169,9 @@ async fn figures<S: System>(
         Workload::Failover => failover::killed::<S>(group, options).await,
         Workload::FailoverMatched => failover::killed_at_matched_timeouts::<S>(group, options).await,
         Workload::Handover => failover::terminated::<S>(group, options).await,
+        Workload::Discovery if S::KIND == Kind::Consul => discovery::run::<Consul>(group, options).await,
+        Workload::Discovery => discovery::run::<Waypost>(group, options).await,
+        Workload::Views => views::run(group, options).await,
         Workload::Growth => growth::run(group, options, sections).await,
         Workload::Prefixes => prefixes::run(group, options).await,
         Workload::Relays => relays::run(group, options).await,

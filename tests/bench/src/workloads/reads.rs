@@ -7,6 +7,7 @@ use anyhow::ensure;
 use crate::{
     group::Group,
     options::Options,
+    process::own_cpu_seconds,
     report::{Figure, Target},
     script::value,
     systems::{Client, System},
@@ -30,6 +31,7 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
     group.servers.settle().await?;
 
     let cpu_before = group.servers.cpu_seconds()?;
+    let own_cpu_before = own_cpu_seconds()?;
     let started = Instant::now();
     let reading = readers.into_iter().map(|(mut client, key, value)| async move {
         let mut reads = 0.0;
@@ -42,10 +44,12 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
     let reads: f64 = Tasks::start(reading).results().await?.into_iter().sum();
     let seconds = started.elapsed().as_secs_f64();
     let cpu = group.servers.cpu_seconds()? - cpu_before;
+    let own_cpu = own_cpu_seconds()? - own_cpu_before;
     Ok(vec![
         Figure::new(format!("linearizable reads, {count} clients"), "/s", reads / seconds)
             .target(Target::RatioAtLeast(4.0))
             .headline(format!("Linearizable reads, {count} clients")),
         Figure::new("the servers' CPU for one read", "µs", cpu * 1e6 / reads),
+        Figure::new("the clients' CPU for one read", "µs", own_cpu * 1e6 / reads),
     ])
 }

@@ -8,6 +8,7 @@ use super::REPLICATION_DELAY;
 use crate::{
     group::Group,
     options::Options,
+    process::own_cpu_seconds,
     report::{Figure, Target, ms, percentile},
     script::value,
     systems::{Client, System},
@@ -27,6 +28,7 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
     group.servers.settle().await?;
 
     let cpu_before = group.servers.cpu_seconds()?;
+    let own_cpu_before = own_cpu_seconds()?;
     let started = Instant::now();
     let write = |(id, mut client): (usize, S::Client)| async move {
         let mut done = Vec::new();
@@ -42,6 +44,7 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
         .await?;
     let seconds = started.elapsed().as_secs_f64();
     let cpu = group.servers.cpu_seconds()? - cpu_before;
+    let own_cpu = own_cpu_seconds()? - own_cpu_before;
 
     tokio::time::sleep(REPLICATION_DELAY).await;
     let mut all = Vec::new();
@@ -71,5 +74,6 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
             "ms",
             percentile(all.iter().map(|(_, took)| *took), 99),
         ),
+        Figure::new("the clients' CPU for one write", "µs", own_cpu * 1e6 / all.len() as f64),
     ])
 }
