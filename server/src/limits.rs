@@ -195,7 +195,7 @@ pub(crate) const MAX_DISK_READERS: usize = 4;
 /// The size of one page of a snapshot in a stream.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
 /// About how much memory the views that are kept decoded may take. Past that, those that were read longest ago are dropped.
-pub(crate) const MAX_KEPT_VIEW_BYTES: usize = 64 << 20;
+pub(crate) const MAX_KEPT_VIEW_BYTES: usize = 128 << 20;
 /// How many updates of a view are remembered. A reader that is further behind gets the whole view.
 pub(crate) const MAX_VIEW_STEPS: usize = 64;
 /// The bounds on a view's patches, which may take a quarter of the bytes of its sections. The upper one keeps a patch within

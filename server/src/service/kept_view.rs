@@ -1,6 +1,10 @@
 //! One view that follows the feed, by decoding only the sections that have changed.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use serde::Serialize;
 use waypost_api::{
@@ -18,8 +22,11 @@ use crate::{
     state::Walk,
 };
 
-/// About how much memory a section takes in a view and its indexes, apart from the texts of its value.
-const INPUT_OVERHEAD_BYTES: usize = 700;
+/// About how much memory a section takes in a view's indexes.
+const INDEXED_BYTES: usize = 250;
+/// About how much more it takes once it is decoded, and how many times its text does.
+const DECODED_BYTES: usize = 450;
+const DECODED_TEXT_FACTOR: usize = 4;
 
 /// The decoded view.
 pub(super) enum Tracker {
@@ -108,7 +115,13 @@ impl KeptView {
     /// Returns about how much memory it takes.
     pub(super) fn footprint(&self) -> usize {
         let whole = self.whole.as_ref().map_or(0, |whole| whole.content.len());
-        self.inputs.len() * INPUT_OVERHEAD_BYTES + 8 * self.input_bytes + whole + self.steps.footprint()
+        let decoded = match &self.tracker {
+            Tracker::Service(tracker) => tracker.view().endpoints.len(),
+            Tracker::Cluster(_) | Tracker::Rollout(_) => self.inputs.len(),
+            Tracker::Summary => 0,
+        };
+        let each = DECODED_BYTES + DECODED_TEXT_FACTOR * self.input_bytes / self.inputs.len().max(1);
+        self.inputs.len() * INDEXED_BYTES + decoded * each + whole + self.steps.footprint()
     }
 
     /// Moves the view on to the feed's latest cursor. Returns whether any of its sections had changed. It may block.
@@ -128,7 +141,7 @@ impl KeptView {
         let all_commits = self.cursor.commit() + 1..=snapshot.cursor.commit();
         let (names, commits) = match entries {
             Some(entries) => self.changes_in(&entries),
-            None if all_commits.is_empty() => (Vec::new(), None),
+            None if all_commits.is_empty() => (BTreeSet::new(), None),
             None => (self.compare_with(&snapshot), Some(all_commits.clone())),
         };
         let has_lapsed = self.has_lapsed(now_ms);
@@ -151,7 +164,11 @@ impl KeptView {
         } else if existed != self.exists {
             self.steps = Steps::starting_at(self.cursor.commit());
         } else if let Some(commits) = commits {
-            self.steps.push(commits, difference, max_bytes);
+            if is_stale {
+                self.steps.push(commits, difference, max_bytes);
+            } else {
+                self.steps.skip(commits, max_bytes);
+            }
         }
         is_stale
     }
@@ -161,7 +178,7 @@ impl KeptView {
     }
 
     /// Returns the view's sections that `entries` change, and the first and the last commit that does.
-    fn changes_in(&self, entries: &[Arc<Entry>]) -> (Vec<Name>, Option<RangeInclusive<u64>>) {
+    fn changes_in(&self, entries: &[Arc<Entry>]) -> (BTreeSet<Name>, Option<RangeInclusive<u64>>) {
         let changes = entries.iter().flat_map(|entry| &entry.commit.changes);
         let own = Vec::from_iter(changes.filter(|it| self.prefixes.matches(&it.name) && self.subject.owns(&it.name)));
         let commits = own
@@ -172,8 +189,8 @@ impl KeptView {
     }
 
     /// Returns the view's sections that have another version in `snapshot`, or are in only one of the two.
-    fn compare_with(&self, snapshot: &Snapshot) -> Vec<Name> {
-        let mut names = Vec::new();
+    fn compare_with(&self, snapshot: &Snapshot) -> BTreeSet<Name> {
+        let mut names = BTreeSet::new();
         if !self.lists_inputs() {
             return names;
         }
@@ -181,11 +198,11 @@ impl KeptView {
         Walk::new(&snapshot.sections, &self.prefixes).resume(|stored| {
             let Section { name, version, .. } = &stored.section;
             while let Some((gone, _)) = old.next_if(|(old, _)| *old < name) {
-                names.push(gone.clone());
+                names.insert(gone.clone());
             }
             let known = old.next_if(|(old, _)| *old == name);
             if known.is_none_or(|(_, input)| input.version != *version) && self.subject.owns(name) {
-                names.push(name.clone());
+                names.insert(name.clone());
             }
             true
         });
@@ -236,7 +253,7 @@ impl KeptView {
     fn summarize(&mut self, snapshot: &Snapshot, now_ms: u64) -> Difference {
         let new = match &self.subject {
             Subject::Services(visible) => {
-                self.lapses_ms = snapshot.services.next_lapse_ms(now_ms);
+                self.lapses_ms = snapshot.services.next_lapse_ms(now_ms, |name| visible.contains(name));
                 encode(&visible.services(snapshot, now_ms))
             }
             Subject::Clusters(visible) => encode(&Vec::from_iter(
@@ -318,6 +335,18 @@ mod tests {
             }
         }
         assert!(patches > 10_000, "{patches}");
+    }
+
+    #[test]
+    fn a_quiet_view_on_a_busy_server_does_not_grow() {
+        let feed = Feed::scripted(0);
+        let mut view = KeptView::new(Subject::Service(ServiceQuery::new("s").unwrap()), &feed.snapshot(), 0);
+        let footprints = [0; 3].map(|_| {
+            (0..2).for_each(|_| feed.commit("other", Some(&json!(1))));
+            assert!(!view.catch_up(&feed, 0));
+            view.footprint()
+        });
+        assert_eq!(footprints, [footprints[0]; 3]);
     }
 
     #[test]

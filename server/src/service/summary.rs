@@ -32,7 +32,7 @@ impl Visible {
         self.0.as_deref().unwrap_or_default()
     }
 
-    fn contains(&self, name: &str) -> bool {
+    pub(super) fn contains(&self, name: &str) -> bool {
         self.0
             .as_ref()
             .is_none_or(|names| names.binary_search_by(|it| it.as_str().cmp(name)).is_ok())

@@ -163,7 +163,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_views_stay_within_their_memory_and_one_in_use_is_never_dropped() {
+    fn the_views_stay_within_their_memory_and_one_that_is_read_often_stays() {
         let subject = |number: usize| Subject::Service(ServiceQuery::new(&number.to_string()).unwrap());
         let mut slots = Slots::default();
         let in_use = slots.get(&subject(0));

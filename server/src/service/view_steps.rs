@@ -73,6 +73,17 @@ impl Steps {
         }
     }
 
+    /// Notes that the view is the same after `commits`, which were not read. This extends the last step if that changed
+    /// nothing either, so that a quiet view on a busy server gathers no steps.
+    pub(super) fn skip(&mut self, commits: RangeInclusive<u64>, max_bytes: usize) {
+        match self.steps.back_mut() {
+            Some(last) if matches!(last.difference, Difference::None) => {
+                last.commits = *last.commits.start()..=*commits.end()
+            }
+            _ => self.push(commits, Difference::None, max_bytes),
+        }
+    }
+
     /// Returns how many of the steps a reader has, whose view held throughout `known`. `head` is the view's own commit.
     fn position_of(&self, known: &RangeInclusive<u64>, head: u64) -> Option<usize> {
         (0..=self.steps.len()).rev().find(|&done| {

@@ -206,6 +206,10 @@ impl ViewWatch {
 
     /// Moves on to a view that is at `cursor` or later, and returns it unless the reader has it already.
     async fn view_if_new(&mut self, cursor: Cursor) -> Option<ViewAnswer> {
+        // After a lapse, a cursor no longer says which view the reader has.
+        if self.lapses_ms.is_some_and(|time_ms| time_ms <= unix_time_ms()) {
+            self.seen = None;
+        }
         let latest = Mutex::new(None);
         let make = || async {
             let update = self.update_to(cursor).await;

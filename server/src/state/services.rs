@@ -145,9 +145,11 @@ impl Services {
         all.skip_while(move |(until_ms, _)| *until_ms <= now_ms)
     }
 
-    /// Returns the first time after `now_ms` at which the summary changes by itself.
-    pub(crate) fn next_lapse_ms(&self, now_ms: u64) -> Option<u64> {
-        self.still_empty(now_ms).next().map(|(until_ms, _)| until_ms)
+    /// Returns the first time after `now_ms` at which the summary of the services that `is_wanted` picks changes by itself.
+    pub(crate) fn next_lapse_ms(&self, now_ms: u64, is_wanted: impl Fn(&str) -> bool) -> Option<u64> {
+        self.still_empty(now_ms)
+            .find(|(_, service)| is_wanted(service))
+            .map(|(until_ms, _)| until_ms)
     }
 
     /// Summarizes the services that `is_wanted` picks, in the order of their names.

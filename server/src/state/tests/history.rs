@@ -104,7 +104,7 @@ fn a_service_whose_last_endpoint_expired_stays_for_a_day() {
         summary.into_iter().map(|service| service.name).collect()
     };
     assert_eq!(listed(&machine, DAY_MS - 1), ["expires"]);
-    assert_eq!(machine.state.data.services.next_lapse_ms(0), Some(DAY_MS));
+    assert_eq!(machine.state.data.services.next_lapse_ms(0, |_| true), Some(DAY_MS));
     assert!(listed(&machine, DAY_MS).is_empty());
 
     machine.context.time_ms = DAY_MS;

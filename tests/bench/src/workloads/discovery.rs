@@ -76,6 +76,15 @@ async fn query<S: Registry>(group: &Group, services: usize, duration: Duration) 
     Ok((rate, (group.servers.cpu_seconds()? - cpu_before) * 1e6 / done))
 }
 
+/// Changes an endpoint ten times a second, as happens in a live catalog. It returns only if that fails.
+async fn churn<S: Registry>(group: &Group) -> anyhow::Result<(f64, f64)> {
+    let mut http = Http::connect(group.address(0)).await?;
+    loop {
+        S::register(&mut http, "s0", 0, fastrand::u16(1..)).await?;
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
 /// Changes one endpoint in each round. Returns the bytes, and the CPU in µs, for one reader to learn of one change.
 async fn follow<S: Registry>(group: &Group, options: &Options) -> anyhow::Result<(f64, f64)> {
     register::<S>(group, FOLLOWED_ENDPOINTS, |_| "followed".into()).await?;
@@ -111,22 +120,31 @@ pub(super) async fn run<S: Registry>(group: &Group, options: &Options) -> anyhow
     let (_, alone_us) = query::<S>(group, 1, options.duration()).await?;
     let (registrations, registration_us) = register::<S>(group, options.services * ENDPOINTS, service).await?;
     let (_, beside_us) = query::<S>(group, 1, options.duration()).await?;
-    let (queries, spread_us) = query::<S>(group, options.services, options.duration()).await?;
+    let (queries, spread_us) = tokio::select! {
+        figures = query::<S>(group, options.services, options.duration()) => figures?,
+        failed = churn::<S>(group) => failed?,
+    };
     let (poll_bytes, poll_us) = follow::<S>(group, options).await?;
     let (services, readers) = (grouped(options.services), grouped(options.view_readers));
     Ok(vec![
         Figure::new(
-            format!("DNS queries for each of {services} services in turn"),
+            format!("DNS queries for each of {services} services in turn, beside writes"),
             "/s",
             queries,
         ),
         Figure::new("the servers' CPU for one query", "µs", spread_us),
-        Figure::new("the same, always for one of those services", "µs", beside_us),
+        Figure::new(
+            "the same, always for one of those services, with no writes",
+            "µs",
+            beside_us,
+        ),
         Figure::new("the same, with no other service", "µs", alone_us),
         Figure::new(format!("registrations, {CLIENTS} clients"), "/s", registrations),
         Figure::new("the servers' CPU for one registration", "µs", registration_us),
         Figure::new(
-            format!("a change to one of {FOLLOWED_ENDPOINTS} endpoints, to {readers} long polls: bytes to each"),
+            format!(
+                "a change to one of {FOLLOWED_ENDPOINTS} endpoints, to {readers} long polls: uncompressed bytes to each"
+            ),
             "",
             poll_bytes,
         ),

@@ -1,6 +1,6 @@
 //! One section of a large view changes. Its readers should cost about what plain watchers of the same sections do.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -69,11 +69,15 @@ impl Case {
     /// the servers' CPU in µs, for one reader to learn of one change.
     async fn measure(&self, group: &Group, readers: usize, target: &str, first: usize) -> anyhow::Result<(f64, f64)> {
         let mut writer = Waypost::client(group.address(0)).await?;
-        let cursor = Waypost::status(group.address(0)).await?.cursor;
+        let latest = Http::connect(group.address(0))
+            .await?
+            .json("GET", "/v1/services", Value::Null)
+            .await?;
+        let cursor = latest["cursor"].as_str().context("an answer has no cursor")?;
         let connect = async |number| {
             Http::connect(group.address(number))
                 .await?
-                .events(&[target, "delta=true&cursor=", &cursor])
+                .events(&[target, "delta=true&cursor=", cursor])
                 .await
         };
         let mut streams = try_join_all((0..readers).map(connect)).await?;
@@ -86,7 +90,7 @@ impl Case {
                 if kind != "progress" {
                     ensure!(
                         memchr::memmem::find(&data, news.as_bytes()).is_some(),
-                        "a reader has missed a change"
+                        "a reader of {target} has missed {name}"
                     );
                     return Ok(());
                 }
