@@ -21,6 +21,16 @@ pub struct Service {
     pub endpoints: Vec<Endpoint>,
 }
 
+impl Service {
+    fn find(&self, id: &str) -> Option<&Endpoint> {
+        let at = self
+            .endpoints
+            .binary_search_by(|endpoint| endpoint.id.as_str().cmp(id))
+            .ok()?;
+        Some(&self.endpoints[at])
+    }
+}
+
 /// A registration with its id, and whether it is drained.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -140,6 +150,25 @@ impl ServiceQuery {
             detail,
             meta,
         })
+    }
+
+    /// Makes `view` hold those endpoints of `whole` that have this query's tags. It decodes nothing, so any number of
+    /// filters can share the work on one service.
+    #[doc(hidden)]
+    pub fn filter(&self, whole: &Service, view: &mut Service, patch: &mut ViewPatch) {
+        let is_wanted = |endpoint: &&Endpoint| self.tags.iter().all(|tag| endpoint.tags.contains(tag));
+        let gone = view
+            .endpoints
+            .iter()
+            .filter(|old| whole.find(&old.id).filter(is_wanted).is_none());
+        let fresh = whole
+            .endpoints
+            .iter()
+            .filter(|new| is_wanted(new) && view.find(&new.id) != Some(new));
+        let mut edits = BTreeMap::from_iter(gone.map(|old| (old.id.clone(), None)));
+        edits.extend(fresh.map(|new| (new.id.clone(), Some(new.clone()))));
+        let edits = edits.iter_mut().map(|(id, new)| (id.as_str(), new.take()));
+        patch.edit_sorted("/endpoints", &mut view.endpoints, |endpoint| &endpoint.id, edits);
     }
 
     /// Returns the service's name.

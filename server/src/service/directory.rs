@@ -137,10 +137,8 @@ impl Directory {
     /// Returns the endpoints of the service `name` that are in use.
     pub(crate) fn service(&self, name: &str) -> Option<Arc<Service>> {
         let subject = Subject::Service(ServiceQuery::new(name).ok()?);
-        self.views.read_blocking(&subject, |view| match &view.tracker {
-            Tracker::Service(tracker) => Some(tracker.view().clone()),
-            _ => None,
-        })
+        self.views
+            .read_blocking(&subject, |view| Some(view.whole_service()?.service))
     }
 
     pub(crate) fn cluster(&self, name: &str) -> Option<Arc<Cluster>> {

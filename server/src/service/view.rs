@@ -51,6 +51,16 @@ impl Subject {
         }
     }
 
+    /// For a service that is filtered by tags, returns the same without that filter.
+    pub(super) fn without_tags(&self) -> Option<Self> {
+        let Self::Service(query) = self else { return None };
+        (!query.tags.is_empty()).then(|| {
+            let mut whole = query.clone();
+            whole.tags = Vec::new();
+            Self::Service(whole)
+        })
+    }
+
     /// Returns about how much memory its lists take, which are as long as the caller makes them.
     pub(super) fn footprint(&self) -> usize {
         let texts = match self {

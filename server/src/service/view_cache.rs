@@ -6,7 +6,11 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use waypost_api::Cursor;
 
-use super::{kept_view::KeptView, principal::Principal, view::Subject};
+use super::{
+    kept_view::{KeptView, WholeService},
+    principal::Principal,
+    view::Subject,
+};
 use crate::{feed::Feed, limits::MAX_KEPT_VIEW_BYTES, metrics, runtime::unix_time_ms, workers::Workers};
 
 /// About how much memory an empty view takes.
@@ -111,6 +115,27 @@ impl ViewCache {
         quickly: impl Fn(&KeptView) -> Option<T>,
         slowly: impl FnOnce(&mut KeptView) -> T + Send + 'static,
     ) -> T {
+        // All filters of one service share the work of decoding it. That is read first, so that nobody holds two slots.
+        let whole = match subject.without_tags() {
+            Some(whole) => {
+                let quickly = |view: &KeptView| Some(view.whole_service());
+                Box::pin(self.read_from(who, &whole, None, cursor, quickly, |view| view.whole_service())).await
+            }
+            None => None,
+        };
+        self.read_from(who, subject, whole, cursor, quickly, slowly).await
+    }
+
+    /// Does what [`Self::read`] does. A filtered service is updated from `whole`, and any other view from the feed.
+    async fn read_from<T: Send + 'static>(
+        self: &Arc<Self>,
+        who: &Principal,
+        subject: &Subject,
+        whole: Option<WholeService>,
+        cursor: Cursor,
+        quickly: impl Fn(&KeptView) -> Option<T>,
+        slowly: impl FnOnce(&mut KeptView) -> T + Send + 'static,
+    ) -> T {
         let try_quickly = |view: &mut Option<KeptView>| quickly(if_recent(view, cursor)?);
         let slot = self.slots.lock().get(subject);
         if let Some(read) = try_quickly(&mut *slot.lock().await) {
@@ -123,19 +148,19 @@ impl ViewCache {
         }
         // The work owns the slot, so that its result is kept even if this reader leaves.
         let (cache, subject) = (self.clone(), subject.clone());
-        turn.run(move || cache.update_and_read(&mut slot, &subject, slowly))
+        turn.run(move || cache.update_and_read(&mut slot, &subject, whole.as_ref(), slowly))
             .await
             .0
     }
 
-    /// Reads the latest view. It blocks, and so must not be called from an async task.
+    /// Reads the latest view of a subject with no tags. It blocks, and so must not be called from an async task.
     pub(super) fn read_blocking<T>(&self, subject: &Subject, read: impl FnOnce(&mut KeptView) -> T) -> T {
         let cursor = self.feed.snapshot().cursor;
         let slot = self.slots.lock().get(subject);
         let mut slot = slot.blocking_lock();
         match if_recent(&mut slot, cursor) {
             Some(view) => read(view),
-            None => self.update_and_read(&mut slot, subject, read),
+            None => self.update_and_read(&mut slot, subject, None, read),
         }
     }
 
@@ -143,13 +168,21 @@ impl ViewCache {
         &self,
         slot: &mut Option<KeptView>,
         subject: &Subject,
+        whole: Option<&WholeService>,
         read: impl FnOnce(&mut KeptView) -> T,
     ) -> T {
         let now_ms = unix_time_ms();
-        if slot.as_mut().is_none_or(|view| view.catch_up(&self.feed, now_ms)) {
+        let is_computed = slot.as_mut().is_none_or(|view| match whole {
+            Some(whole) => view.follow(whole),
+            None => view.catch_up(&self.feed, now_ms),
+        });
+        if is_computed {
             self.computations.inc();
         }
-        let view = slot.get_or_insert_with(|| KeptView::new(subject.clone(), &self.feed.snapshot(), now_ms));
+        let view = slot.get_or_insert_with(|| match whole {
+            Some(whole) => KeptView::filtered(subject.clone(), whole),
+            None => KeptView::new(subject.clone(), &self.feed.snapshot(), now_ms),
+        });
         let result = read(view);
         self.slots.lock().resize(subject, view.footprint());
         result

@@ -1,5 +1,8 @@
 //! One view that follows the feed, by decoding only the sections that have changed.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
@@ -8,7 +11,8 @@ use std::{
 
 use serde::Serialize;
 use waypost_api::{
-    ClusterQuery, ClusterSummary, Cursor, Name, Prefixes, RolloutQuery, Section, ServiceQuery, ViewPatch, ViewTracker,
+    ClusterQuery, ClusterSummary, Cursor, Name, Prefixes, RolloutQuery, Section, Service, ServiceQuery, ViewPatch,
+    ViewQuery, ViewTracker,
 };
 
 use super::{
@@ -31,6 +35,8 @@ const DECODED_TEXT_FACTOR: usize = 4;
 /// The decoded view.
 pub(super) enum Tracker {
     Service(ViewTracker<ServiceQuery>),
+    /// A service that is filtered by tags follows the view of the whole service, and not the feed.
+    Filtered(Service),
     Cluster(ViewTracker<ClusterQuery>),
     Rollout(ViewTracker<RolloutQuery>),
     /// A summary is computed anew after each change, and is kept only as JSON.
@@ -40,6 +46,7 @@ pub(super) enum Tracker {
 impl Tracker {
     fn new(subject: &Subject) -> Self {
         match subject {
+            Subject::Service(query) if !query.tags.is_empty() => Self::Filtered(query.empty()),
             Subject::Service(query) => Self::Service(ViewTracker::new(query.clone())),
             Subject::Cluster(query) => Self::Cluster(ViewTracker::new(query.clone())),
             Subject::Rollout(query) => Self::Rollout(ViewTracker::new(query.clone())),
@@ -52,7 +59,7 @@ impl Tracker {
             Self::Service(tracker) => tracker.note(name, section),
             Self::Cluster(tracker) => tracker.note(name, section),
             Self::Rollout(tracker) => tracker.note(name, section),
-            Self::Summary => {}
+            Self::Filtered(_) | Self::Summary => {}
         }
     }
 }
@@ -67,6 +74,12 @@ fn encode(value: &impl Serialize) -> Encoded {
 struct Input {
     version: u64,
     bytes: usize,
+}
+
+/// The view of a service with no filter by tags.
+pub(super) struct WholeService {
+    cursor: Cursor,
+    pub(super) service: Arc<Service>,
 }
 
 pub(super) struct KeptView {
@@ -88,24 +101,48 @@ pub(super) struct KeptView {
 }
 
 impl KeptView {
-    pub(super) fn new(subject: Subject, snapshot: &Snapshot, now_ms: u64) -> Self {
-        let mut view = Self {
+    fn empty(subject: Subject, cursor: Cursor) -> Self {
+        Self {
             prefixes: subject.prefixes(),
-            cursor: snapshot.cursor,
-            exists: subject.exists(snapshot),
+            cursor,
+            exists: true,
             lapses_ms: None,
             tracker: Tracker::new(&subject),
             inputs: BTreeMap::new(),
             input_bytes: 0,
-            steps: Steps::starting_at(snapshot.cursor.commit()),
+            steps: Steps::starting_at(cursor.commit()),
             whole: None,
             subject,
-        };
+        }
+    }
+
+    /// Starts the view of a service that is filtered by tags.
+    pub(super) fn filtered(subject: Subject, whole: &WholeService) -> Self {
+        let mut view = Self::empty(subject, whole.cursor);
+        view.filter(whole, ViewPatch::default());
+        view
+    }
+
+    /// Starts any other view.
+    pub(super) fn new(subject: Subject, snapshot: &Snapshot, now_ms: u64) -> Self {
+        let mut view = Self::empty(subject, snapshot.cursor);
+        view.exists = view.subject.exists(snapshot);
         for name in view.compare_with(snapshot) {
             view.note(name, snapshot);
         }
         view.settle(snapshot, ViewPatch::default(), now_ms);
         view
+    }
+
+    /// Returns the decoded view, if it is that of a service with no filter by tags.
+    pub(super) fn whole_service(&self) -> Option<WholeService> {
+        let Tracker::Service(tracker) = &self.tracker else {
+            return None;
+        };
+        Some(WholeService {
+            cursor: self.cursor,
+            service: tracker.view().clone(),
+        })
     }
 
     pub(super) fn has_lapsed(&self, now_ms: u64) -> bool {
@@ -118,6 +155,10 @@ impl KeptView {
         let decoded = match &self.tracker {
             Tracker::Service(tracker) => tracker.view().endpoints.len(),
             Tracker::Cluster(_) | Tracker::Rollout(_) => self.inputs.len(),
+            Tracker::Filtered(service) => {
+                let text_bytes = (DECODED_TEXT_FACTOR + 1) * whole;
+                return service.endpoints.len() * DECODED_BYTES + text_bytes + self.steps.footprint();
+            }
             Tracker::Summary => 0,
         };
         let each = DECODED_BYTES + DECODED_TEXT_FACTOR * self.input_bytes / self.inputs.len().max(1);
@@ -149,8 +190,7 @@ impl KeptView {
         for name in names {
             self.note(name, &snapshot);
         }
-        // A patch is worth sending while it is clearly smaller than the view.
-        let max_bytes = (self.input_bytes / 4).clamp(*VIEW_PATCH_BYTES.start(), *VIEW_PATCH_BYTES.end());
+        let max_bytes = self.max_patch_bytes();
         let difference = if is_stale {
             self.settle(&snapshot, ViewPatch::new(max_bytes), now_ms)
         } else {
@@ -171,6 +211,39 @@ impl KeptView {
             }
         }
         is_stale
+    }
+
+    /// Moves a filtered view on to `whole`, unless it is there already. Returns whether that has changed it.
+    pub(super) fn follow(&mut self, whole: &WholeService) -> bool {
+        if whole.cursor.epoch() != self.cursor.epoch() {
+            *self = Self::filtered(self.subject.clone(), whole);
+            return true;
+        }
+        if whole.cursor <= self.cursor {
+            return false;
+        }
+        let max_bytes = self.max_patch_bytes();
+        let difference = self.filter(whole, ViewPatch::new(max_bytes));
+        let has_changed = !matches!(difference, Difference::None);
+        self.steps
+            .push(self.cursor.commit() + 1..=whole.cursor.commit(), difference, max_bytes);
+        self.cursor = whole.cursor;
+        has_changed
+    }
+
+    fn filter(&mut self, whole: &WholeService, mut patch: ViewPatch) -> Difference {
+        if let (Subject::Service(query), Tracker::Filtered(view)) = (&self.subject, &mut self.tracker) {
+            query.filter(&whole.service, view, &mut patch);
+        }
+        let difference = self.take_patch(patch);
+        // With no sections of its own, the view is measured by its JSON.
+        self.input_bytes = self.encode().content.len();
+        difference
+    }
+
+    /// A patch is worth sending while it is clearly smaller than the view.
+    fn max_patch_bytes(&self) -> usize {
+        (self.input_bytes / 4).clamp(*VIEW_PATCH_BYTES.start(), *VIEW_PATCH_BYTES.end())
     }
 
     fn lists_inputs(&self) -> bool {
@@ -240,7 +313,13 @@ impl KeptView {
             Tracker::Cluster(tracker) => tracker.settle(&mut patch),
             Tracker::Rollout(tracker) => tracker.settle(&mut patch),
             Tracker::Summary => return self.summarize(snapshot, now_ms),
+            Tracker::Filtered(_) => {}
         }
+        self.take_patch(patch)
+    }
+
+    /// Returns what `patch` has done to the view, and drops the old JSON if that is anything.
+    fn take_patch(&mut self, patch: ViewPatch) -> Difference {
         if !patch.has_changes() {
             return Difference::None;
         }
@@ -274,90 +353,9 @@ impl KeptView {
             Tracker::Service(tracker) => encode(&**tracker.view()),
             Tracker::Cluster(tracker) => encode(&**tracker.view()),
             Tracker::Rollout(tracker) => encode(&**tracker.view()),
+            Tracker::Filtered(service) => encode(service),
             Tracker::Summary => unreachable!("a summary is always encoded"),
         });
         whole.clone()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-    use waypost_api::{Json, Patch};
-
-    use super::*;
-    use crate::state::compute;
-
-    fn parse(encoded: &Encoded) -> Json {
-        Json::parse(&encoded.content).unwrap()
-    }
-
-    #[test]
-    fn a_reader_of_any_earlier_state_is_led_to_the_view_computed_from_scratch() {
-        let query = ServiceQuery::new("s").unwrap();
-        let mut patches = 0;
-        for seed in 0..40 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            // A ring of one commit makes the view compare versions instead.
-            let feed = Feed::scripted(if seed % 2 == 0 { 0 } else { 1 << 20 });
-            let mut view = KeptView::new(Subject::Service(query.clone()), &feed.snapshot(), 0);
-            let mut states = vec![parse(&view.encode())];
-            for _ in 0..100 {
-                for _ in 0..rng.choice([1, 1, 1, 3]).unwrap() {
-                    let name = format!(
-                        "{}/{}",
-                        rng.choice(["services/s", "drains/s", "services/t"]).unwrap(),
-                        rng.u8(..4)
-                    );
-                    let value = json!({"address": format!("h:{}", rng.u8(1..3)), "healthy": rng.u8(..4) > 0});
-                    feed.commit(&name, rng.bool().then_some(&value));
-                    states.push(Json::encode(&compute(&feed.snapshot().sections, &query)).unwrap());
-                }
-                view.catch_up(&feed, 0);
-                let now = states.last().unwrap();
-                assert_eq!(parse(&view.encode()), *now, "seed {seed}");
-                for (commit, state) in states.iter().enumerate().rev().take(12) {
-                    let known = commit as u64..=commit as u64;
-                    match view.steps.since(&known, view.cursor.commit(), 0) {
-                        Difference::None => assert_eq!(state, now, "seed {seed}"),
-                        Difference::Patch(patch) => {
-                            let patched = state.patched(&Patch::try_from(parse(&patch)).unwrap()).unwrap();
-                            assert_eq!(
-                                patched.decode::<Value>().unwrap(),
-                                now.decode::<Value>().unwrap(),
-                                "seed {seed}"
-                            );
-                            patches += 1;
-                        }
-                        Difference::Unknown => assert!(commit + 1 < states.len()),
-                    }
-                }
-            }
-        }
-        assert!(patches > 10_000, "{patches}");
-    }
-
-    #[test]
-    fn a_quiet_view_on_a_busy_server_does_not_grow() {
-        let feed = Feed::scripted(0);
-        let mut view = KeptView::new(Subject::Service(ServiceQuery::new("s").unwrap()), &feed.snapshot(), 0);
-        let footprints = [0; 3].map(|_| {
-            (0..2).for_each(|_| feed.commit("other", Some(&json!(1))));
-            assert!(!view.catch_up(&feed, 0));
-            view.footprint()
-        });
-        assert_eq!(footprints, [footprints[0]; 3]);
-    }
-
-    #[test]
-    fn no_patch_holds_a_purged_value() {
-        let feed = Feed::scripted(1 << 20);
-        let mut view = KeptView::new(Subject::Service(ServiceQuery::new("s").unwrap()), &feed.snapshot(), 0);
-        for zone in ["secret", "east"] {
-            feed.commit("services/s/1", Some(&json!({"address": "h:1", "zone": zone})));
-            view.catch_up(&feed, 0);
-        }
-        assert!(matches!(view.steps.since(&(0..=0), 2, 0), Difference::Patch(_)));
-        assert!(matches!(view.steps.since(&(0..=0), 2, 2), Difference::Unknown));
     }
 }
