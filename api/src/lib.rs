@@ -48,6 +48,9 @@ pub use views::{
 /// The header that carries the cursor on every successful `/v1` answer.
 pub const CURSOR_HEADER: &str = "waypost-cursor";
 
+/// The header in which a member that has forwarded a write gives the leader's URL.
+pub const LEADER_HEADER: &str = "waypost-leader";
+
 /// The header that makes a write safe to repeat.
 pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
 

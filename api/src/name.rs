@@ -1,6 +1,8 @@
 //! Section names, and the prefixes that select them.
 
-use std::{borrow::Borrow, fmt, ops::Bound, str::FromStr, sync::Arc};
+use std::{borrow::Borrow, fmt, ops::Bound, str::FromStr};
+
+use smol_str::SmolStr;
 
 use crate::limits::NAME_BYTES;
 
@@ -8,7 +10,10 @@ use crate::limits::NAME_BYTES;
 /// byte.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String, example = "config/limits"))]
-pub struct Name(Arc<str>);
+pub struct Name(
+    // A short name is stored inline, so a search among names follows no pointers.
+    SmolStr,
+);
 
 /// Why some text is not a name or a prefix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

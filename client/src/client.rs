@@ -12,6 +12,7 @@ use crate::{
     attempts::Attempts,
     backoff::Backoff,
     endpoints::{Endpoint, Endpoints, await_answer},
+    leader::{LEADER_TIMEOUT, LeaderRoute},
     secret::{Secret, TokenSource},
     transport::{Call, Failure, Reply, Transport},
 };
@@ -28,6 +29,7 @@ const NO_ATTEMPT: &str = "the timeout is zero";
 /// Reads and writes through any member of a group. Clones share their connections.
 ///
 /// A call goes to one member, and on to the next if that is dead, silent or without a quorum.
+/// A busy writer sends its writes to the leader first.
 /// Every write carries an idempotency key, so it applies at most once however often it is sent.
 /// No read answers from before a cursor that this client has seen.
 ///
@@ -48,6 +50,7 @@ struct Inner {
     options: ClientBuilder,
     transport: Transport,
     endpoints: Mutex<Endpoints>,
+    leader: Mutex<LeaderRoute>,
     /// When the client last asked for the list of members.
     discovered_at: Mutex<Option<Instant>>,
     /// The latest cursor that any answer has carried. No local read may answer from before it.
@@ -151,6 +154,7 @@ impl ClientBuilder {
                 self.relay.clone(),
             )?,
             endpoints: Mutex::new(Endpoints::new(&given, self.shuffle)),
+            leader: Mutex::default(),
             options: self,
             discovered_at: Mutex::new(None),
             highest_cursor: Mutex::new(None),
@@ -283,6 +287,35 @@ impl Client {
         });
     }
 
+    /// Notes that the member of `reply` has forwarded a write, and tries the way to the leader if that is due.
+    ///
+    /// It goes only to a member that the client knows, so a header cannot send the token anywhere else.
+    fn note_forwarded(&self, reply: &Reply) {
+        let Some(url) = &reply.leader else { return };
+        if !self.0.leader.lock().note_forwarded_by(&reply.endpoint) {
+            return;
+        }
+        let leader = url.to_str().ok().and_then(|url| Endpoint::parse(url).ok());
+        let Some(leader) = leader.filter(|leader| self.endpoints().contains(leader)) else {
+            return;
+        };
+        let client = self.clone();
+        tokio::spawn(async move {
+            let asked = async {
+                let call = Call::get("/v1/status");
+                let reply = client
+                    .0
+                    .transport
+                    .open(&leader, &call, LEADER_TIMEOUT, LEADER_TIMEOUT)
+                    .await?;
+                reply.json::<Status>(LEADER_TIMEOUT).await
+            };
+            if asked.await.is_ok_and(|status| status.role == Role::Leader) {
+                client.0.leader.lock().follow(leader);
+            }
+        });
+    }
+
     /// Sends `call` until a member serves it, and decodes the answer.
     pub(crate) async fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Error> {
         self.call_with(call, |reply, attempt_timeout| reply.json(attempt_timeout))
@@ -301,8 +334,31 @@ impl Client {
                 .saturating_add(call.wait)
                 .saturating_sub(started.elapsed())
         };
+        let (time_left, finish) = (&time_left, &finish);
+        let attempt = |endpoint: Endpoint, round: u32, limit: Duration| async move {
+            let reply = self.open_within(&endpoint, call, round, limit).await?;
+            // A member that is still joining reports a cursor of zeros.
+            if let Some(cursor) = reply.cursor.filter(|cursor| *cursor != Cursor::default()) {
+                self.observe_cursor(cursor, call.is_linearizable);
+            }
+            self.note_forwarded(&reply);
+            let late = |_| Failure::Uncertain(format!("{endpoint}: no answer within the timeout"));
+            let answer = timeout(time_left(), finish(reply, self.attempt_timeout(round)))
+                .await
+                .map_err(late)??;
+            self.discover(&endpoint);
+            Ok(answer)
+        };
         let mut attempts = Attempts::default();
         let is_write = call.idempotency_key.is_some();
+        let leader = self.0.leader.lock().leader_for(call);
+        if let Some(leader) = leader {
+            match Box::pin(attempt(leader.clone(), 0, LEADER_TIMEOUT.min(time_left() / 2))).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => record_failure(&mut attempts, failure, is_write)?,
+            }
+            self.0.leader.lock().leave(&leader);
+        }
         for round in 0..self.0.options.rounds.max(1) {
             if round > 0 {
                 sleep(Backoff::QUICK.delay(round, &mut fastrand::Rng::new()).min(time_left())).await;
@@ -313,22 +369,8 @@ impl Client {
                 if time_left().is_zero() {
                     return Err(attempts.give_up(NO_ATTEMPT));
                 }
-                let attempt = async {
-                    let reply = self.open_within(&endpoint, call, round, time_left()).await?;
-                    // A member that is still joining reports a cursor of zeros.
-                    if let Some(cursor) = reply.cursor.filter(|cursor| *cursor != Cursor::default()) {
-                        self.observe_cursor(cursor, call.is_linearizable);
-                    }
-                    let late = |_| Failure::Uncertain(format!("{endpoint}: no answer within the timeout"));
-                    timeout(time_left(), finish(reply, self.attempt_timeout(round)))
-                        .await
-                        .map_err(late)?
-                };
-                match attempt.await {
-                    Ok(answer) => {
-                        self.discover(&endpoint);
-                        return Ok(answer);
-                    }
+                match attempt(endpoint.clone(), round, time_left()).await {
+                    Ok(answer) => return Ok(answer),
                     // A relay refuses names that it does not hold, and another endpoint may hold
                     // them.
                     Err(Failure::Final(Error::Refused(problem))) if problem.relay.is_some() && might_hold_it > 1 => {

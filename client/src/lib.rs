@@ -46,6 +46,7 @@ mod endpoints;
 mod error;
 #[doc(hidden)]
 pub mod files;
+mod leader;
 mod lease;
 mod mirror;
 #[cfg(feature = "outbox")]

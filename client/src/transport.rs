@@ -20,7 +20,9 @@ use tokio::{
     sync::mpsc,
     time::{Instant, timeout},
 };
-use waypost_api::{CURSOR_HEADER, Code, Cursor, IDEMPOTENCY_KEY_HEADER, Prefixes, Problem, RELAY_HEADER};
+use waypost_api::{
+    CURSOR_HEADER, Code, Cursor, IDEMPOTENCY_KEY_HEADER, LEADER_HEADER, Prefixes, Problem, RELAY_HEADER,
+};
 
 use crate::{Error, endpoints::Endpoint, secret::Secret};
 
@@ -179,6 +181,8 @@ impl From<Failure> for Error {
 pub(crate) struct Reply {
     pub(crate) endpoint: Endpoint,
     pub(crate) cursor: Option<Cursor>,
+    /// The leader's URL, if the member forwarded the request.
+    pub(crate) leader: Option<HeaderValue>,
     body: Incoming,
 }
 
@@ -364,6 +368,7 @@ impl Transport {
         let reply = Reply {
             endpoint: endpoint.clone(),
             cursor,
+            leader: head.headers.get(LEADER_HEADER).cloned(),
             body,
         };
         if head.status.is_success() {

@@ -333,7 +333,9 @@ pub(crate) const BLOCK_CACHE_BYTES: usize = 8 << 20;
 /// How many files RocksDB may keep open, which is enough for a full default quota.
 pub(crate) const ROCKSDB_OPEN_FILES: i32 = 192;
 /// The most that one trim of the commit log reads, which bounds the pause that it gives writes.
-pub(crate) const MAX_TRIM_BYTES: u64 = 8 << 20;
+pub(crate) const MAX_TRIM_BYTES: u64 = 1 << 20;
+/// A segment is closed at this size. It is one of RocksDB's blocks, which is the least that a read costs anyway.
+pub(crate) const SEGMENT_BYTES: usize = 32 << 10;
 
 // Memory
 

@@ -1,6 +1,8 @@
 //! The decoded sections of one cluster, indexed by the replicasets that they bear on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use smol_str::SmolStr;
 
 use super::{
     buckets::{self, Assignment},
@@ -13,10 +15,10 @@ use crate::{Buckets, DeclaredInstance, Report, Topology};
 pub struct ClusterInputs {
     pub(super) topology: Option<Topology>,
     /// The replicaset in which the topology declares each instance.
-    declared_in: BTreeMap<String, String>,
+    declared_in: HashMap<SmolStr, SmolStr>,
     pub(super) reports: BTreeMap<String, Report>,
     /// The instances that report for each replicaset. No set is empty.
-    pub(super) reporters: BTreeMap<String, BTreeSet<String>>,
+    pub(super) reporters: HashMap<SmolStr, BTreeSet<SmolStr>>,
     /// Each replicaset's claimed instance, with the claim's term.
     pub(super) claims: BTreeMap<String, (String, u64)>,
     /// Each replicaset's list of buckets, after its section's version.
@@ -28,7 +30,7 @@ pub struct ClusterInputs {
 /// The parts of a view that may be out of date.
 #[derive(Default)]
 pub(super) struct Changes {
-    pub(super) replicasets: BTreeSet<String>,
+    pub(super) replicasets: HashSet<SmolStr>,
     /// Whether something has changed that bears on every replicaset, or on the cluster's own fields.
     pub(super) everything: bool,
     buckets: bool,
@@ -38,10 +40,10 @@ impl ClusterInputs {
     pub(super) fn set_topology(&mut self, topology: Option<Topology>) {
         self.declared_in.clear();
         for (name, declared) in topology.iter().flat_map(|topology| &topology.replicasets) {
-            self.changes.replicasets.insert(name.clone());
+            self.changes.replicasets.insert(name.into());
             let instances = declared.instances.keys();
             self.declared_in
-                .extend(instances.map(|instance| (instance.clone(), name.clone())));
+                .extend(instances.map(|instance| (instance.into(), name.into())));
         }
         self.topology = topology;
         self.changes.everything = true;
@@ -50,14 +52,15 @@ impl ClusterInputs {
 
     pub(super) fn set_report(&mut self, instance: &str, report: Option<Report>) {
         let had_reports = !self.reports.is_empty();
-        let replicaset = report.as_ref().map(|report| report.replicaset.clone());
+        let replicaset = report.as_ref().map(|report| SmolStr::from(&report.replicaset));
         if let Some(old) = set(&mut self.reports, instance, report) {
-            let reporters = self.reporters.entry(old.replicaset.clone()).or_default();
+            let left = SmolStr::from(old.replicaset);
+            let reporters = self.reporters.entry(left.clone()).or_default();
             reporters.remove(instance);
             if reporters.is_empty() {
-                self.reporters.remove(&old.replicaset);
+                self.reporters.remove(&left);
             }
-            self.changes.replicasets.insert(old.replicaset);
+            self.changes.replicasets.insert(left);
         }
         if let Some(replicaset) = replicaset {
             self.reporters
@@ -89,7 +92,7 @@ impl ClusterInputs {
         self.topology
             .as_ref()?
             .replicasets
-            .get(replicaset)?
+            .get(replicaset.as_str())?
             .instances
             .get(instance)
     }
@@ -105,7 +108,7 @@ impl ClusterInputs {
                 .held
                 .iter()
                 .filter(|(name, held)| old.held.get(*name) != Some(held));
-            changes.replicasets.extend(moved.map(|(name, _)| name.clone()));
+            changes.replicasets.extend(moved.map(|(name, _)| name.into()));
         }
         changes
     }

@@ -114,7 +114,7 @@ impl ClusterQuery {
                 .collect();
         }
         for name in reporters.into_iter().flatten() {
-            let report = &inputs.reports[name];
+            let (name, report) = inputs.reports.get_key_value(name.as_str())?;
             evidence.reports.push((name, report.role, report.term));
             let instance = self.reporting_instance(report.clone(), inputs.declaration(name).cloned());
             replicaset.instances.insert(name.clone(), instance);
@@ -209,10 +209,12 @@ impl ViewQuery for ClusterQuery {
                 &mut view.zones,
                 topology.map(|it| it.zones.clone()).unwrap_or_default(),
             );
-            changes.replicasets.extend(view.replicasets.keys().cloned());
+            changes.replicasets.extend(view.replicasets.keys().map(Into::into));
         }
+        let mut changed = Vec::from_iter(changes.replicasets.iter().map(|name| name.as_str()));
+        changed.sort_unstable();
         let mut old_alerts = std::mem::take(&mut view.alerts).into_iter().peekable();
-        for name in &changes.replicasets {
+        for name in changed {
             let mut alerts = Vec::new();
             let new = self.replicaset(inputs, name, &mut alerts);
             patch.record(
@@ -222,7 +224,7 @@ impl ViewQuery for ClusterQuery {
             );
             set(&mut view.replicasets, name, new);
 
-            let is_earlier = |alert: &Alert| raised_by(alert).is_some_and(|other| other < name.as_str());
+            let is_earlier = |alert: &Alert| raised_by(alert).is_some_and(|other| other < name);
             view.alerts.extend(iter::from_fn(|| old_alerts.next_if(is_earlier)));
             let old = Vec::from_iter(iter::from_fn(|| {
                 old_alerts.next_if(|alert| raised_by(alert) == Some(name))

@@ -16,7 +16,7 @@ use crate::{
     limits::{MAX_REMOVED_MEMBERS, MAX_TERM_STARTS},
     metrics,
     runtime::fatal,
-    state::{BackBuffer, Batch, Command, Committed, Effect, Outcome, Output, State, features},
+    state::{Action, BackBuffer, Batch, Command, Committed, Context, Effect, Outcome, Output, State, features},
     storage::{
         OrStop, Retention, Staging, StateWriter, Store,
         records::{Applied, LogEntry, LogId, Membership, Payload},
@@ -25,10 +25,10 @@ use crate::{
 
 /// The one owner of the state. Its methods block.
 pub(crate) struct Applier {
-    state: State,
+    pub(super) state: State,
     /// Between batches, this holds the same sections as `state`.
     back_buffer: BackBuffer,
-    writer: StateWriter,
+    pub(super) writer: StateWriter,
     feed: Arc<Feed>,
     published: Arc<AppliedState>,
     restore_pieces: Gauge<f64, std::sync::atomic::AtomicU64>,
@@ -92,7 +92,14 @@ impl Applier {
     }
 
     fn apply_and_publish(&mut self, entries: Vec<LogEntry>, respond: impl FnOnce(Vec<Vec<Option<Outcome>>>)) {
-        let mut output = Output::default();
+        let entries: Vec<Decoded> = entries.into_iter().map(decode).collect();
+        if entries.iter().any(Decoded::may_start_epoch) {
+            let watchdog = &self.published.watchdog;
+            watchdog.batch_records.fetch_add(self.writer.missing_rows(), Relaxed);
+            let write_rows = || self.writer.write_all_rows(&self.state).or_stop();
+            watchdog.state_writes.track(write_rows);
+        }
+        let mut output = Output::with_capacity(entries.iter().map(|entry| entry.commands.len()).sum());
         let outcomes = entries
             .into_iter()
             .map(|entry| self.apply_entry(entry, &mut output))
@@ -138,38 +145,28 @@ impl Applier {
         tracing::info!(cursor = %self.state.data.cursor, "installed a snapshot from the leader");
     }
 
-    fn apply_entry(&mut self, LogEntry { id, payload }: LogEntry, output: &mut Output) -> Vec<Option<Outcome>> {
+    fn apply_entry(&mut self, entry: Decoded, output: &mut Output) -> Vec<Option<Outcome>> {
+        let Decoded {
+            id,
+            membership,
+            context,
+            commands,
+        } = entry;
         let applied = self.writer.applied_mut();
         if applied.last.is_none_or(|last| last.term != id.term) {
             applied.term_starts.push(id);
             keep_last(&mut applied.term_starts, MAX_TERM_STARTS);
         }
         applied.last = Some(id);
-        match payload {
-            Some(Payload::Batch(bytes)) => self.apply_batch(id, bytes, output),
-            Some(Payload::Membership(membership)) => {
-                apply_membership(applied, membership);
-                Vec::new()
-            }
-            None => Vec::new(),
+        if let Some(membership) = membership {
+            apply_membership(applied, membership);
         }
-    }
-
-    fn apply_batch(&mut self, id: LogId, bytes: Bytes, output: &mut Output) -> Vec<Option<Outcome>> {
-        let Ok(Batch { context, commands }) = Batch::decode(bytes) else {
-            stop_at_unknown_command(id)
-        };
         let mut outcomes = Vec::with_capacity(commands.len());
-        for bytes in commands {
-            match Command::decode(bytes) {
-                Ok(command) if features::is_understood(&command) => {
-                    let records = self.state.records_changed_by(&command);
-                    self.published.watchdog.batch_records.fetch_add(records, Relaxed);
-                    let read_piece = |number| self.writer.restore_piece(number).or_stop();
-                    outcomes.push(self.state.apply(&context, id.term, command, &read_piece, output));
-                }
-                _ => stop_at_unknown_command(id),
-            }
+        for command in commands {
+            let records = self.state.records_changed_by(&command);
+            self.published.watchdog.batch_records.fetch_add(records, Relaxed);
+            let read_piece = |number| self.writer.restore_piece(number).or_stop();
+            outcomes.push(self.state.apply(&context, id.term, command, &read_piece, output));
         }
         self.published.digests().record(id.index, &self.state.data);
         outcomes
@@ -190,6 +187,43 @@ impl Applier {
         self.published
             .publish(data, self.applied(), changed_leases, || fill(&self.feed, snapshot));
     }
+}
+
+/// A log entry, with its commands decoded. An entry has a membership, or commands, or neither.
+#[derive(Default)]
+struct Decoded {
+    id: LogId,
+    membership: Option<Membership>,
+    context: Context,
+    commands: Vec<Command>,
+}
+
+impl Decoded {
+    fn may_start_epoch(&self) -> bool {
+        let mut actions = self.commands.iter().filter_map(|command| command.action.as_ref());
+        actions.any(Action::may_start_epoch)
+    }
+}
+
+fn decode(LogEntry { id, payload }: LogEntry) -> Decoded {
+    let mut decoded = Decoded {
+        id,
+        ..Decoded::default()
+    };
+    match payload {
+        Some(Payload::Batch(bytes)) => {
+            let batch = Batch::decode(bytes).unwrap_or_else(|_| stop_at_unknown_command(id));
+            let command = |bytes: &Bytes| {
+                let known = Command::decode(&bytes[..]).ok().filter(features::is_understood);
+                known.unwrap_or_else(|| stop_at_unknown_command(id))
+            };
+            decoded.context = batch.context;
+            decoded.commands = batch.commands.iter().map(command).collect();
+        }
+        Some(Payload::Membership(membership)) => decoded.membership = Some(membership),
+        None => {}
+    }
+    decoded
 }
 
 fn stop_at_unknown_command(id: LogId) -> ! {
@@ -217,15 +251,20 @@ fn apply_membership(applied: &mut Applied, membership: Membership) {
 }
 
 /// Pairs a commit with the values that it overwrote, from which the feed can make deltas.
-fn feed_entry(Committed { commit, replaced, .. }: Committed) -> feed::Entry {
-    let overwritten = commit
-        .changes
-        .iter()
-        .zip(replaced)
-        .map(|(change, old)| match (&change.value, old) {
-            (Some(_), Some(old)) => Some(old.section.value.clone()),
-            _ => None,
-        });
+fn feed_entry(
+    Committed {
+        commit, successions, ..
+    }: Committed,
+) -> feed::Entry {
+    let overwritten =
+        commit
+            .changes
+            .iter()
+            .zip(&successions)
+            .map(|(change, succession)| match (&change.value, &succession.old) {
+                (Some(_), Some(old)) => Some(old.section.value.clone()),
+                _ => None,
+            });
     let overwritten = overwritten.collect();
     feed::Entry::new(commit, overwritten)
 }

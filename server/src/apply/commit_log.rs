@@ -1,6 +1,6 @@
 //! Lets the feed read old commits from a member's disk.
 
-use waypost_api::{Commit, Cursor};
+use waypost_api::{Commit, Cursor, Prefixes};
 
 use crate::{
     feed::CommitLog,
@@ -10,14 +10,7 @@ use crate::{
 pub(crate) struct DiskCommitLog(pub(crate) Archive);
 
 impl CommitLog for DiskCommitLog {
-    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
-        let mut through = cursor.commit();
-        let visit_if_next = |commit: Commit| {
-            let is_next = commit.cursor == cursor.at(through + 1);
-            through += u64::from(is_next);
-            is_next && visit(commit)
-        };
-        self.0.commits(cursor.commit() + 1..=last, visit_if_next).or_stop();
-        through
+    fn read(&self, cursor: Cursor, last: u64, prefixes: &Prefixes, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
+        self.0.commits_after(cursor, last, prefixes, visit).or_stop()
     }
 }

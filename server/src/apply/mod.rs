@@ -4,6 +4,7 @@ mod applied;
 mod applier;
 mod commit_log;
 mod digests;
+mod shared;
 mod terms;
 mod watchdog;
 
@@ -11,5 +12,6 @@ pub(crate) use self::{
     applied::AppliedState,
     applier::Applier,
     commit_log::DiskCommitLog,
+    shared::{KeptVersions, SharedApplier},
     watchdog::{Observer, Progress, Watchdog},
 };

@@ -26,6 +26,14 @@ impl AsRef<[u8]> for Text {
 }
 
 impl Chunks {
+    /// Makes room for this many bytes of small pieces.
+    pub(crate) fn with_capacity(bytes: usize) -> Self {
+        Self {
+            tail: BytesMut::with_capacity(bytes),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }

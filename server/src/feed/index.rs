@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -11,13 +11,14 @@ use std::{
 use tokio::sync::Notify;
 use waypost_api::Prefixes;
 
-use super::Entry;
+use super::{Entry, courier::Registration};
 
 /// All that the feed holds for one watcher. It says where the watcher's next commit is, and wakes it.
 pub(super) struct Signal {
     /// The first matching commit since the watcher last looked, or `u64::MAX`.
     due: AtomicU64,
     pub(super) wake: Notify,
+    pub(super) courier: OnceLock<Registration>,
 }
 
 impl Signal {
@@ -25,12 +26,19 @@ impl Signal {
         Self {
             due: AtomicU64::new(u64::MAX),
             wake: Notify::new(),
+            courier: OnceLock::new(),
         }
     }
 
-    fn raise(&self, commit: u64) {
-        self.due.fetch_min(commit, Ordering::AcqRel);
-        self.wake.notify_one();
+    /// Notes a matching commit, and wakes the watcher or adds it to `for_couriers`.
+    fn raise(self: &Arc<Self>, commit: u64, for_couriers: &mut Vec<Arc<Self>>) {
+        let was_clear = self.due.fetch_min(commit, Ordering::AcqRel) == u64::MAX;
+        if self.courier.get().is_none() {
+            self.wake.notify_one();
+        } else if was_clear {
+            // Otherwise the courier or the task is about to look anyway.
+            for_couriers.push(self.clone());
+        }
     }
 
     pub(super) fn take_due(&self) -> Option<u64> {
@@ -73,7 +81,10 @@ impl Index {
     }
 
     /// Tells each watcher of the first of `entries` that concerns it. The watcher finds the later ones itself.
-    pub(super) fn raise(&mut self, entries: &[Arc<Entry>]) {
+    ///
+    /// Returns the signals whose couriers must be called.
+    pub(super) fn raise(&mut self, entries: &[Arc<Entry>]) -> Vec<Arc<Signal>> {
+        let mut for_couriers = Vec::new();
         self.round += 1;
         for entry in entries {
             for prefix in entry.commit.changes.iter().flat_map(|change| change.name.ancestors()) {
@@ -86,15 +97,19 @@ impl Index {
                     audience
                         .signals
                         .values()
-                        .for_each(|signal| signal.raise(entry.number()));
+                        .for_each(|signal| signal.raise(entry.number(), &mut for_couriers));
                 }
             }
         }
+        for_couriers
     }
 
     /// Has every watcher look at everything after its cursor.
     pub(super) fn raise_all(&self) {
-        self.signals().for_each(|signal| signal.raise(0));
+        for signal in self.signals() {
+            signal.due.store(0, Ordering::Release);
+            signal.wake.notify_one();
+        }
     }
 
     pub(super) fn wake_all(&self) {

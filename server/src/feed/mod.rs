@@ -4,6 +4,7 @@
 //! wakes the watchers of the prefixes that were touched, and each reads what it is owed.
 
 mod chunks;
+mod courier;
 mod disk_cache;
 mod entry;
 mod index;
@@ -27,6 +28,7 @@ use waypost_api::{Commit, Cursor, Prefixes, Purges};
 
 pub(crate) use self::{
     chunks::Chunks,
+    courier::Courier,
     entry::{Entry, Framing},
     watcher::{Expired, Watcher},
 };
@@ -70,8 +72,9 @@ impl Snapshot {
 /// Reads commits that have left the ring.
 pub(crate) trait CommitLog: Send + Sync {
     /// Visits the commits after `cursor` and up to number `last`, oldest first, until `visit` returns false
-    /// or one is missing. Returns the number of the last commit that it has covered. It may block.
-    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64;
+    /// or one is missing. It may skip those that do not concern `prefixes`, and may stop early. Returns the number of the
+    /// last commit that it has covered. It may block.
+    fn read(&self, cursor: Cursor, last: u64, prefixes: &Prefixes, visit: &mut dyn FnMut(Commit) -> bool) -> u64;
 }
 
 /// Whether the copy can be trusted to be current.
@@ -261,11 +264,14 @@ impl Feed {
                 entries.map(|entries| entries.cloned().collect::<Vec<_>>()),
             )
         };
+        let mut for_couriers = Vec::new();
         match entries {
-            Some(entries) => index.raise(&entries),
+            Some(entries) => for_couriers = index.raise(&entries),
             None => index.raise_all(),
         }
         self.dispatched.store(head, Ordering::Release);
+        drop(index);
+        courier::deliver_all(for_couriers);
     }
 
     pub(crate) fn condition(&self) -> Condition {

@@ -10,7 +10,7 @@ use crate::state::Stored;
 struct NoLog;
 
 impl CommitLog for NoLog {
-    fn read(&self, cursor: Cursor, _: u64, _: &mut dyn FnMut(Commit) -> bool) -> u64 {
+    fn read(&self, cursor: Cursor, _: u64, _: &waypost_api::Prefixes, _: &mut dyn FnMut(Commit) -> bool) -> u64 {
         cursor.commit()
     }
 }

@@ -15,7 +15,7 @@ struct List {
 }
 
 impl CommitLog for List {
-    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
+    fn read(&self, cursor: Cursor, last: u64, _: &Prefixes, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
         self.reads.fetch_add(1, Ordering::Relaxed);
         if cursor.commit() < self.oldest.load(Ordering::Relaxed) {
             return cursor.commit();

@@ -1,10 +1,10 @@
 //! One reader's position in the feed.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::{Arc, Weak, atomic::Ordering};
 
 use waypost_api::{Cursor, Prefixes};
 
-use super::{Condition, Entry, Feed, Snapshot, index::Signal};
+use super::{Condition, Courier, Entry, Feed, Snapshot, courier::Registration, index::Signal};
 use crate::limits::{ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MIN_BATCH_BYTES};
 
 /// The commits after the watcher's cursor are gone. It needs a snapshot.
@@ -117,6 +117,25 @@ impl Watcher {
         }
     }
 
+    /// Returns a future that ends when the watcher is next woken. It does not borrow the watcher, so a courier can use that.
+    pub(crate) fn next_wake(&self) -> impl Future<Output = ()> + use<> {
+        let signal = self.signal.clone();
+        async move { signal.wake.notified().await }
+    }
+
+    /// Has `courier` called for new commits, before the watcher is woken. `token` stands for the caller.
+    pub(crate) fn set_courier(&self, courier: Weak<dyn Courier>, token: u64) {
+        let _ = self.signal.courier.set(Registration { courier, token });
+    }
+
+    /// Does what [`Self::advance`] does, if the commits are in memory and `may_send` holds after they are read. Otherwise
+    /// it passes no matching commit, and returns `None`.
+    pub(crate) fn try_advance(&mut self, may_send: impl FnOnce(&Feed) -> bool) -> Option<Vec<Arc<Entry>>> {
+        let (head, batch) = self.read_ring().ok()?;
+        let batch = batch.filter(|_| may_send(&self.feed))?;
+        Some(self.pass(batch, head))
+    }
+
     /// Moves the cursor on by a bounded amount, and returns the matching commits that it passed.
     pub(crate) async fn advance(&mut self) -> Result<Vec<Arc<Entry>>, Expired> {
         let (head, from_ring) = self.read_ring()?;
@@ -124,9 +143,14 @@ impl Watcher {
             Some(batch) => batch,
             None => Box::pin(self.read_disk(head)).await?,
         };
+        Ok(self.pass(batch, head))
+    }
+
+    /// Moves the cursor past `batch`. `head` is the number of the commit to catch up to.
+    fn pass(&mut self, batch: Batch, head: u64) -> Vec<Arc<Entry>> {
         self.cursor = self.cursor.at(batch.through);
         self.is_behind = batch.through < head;
-        Ok(batch.entries)
+        batch.entries
     }
 
     /// Returns the number of the commit to catch up to, and the next batch. The batch is `None` if it has left the ring.
@@ -185,7 +209,7 @@ impl Watcher {
             let _permit = permit;
             let mut batch = Batch::after(cursor, &feed);
             let mut read_bytes = 0;
-            batch.through = feed.log.read(cursor, head, &mut |commit| {
+            batch.through = feed.log.read(cursor, head, &prefixes, &mut |commit| {
                 let entry = feed.disk_cache.share(Entry::new(commit, Vec::new()), &prefixes);
                 read_bytes += entry.bytes;
                 batch.offer(&entry, &prefixes) && read_bytes < MAX_BATCH_DISK_BYTES

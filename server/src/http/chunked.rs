@@ -1,19 +1,24 @@
 //! Sends a stream of events on an HTTP/1.1 connection that has been taken over from hyper.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 
 use axum::http::{header::CONNECTION, response::Parts};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream::BoxStream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::events::Events;
-use crate::{net::Connection, service::Chunks};
+use crate::{
+    net::{Connection, move_here},
+    service::Chunks,
+};
 
 /// Sends a chunked HTTP/1.1 response, each batch of events in one write, until either side
 /// ends it. An idle stream holds no buffer, where hyper would keep several kilobytes.
-pub(super) async fn send_events(connection: &mut Connection, head: Vec<u8>, mut events: Events) -> io::Result<()> {
-    connection.write_all(&head).await?;
-    drop(head);
+pub(super) async fn send_events(
+    mut connection: Connection,
+    head: Vec<u8>,
+    mut events: BoxStream<'static, Chunks>,
+) -> io::Result<()> {
+    begin(&mut connection, head).await?;
     let mut ignored = [0; 32];
     loop {
         connection.flush().await?;
@@ -22,20 +27,39 @@ pub(super) async fn send_events(connection: &mut Connection, head: Vec<u8>, mut 
             chunks = events.next() => chunks,
             read = connection.read(&mut ignored) => if read? == 0 { return Ok(()) } else { continue },
         };
-        let Some(chunks) = chunks else {
-            connection.write_all(b"0\r\n\r\n").await?;
-            return connection.shutdown().await;
-        };
-        send_chunk(connection, chunks).await?;
+        match chunks {
+            Some(chunks) => send_chunk(&mut connection, chunks).await?,
+            None => return end(&mut connection).await,
+        }
     }
 }
 
-async fn send_chunk(connection: &mut Connection, chunks: Chunks) -> io::Result<()> {
-    let size = format!("{:x}\r\n", chunks.len());
-    // The kernel has a shorter path for one buffer.
-    if let Some(small) = chunks.as_small() {
-        return connection.write_all(&[size.as_bytes(), small, b"\r\n"].concat()).await;
+/// Moves the connection to the current runtime, and sends the head of the response.
+pub(super) async fn begin(connection: &mut Connection, head: Vec<u8>) -> io::Result<()> {
+    move_here(connection)?;
+    connection.write_all(&head).await
+}
+
+pub(super) async fn end(connection: &mut Connection) -> io::Result<()> {
+    connection.write_all(b"0\r\n\r\n").await?;
+    connection.shutdown().await
+}
+
+/// Returns the whole chunk in one buffer, if it is small. The kernel has a shorter path for that.
+pub(super) fn small_chunk(chunks: &Chunks) -> Option<Vec<u8>> {
+    let small = chunks.as_small()?;
+    let mut chunk = Vec::with_capacity(small.len() + 16);
+    write!(chunk, "{:x}\r\n", small.len()).expect("memory takes any write");
+    chunk.extend_from_slice(small);
+    chunk.extend_from_slice(b"\r\n");
+    Some(chunk)
+}
+
+pub(super) async fn send_chunk(connection: &mut Connection, chunks: Chunks) -> io::Result<()> {
+    if let Some(chunk) = small_chunk(&chunks) {
+        return connection.write_all(&chunk).await;
     }
+    let size = format!("{:x}\r\n", chunks.len());
     let parts = [vec![size.into()], chunks.into_parts(), vec!["\r\n".into()]].concat();
     let mut slices: Vec<IoSlice<'_>> = parts.iter().map(|part| IoSlice::new(part)).collect();
     let mut unsent = &mut slices[..];
@@ -75,7 +99,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         reader.write_all(b"GET").await.unwrap();
-        let mut socket = Connection::Left(Socket::open(listener.accept().await.unwrap().0).await.unwrap());
+        let socket = Connection::Left(Socket::open(listener.accept().await.unwrap().0).await.unwrap());
         let endless = futures_util::stream::repeat_with(|| {
             let mut out = Chunks::default();
             out.text(&"x".repeat(100_000));
@@ -83,7 +107,7 @@ mod tests {
         });
         tokio::time::pause();
         let started = Instant::now();
-        let error = send_events(&mut socket, Vec::new(), endless.boxed()).await.unwrap_err();
+        let error = send_events(socket, Vec::new(), endless.boxed()).await.unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
         assert!(started.elapsed() >= READER_STALL_TIMEOUT);
     }

@@ -32,7 +32,7 @@ use super::{
     chunked,
     events::{self, Events},
     http2::Activity,
-    middleware, respond, routes, turn_away,
+    middleware, respond, routes, turn_away, watch_stream,
 };
 use crate::{
     error::ApiError,
@@ -41,7 +41,7 @@ use crate::{
         UNCLAIMED_CONNECTION_TIMEOUT,
     },
     metrics,
-    net::{Accepted, Connection, ConnectionLimiter, Occupancy, Security, Socket, close_gently, move_here},
+    net::{Accepted, Connection, ConnectionLimiter, Occupancy, Security, Socket, close_gently},
     service::Service,
 };
 
@@ -211,17 +211,20 @@ impl Server {
         }
         match self.http1(connection, address, owner, stopping).await {
             (connection, None) => drop(stopping.run_until_cancelled(close_gently(connection)).await),
-            (mut connection, Some((head, events))) => {
+            (connection, Some((head, events))) => {
                 let permits = (permit, owner.clone());
-                let send = async move {
-                    let _permits = permits;
-                    move_here(&mut connection)?;
-                    chunked::send_events(&mut connection, head, events).await
-                };
-                self.tasks.spawn_on(send, &self.fan_out);
+                match events {
+                    Events::Watch(encoder) => self.stream(permits, watch_stream::send(connection, head, *encoder)),
+                    Events::Other(events) => self.stream(permits, chunked::send_events(connection, head, events)),
+                }
             }
         }
         Ok(())
+    }
+
+    /// Runs `send` on the runtime for streams, and holds `permits` meanwhile.
+    fn stream(&self, permits: impl Send + 'static, send: impl Future<Output = io::Result<()>> + Send + 'static) {
+        self.tasks.spawn_on(send.map(|_| drop(permits)), &self.fan_out);
     }
 
     /// Serves requests until the connection ends, or until one asks for a stream.
@@ -341,6 +344,6 @@ impl Server {
             // The connection now drops hyper, and this future with it.
             return std::future::pending().await;
         }
-        Ok(response.map(|_| respond::streamed(&self.fan_out, events)))
+        Ok(response.map(|_| respond::streamed(&self.fan_out, events.into_stream())))
     }
 }

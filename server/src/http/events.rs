@@ -8,11 +8,14 @@ use axum::{
     http::{HeaderMap, HeaderValue, Method, header},
     response::Response,
 };
-use futures_util::{Stream, StreamExt, stream::BoxStream};
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use parking_lot::Mutex;
 use waypost_api::{Bye, ByeReason, Code, Cursor, Progress};
 
-use super::{app::HttpResult, headers::header_text, query::Query, respond};
+use super::{app::HttpResult, headers::header_text, query::Query, respond, watch::Encoder};
 use crate::{
     error::{ApiError, quoted},
     service::{Chunks, Service},
@@ -20,7 +23,22 @@ use crate::{
 
 pub(super) const CONTENT_TYPE: &str = "text/event-stream";
 
-pub(super) type Events = BoxStream<'static, Chunks>;
+pub(super) enum Events {
+    /// A watch, which a connection can send more cheaply than other streams.
+    Watch(Box<Encoder>),
+    Other(BoxStream<'static, Chunks>),
+}
+
+impl Events {
+    pub(super) fn into_stream(self) -> BoxStream<'static, Chunks> {
+        match self {
+            Self::Watch(encoder) => {
+                stream::unfold(encoder, |mut encoder| async { Some((encoder.next().await?, encoder)) }).boxed()
+            }
+            Self::Other(stream) => stream,
+        }
+    }
+}
 
 /// A stream of events, carried in its response's extensions and not in the body, so that the connection can choose how
 /// to send it.
@@ -32,6 +50,11 @@ pub(super) fn is_wanted(headers: &HeaderMap) -> bool {
 }
 
 pub(super) fn response(cursor: Cursor, events: impl Stream<Item = Chunks> + Send + 'static) -> Response {
+    attach(cursor, Events::Other(events.boxed()))
+}
+
+/// Builds the response that carries `events`.
+pub(super) fn attach(cursor: Cursor, events: Events) -> Response {
     let mut response = respond::ok(cursor, CONTENT_TYPE, Body::empty());
     // Without this nginx holds events back until its buffer fills.
     response
@@ -39,7 +62,7 @@ pub(super) fn response(cursor: Cursor, events: impl Stream<Item = Chunks> + Send
         .insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
         .extensions_mut()
-        .insert(Attached(Arc::new(Mutex::new(Some(events.boxed())))));
+        .insert(Attached(Arc::new(Mutex::new(Some(events)))));
     response
 }
 
@@ -112,7 +135,7 @@ fn refuse_reconnect(service: &Service, last_id: Cursor, error: ApiError) -> Http
         Code::Unavailable => ByeReason::NoQuorum,
         _ => return Err(error),
     };
-    let mut response = response(last_id, futures_util::stream::iter([bye(reason)]));
+    let mut response = response(last_id, stream::iter([bye(reason)]));
     response.extensions_mut().insert(error);
     Ok(response)
 }

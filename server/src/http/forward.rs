@@ -30,8 +30,9 @@ const FORWARDED_HEADERS: [HeaderName; 7] = [
     HeaderName::from_static(IDEMPOTENCY_KEY_HEADER),
 ];
 
-/// These describe the connection to upstream, and not the response.
-const HOP_HEADERS: [HeaderName; 3] = [
+/// These describe the way upstream, and not the response. The leader's URL would lead clients past the relay.
+const HOP_HEADERS: [HeaderName; 4] = [
+    super::write::LEADER,
     header::CONNECTION,
     header::TRANSFER_ENCODING,
     HeaderName::from_static("keep-alive"),

@@ -1,7 +1,10 @@
 //! Checks every request before it is routed: its origin, its host, the server's limits, and its token. It counts
 //! those that are refused.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{
     Router,
@@ -17,6 +20,7 @@ use super::{
     app::{App, HttpResult},
     events,
     headers::{bearer, credentials},
+    routes,
 };
 use crate::{
     error::{ApiError, quoted},
@@ -43,7 +47,7 @@ enum Sender {
 
 /// Answers a request, which came from `address` for the route `pattern`.
 pub(super) async fn handle(
-    app: &App,
+    app: &Arc<App>,
     router: &Router,
     request: Request,
     arrival: &Arrival,
@@ -88,7 +92,7 @@ pub(super) async fn handle(
 }
 
 async fn authenticate_and_route(
-    app: &App,
+    app: &Arc<App>,
     router: &Router,
     request: Request,
     arrival: &Arrival,
@@ -140,10 +144,9 @@ async fn authenticate_and_route(
     Ok(response)
 }
 
-async fn route(app: &App, router: &Router, mut request: Request, who: Principal) -> HttpResult {
+async fn route(app: &Arc<App>, router: &Router, request: Request, who: Principal) -> HttpResult {
     let is_read = request.method().is_safe();
-    request.extensions_mut().insert(who.clone());
-    let response = router.clone().call(request).await.into_response();
+    let response = routes::call(app, router, request, who.clone()).await;
     // A read may have brought this server up to date with a revocation. A write's secret is checked as it applies.
     if response.status() == StatusCode::FORBIDDEN {
         Box::pin(app.service.confirm_grants(&who)).await?;

@@ -35,6 +35,7 @@ mod txn;
 mod ui;
 mod views;
 mod watch;
+mod watch_stream;
 mod write;
 
 pub(crate) use self::{app::HttpConfig, connections::Server};

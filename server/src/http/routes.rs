@@ -4,8 +4,12 @@ use std::sync::{Arc, LazyLock};
 
 use axum::{
     Router,
+    extract::{Request, State},
+    http::Method,
+    response::{IntoResponse, Response},
     routing::{MethodRouter, delete, get, post, put},
 };
+use tower_service::Service;
 
 use super::{
     app::App,
@@ -14,6 +18,7 @@ use super::{
     forward, history, leases, lists, members, metrics, openapi, operations, sections, snapshot, tokens, txn, ui, views,
     watch,
 };
+use crate::service::Principal;
 
 type Table = Vec<(&'static str, MethodRouter<Arc<App>>)>;
 
@@ -117,6 +122,25 @@ pub(super) fn router(app: Arc<App>) -> Router {
             .fallback(no_route)
     };
     router.with_state(app)
+}
+
+/// Passes an authenticated request to its handler. The two commonest kinds skip the router, which costs a tenth of a read.
+pub(super) async fn call(app: &Arc<App>, router: &Router, mut request: Request, who: Principal) -> Response {
+    let is_section = request.uri().path().starts_with("/v1/sections/");
+    match *request.method() {
+        Method::GET if is_section => Box::pin(sections::get(State(app.clone()), who, request))
+            .await
+            .into_response(),
+        Method::PUT if is_section && !app.service.is_relay() => {
+            Box::pin(sections::put(State(app.clone()), who, request))
+                .await
+                .into_response()
+        }
+        _ => {
+            request.extensions_mut().insert(who);
+            router.clone().call(request).await.into_response()
+        }
+    }
 }
 
 #[cfg(test)]

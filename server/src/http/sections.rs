@@ -86,7 +86,7 @@ pub(super) async fn get(State(app): AppState, who: Principal, request: Request) 
     } else if raw {
         respond::ok(cursor, respond::JSON, section.into_bytes())
     } else {
-        let mut out = Chunks::default();
+        let mut out = Chunks::with_capacity(512);
         out.section_with(&Section::clone(&section), || section.into_bytes());
         out.text("\n");
         respond::chunks(cursor, out)

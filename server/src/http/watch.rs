@@ -1,21 +1,21 @@
 //! `/v1/watch`
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{extract::State, http::request::Parts};
-use futures_util::stream;
+use tokio::time::Instant;
 use waypost_api::{Cursor, SnapshotReason};
 
 use super::{
     app::{AppState, HttpResult},
-    events::{self, StreamOptions},
+    events::{self, Events, StreamOptions},
     query::Query,
     read::ReadParams,
     snapshot::SectionWriter,
 };
 use crate::{
     limits::PAGE_BYTES,
-    service::{Chunks, Framing, Principal, Watch, WatchEvent},
+    service::{Chunks, Entry, Framing, Principal, Watch, WatchEvent},
 };
 
 /// Follow commits as server-sent events
@@ -55,62 +55,90 @@ pub(super) async fn watch(State(app): AppState, who: Principal, request: Parts) 
         pages: None,
         has_ended: false,
     };
-    Ok(events::response(
-        cursor,
-        stream::unfold(encoder, async |mut encoder| Some((encoder.next().await?, encoder))),
-    ))
+    Ok(events::attach(cursor, Events::Watch(Box::new(encoder))))
 }
 
 /// Encodes a watch as server-sent events.
-struct Encoder {
-    watch: Watch,
+pub(super) struct Encoder {
+    pub(super) watch: Watch,
     deltas: bool,
-    heartbeat: Duration,
+    pub(super) heartbeat: Duration,
     /// The rest of a snapshot that is being sent. No other event is read until it has gone.
     pages: Option<Box<Pages>>,
-    has_ended: bool,
+    pub(super) has_ended: bool,
 }
 
 impl Encoder {
     /// Returns the next bytes to send, or `None` at the end of the stream.
-    async fn next(&mut self) -> Option<Chunks> {
-        let mut out = Chunks::default();
+    pub(super) async fn next(&mut self) -> Option<Chunks> {
         while !self.has_ended {
-            if let Some(pages) = &mut self.pages {
-                self.watch.take_turn().await;
-                // Part of a page may have gone, so a revoked token ends the stream with no `bye`.
-                if self.watch.principal().check_current().is_err() {
-                    break;
-                }
-                if !pages.write_some(&mut out) {
-                    self.pages = None;
-                }
-                return Some(out);
-            }
-            match self.watch.next(self.heartbeat).await {
-                WatchEvent::Snapshot(snapshot, reason) => {
-                    let sections = SectionWriter::new(&snapshot, self.watch.prefixes(), true);
-                    self.pages = Some(Box::new(Pages {
-                        sections,
-                        cursor: snapshot.cursor,
-                        reason,
-                        page: 0,
-                    }));
-                }
-                WatchEvent::Commits(entries) => {
-                    for entry in &entries {
-                        entry.write(self.watch.prefixes(), self.deltas, Framing::Event, &mut out);
-                    }
-                    return Some(out);
-                }
-                WatchEvent::Progress(progress) => return Some(events::progress(&progress)),
-                WatchEvent::Bye(reason) => {
-                    self.has_ended = true;
-                    return Some(events::bye(reason));
-                }
+            let out = if self.pages.is_some() {
+                self.next_piece().await
+            } else {
+                let event = self.watch.next(self.heartbeat).await;
+                self.encode(event)
+            };
+            if out.is_some() {
+                return out;
             }
         }
         None
+    }
+
+    /// Whether there is nothing to do until the watch is woken, or its heartbeat is due.
+    pub(super) fn is_idle(&self) -> bool {
+        !self.has_ended && self.pages.is_none() && self.watch.is_idle()
+    }
+
+    /// Returns the next bytes to send if there are any, without waiting for a commit.
+    pub(super) async fn step(&mut self, heartbeat_at: Instant) -> Option<Chunks> {
+        if self.pages.is_some() {
+            return self.next_piece().await;
+        }
+        let event = self.watch.step(heartbeat_at).await?;
+        self.encode(event)
+    }
+
+    /// Returns the next piece of the snapshot.
+    async fn next_piece(&mut self) -> Option<Chunks> {
+        self.watch.take_turn().await;
+        // Part of a page may have gone, so a revoked token ends the stream with no `bye`.
+        if self.watch.principal().check_current().is_err() {
+            self.has_ended = true;
+            return None;
+        }
+        let mut out = Chunks::default();
+        self.pages.take_if(|pages| !pages.write_some(&mut out));
+        Some(out)
+    }
+
+    /// Returns the bytes of an event. A snapshot has none yet, since it follows in pieces.
+    fn encode(&mut self, event: WatchEvent) -> Option<Chunks> {
+        match event {
+            WatchEvent::Snapshot(snapshot, reason) => {
+                self.pages = Some(Box::new(Pages {
+                    sections: SectionWriter::new(&snapshot, self.watch.prefixes(), true),
+                    cursor: snapshot.cursor,
+                    reason,
+                    page: 0,
+                }));
+                None
+            }
+            WatchEvent::Commits(entries) => Some(self.commits(&entries)),
+            WatchEvent::Progress(progress) => Some(events::progress(&progress)),
+            WatchEvent::Bye(reason) => {
+                self.has_ended = true;
+                Some(events::bye(reason))
+            }
+        }
+    }
+
+    pub(super) fn commits(&self, entries: &[Arc<Entry>]) -> Chunks {
+        let mut out = Chunks::default();
+        for entry in entries {
+            entry.write(self.watch.prefixes(), self.deltas, Framing::Event, &mut out);
+        }
+        out
     }
 }
 

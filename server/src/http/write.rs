@@ -1,12 +1,15 @@
 //! The last step of every route that writes sections.
 
-use waypost_api::Written;
+use axum::http::HeaderName;
+use waypost_api::{LEADER_HEADER, Written};
 
 use super::{
     app::{App, HttpResult},
     respond,
 };
 use crate::service::{Principal, WriteRequest};
+
+pub(super) const LEADER: HeaderName = HeaderName::from_static(LEADER_HEADER);
 
 /// Commits `request`, or only tries it, and answers. With `has_version`, the answer has the version of the first op's section.
 pub(super) async fn write_or_try(
@@ -28,5 +31,9 @@ pub(super) async fn write_or_try(
         ));
     }
     let written = app.service.write(who, request).await?;
-    Ok(respond::ok(written.cursor, respond::JSON, encode(written)))
+    let mut response = respond::ok(written.cursor, respond::JSON, encode(written));
+    if let Some(url) = app.service.other_leader_url().and_then(|url| url.try_into().ok()) {
+        response.headers_mut().insert(LEADER, url);
+    }
+    Ok(response)
 }

@@ -3,7 +3,8 @@
 //! A patch reads its section, and a new schema reads every section under its prefix. The leader adds a guard to such a
 //! command: a condition that what it read has not changed. A command whose guard fails is prepared again, so these
 //! writes would be correct without locks. The locks save work: of a hundred racing patches, ninety-nine would fail
-//! their guards, and each failure costs a round through the log.
+//! their guards, and each failure costs a round through the log. Most patches hold their section only until they are
+//! queued, since the next can build on them: see [`pipelines`](super::pipelines).
 
 use std::cmp::Reverse;
 
@@ -46,7 +47,7 @@ impl KeyLocks {
     }
 
     /// Takes the locks that `txn` needs. They are released when the result is dropped.
-    pub(super) async fn acquire(&self, txn: &Txn) -> Vec<KeyedPermit> {
+    pub(super) async fn acquire(&self, txn: &Txn) -> Held {
         let needed = locks_needed(txn);
         let mut held = Vec::with_capacity(needed.len());
         for (lock, permits) in needed {
@@ -56,7 +57,17 @@ impl KeyLocks {
             };
             held.push(semaphores.acquire(key, permits).await);
         }
-        held
+        Held(held)
+    }
+}
+
+/// The locks of one txn, in the order that they were taken.
+pub(super) struct Held(Vec<KeyedPermit>);
+
+impl Held {
+    /// Releases the section of a txn that has one op, and keeps its tree.
+    pub(super) fn release_section(&mut self) {
+        self.0.remove(0);
     }
 }
 

@@ -5,6 +5,7 @@
 mod key_locks;
 mod lease_clock;
 mod lessor;
+mod pipelines;
 mod timing;
 mod writes;
 

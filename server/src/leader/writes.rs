@@ -12,124 +12,221 @@ use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    key_locks::KeyLocks,
+    key_locks::{Held, KeyLocks},
+    pipelines::Pipelines,
     timing::{Stage, Timing},
 };
 use crate::{
     apply::AppliedState,
     limits::{COMMIT_TIMEOUT, SMALL_BODY_BYTES},
-    raft::{Leadership, NOT_LEADER, Proposed},
+    raft::{EncodedCommand, Leadership, NOT_LEADER, Proposed, Submitted},
     runtime::Throttle,
-    state::{Action, Command, Data, Txn, features, is_quick_to_resolve, needs_resolving, resolve},
+    state::{Action, Command, Txn, features, is_quick_to_resolve, needs_resolving, resolve, resolve_pipelined},
     transport::messages::Response,
-    workers::{KeyedPermit, Workers},
+    workers::{KeyedPermit, Workers, key_of},
 };
 
 /// The least time that a write gets, once it holds its locks, to be resolved and appended.
 const MIN_TIME_WITH_LOCKS: Duration = Duration::from_secs(1);
+/// After this many failed guards a patch keeps its section's lock until it has applied, so that it cannot starve.
+const MAX_PIPELINED_ATTEMPTS: usize = 2;
 
 pub(crate) struct Writer {
     locks: KeyLocks,
+    pipelines: Pipelines,
     workers: Workers,
     slow_lines: Throttle,
 }
 
-/// A command as the leader proposes it.
-#[derive(Default)]
-struct Prepared {
-    /// This is `None` if the command can be proposed as it came, which saves a copy for most writes.
-    command: Option<Command>,
+/// A command that the leader has resolved.
+struct Resolved {
+    command: Command,
     /// A small patch can have a large result, which no admission has counted. So such a result keeps its worker's permit
     /// until it is committed.
     _permit: Option<KeyedPermit>,
+}
+
+/// One write, across its attempts.
+struct Write<'a> {
+    leadership: Leadership<'a>,
+    given: &'a EncodedCommand<'a>,
+    /// The command's txn, or an empty one.
+    txn: &'a Txn,
+    timing: Timing,
+}
+
+impl Write<'_> {
+    async fn finish(&mut self, submitted: Submitted) -> Proposed {
+        let (proposed, milestones) = submitted.result().await;
+        self.timing.end_proposal(milestones);
+        proposed
+    }
 }
 
 impl Writer {
     pub(crate) fn new() -> Self {
         Self {
             locks: KeyLocks::new(),
+            pipelines: Pipelines::default(),
             workers: Workers::default(),
             slow_lines: Throttle::default(),
         }
     }
 
-    /// Commits `command`, and returns its outcome.
+    /// Commits a command, and returns its outcome.
     ///
     /// An error means that the command has had no effect, and will have none. [`Response::Pending`] means the same, and
     /// that the command waited too long behind other writes. After [`Response::OutcomeUnknown`], the command may or may
     /// not apply.
-    pub(crate) async fn write(&self, leadership: Leadership<'_>, command: &Command) -> anyhow::Result<Response> {
-        let mut timing = Timing::start();
-        let response = self.write_timed(leadership, command, &mut timing).await;
-        timing.log_if_slow(&command.author, &leadership.applied().watchdog, &self.slow_lines);
-        response
-    }
-
-    async fn write_timed(
+    pub(crate) async fn write(
         &self,
         leadership: Leadership<'_>,
-        command: &Command,
-        timing: &mut Timing,
+        given: &EncodedCommand<'_>,
     ) -> anyhow::Result<Response> {
-        const TOO_BUSY: Response = Response::Pending(());
-        check_feature_level(leadership.applied(), command)?;
+        check_feature_level(leadership.applied(), given.command)?;
         let empty = Txn::default();
-        let txn = if let Some(Action::Txn(txn)) = &command.action {
-            txn
-        } else {
-            &empty
+        let mut write = Write {
+            leadership,
+            given,
+            txn: txn_of(given.command).unwrap_or(&empty),
+            timing: Timing::start(),
         };
+        let proposed = self.commit(&mut write).await;
+        let watchdog = &leadership.applied().watchdog;
+        write
+            .timing
+            .log_if_slow(&given.command.author, watchdog, &self.slow_lines);
+        match proposed {
+            Proposed::Applied(outcome) => Ok(Response::Outcome(outcome)),
+            Proposed::Late | Proposed::GuardFailed => Ok(Response::Pending(())),
+            Proposed::NotAppended => bail!(NOT_LEADER),
+            Proposed::Unknown => Ok(Response::OutcomeUnknown(())),
+        }
+    }
 
+    /// Makes attempts for as long as their guards fail, which means that the state has changed since they were prepared.
+    async fn commit(&self, write: &mut Write<'_>) -> Proposed {
         // The write gets half of the caller's time to reach the log, and until it does, giving up is safe. The other
         // half is left for the commit.
-        let deadline = Instant::now() + COMMIT_TIMEOUT / 2;
-        let locked = wait_for_locks(deadline, self.locks.acquire(txn)).await;
-        timing.end(Stage::Lock);
-        let Some((_locks, deadline)) = locked else {
-            return Ok(TOO_BUSY);
-        };
+        let locks_deadline = Instant::now() + COMMIT_TIMEOUT / 2;
+        let can_pipeline = write.txn.pipelinable_patch().is_some()
+            && write.leadership.applied().peek().feature_level >= features::PIPELINED_PATCHES;
+        let mut pipelined_attempts = if can_pipeline { MAX_PIPELINED_ATTEMPTS } else { 0 };
         loop {
-            let prepared = before(deadline, self.prepare(leadership.applied(), command, txn)).await;
-            timing.end(Stage::Prepare);
-            let Some(prepared) = prepared else {
-                return Ok(TOO_BUSY);
+            let locked = wait_for_locks(locks_deadline, self.locks.acquire(write.txn)).await;
+            write.timing.end(Stage::Lock);
+            let Some((locks, deadline)) = locked else {
+                return Proposed::Late;
             };
-            let (proposed, milestones) = leadership
-                .propose_timed(prepared.command.as_ref().unwrap_or(command), Some(deadline))
-                .await;
-            timing.end_proposal(milestones);
-            match proposed {
-                Proposed::Applied(outcome) => return Ok(Response::Outcome(outcome)),
-                // The state changed after the command was prepared, so the loop prepares it again.
-                Proposed::GuardFailed => {}
-                Proposed::Late => return Ok(TOO_BUSY),
-                Proposed::NotAppended => bail!(NOT_LEADER),
-                Proposed::Unknown => return Ok(Response::OutcomeUnknown(())),
+            if pipelined_attempts == 0 {
+                loop {
+                    match self.attempt(write, deadline).await {
+                        Proposed::GuardFailed => {}
+                        proposed => return proposed,
+                    }
+                }
+            }
+            match Box::pin(self.attempt_pipelined(write, locks, deadline)).await {
+                Proposed::GuardFailed => pipelined_attempts -= 1,
+                proposed => return proposed,
             }
         }
     }
 
-    /// Resolves `command`, whose txn is `txn`.
-    async fn prepare(&self, applied: &AppliedState, command: &Command, txn: &Txn) -> Prepared {
-        let data = applied.data();
+    /// Prepares the command against the applied state, and proposes it.
+    async fn attempt(&self, write: &mut Write<'_>, deadline: Instant) -> Proposed {
+        let Write {
+            leadership, given, txn, ..
+        } = *write;
+        let data = leadership.applied().data();
         let needs_work = needs_resolving(&data, txn);
         // Even if no schema applies to the txn, it needs a guard that fails if the schemas change before it is applied.
-        if !needs_work && data.schemas.digest == 0 {
-            return Prepared::default();
+        let resolved = if needs_work || data.schemas.digest != 0 {
+            let is_quick = !needs_work || is_quick_to_resolve(&data, txn, None);
+            let work = move |txn: &mut Txn| resolve(&data, txn);
+            match Box::pin(self.resolve(write, is_quick, deadline, work)).await {
+                None => return Proposed::Late,
+                resolved => resolved,
+            }
+        } else {
+            drop(data);
+            None
+        };
+        let command = match &resolved {
+            Some(resolved) => (&resolved.command).into(),
+            None => given.clone(),
+        };
+        let submitted = leadership.submit(command, None, Some(deadline)).await;
+        write.finish(submitted).await
+    }
+
+    /// Prepares a patch against the result of those before it, and lets the next one in as soon as it is queued.
+    async fn attempt_pipelined(&self, write: &mut Write<'_>, mut locks: Held, deadline: Instant) -> Proposed {
+        let Write { leadership, txn, .. } = *write;
+        let name = &txn.ops[0].name;
+        // This is read before the data, because a patch leaves its pipeline only after it has applied.
+        let previous = self.pipelines.latest(name);
+        let pending = previous.as_ref().map(|previous| previous.value.clone());
+        let data = leadership.applied().data();
+        let is_quick = is_quick_to_resolve(&data, txn, pending.as_ref());
+        let work = move |txn: &mut Txn| resolve_pipelined(&data, txn, pending.as_ref());
+        let Some(resolved) = self.resolve(write, is_quick, deadline, work).await else {
+            return Proposed::Late;
+        };
+        let result = txn_of(&resolved.command)
+            .map(|txn| &txn.ops[0])
+            .filter(|op| op.refusal.is_none());
+        let in_pipeline = result.map(|op| self.pipelines.add(name, &op.value, previous.as_ref()));
+        drop(previous);
+        let submitted = leadership
+            .submit((&resolved.command).into(), Some(key_of(name)), Some(deadline))
+            .await;
+        locks.release_section();
+
+        let proposed = write.finish(submitted).await;
+        if let (Some(in_pipeline), Proposed::Applied(outcome)) = (in_pipeline, &proposed)
+            && !outcome.is_refusal()
+        {
+            in_pipeline.confirm();
         }
-        let copy = command.clone();
-        if !needs_work || is_quick_to_resolve(&data, txn) {
-            return Prepared {
-                command: Some(resolved(&data, copy)),
-                _permit: None,
-            };
-        }
-        let (resolved, permit) = Box::pin(self.workers.run(&command.author, move || resolved(&data, copy))).await;
-        let has_grown = resolved.encoded_len() > command.encoded_len() + SMALL_BODY_BYTES;
-        Prepared {
-            command: Some(resolved),
-            _permit: has_grown.then_some(permit),
-        }
+        proposed
+    }
+
+    /// Runs `work` on a copy of the command's txn: here if it `is_quick`, and otherwise on a worker. Returns `None` if
+    /// `deadline` passes first.
+    async fn resolve(
+        &self,
+        write: &mut Write<'_>,
+        is_quick: bool,
+        deadline: Instant,
+        work: impl FnOnce(&mut Txn) + Send + 'static,
+    ) -> Option<Resolved> {
+        let given = write.given;
+        let mut command = given.command.clone();
+        let work = move || {
+            if let Some(Action::Txn(txn)) = &mut command.action {
+                work(txn);
+            }
+            command
+        };
+        let resolving = async {
+            if is_quick {
+                return (work(), None);
+            }
+            let (command, permit) = self.workers.run(&given.command.author, work).await;
+            let has_grown = command.encoded_len() > given.bytes.len() + SMALL_BODY_BYTES;
+            (command, has_grown.then_some(permit))
+        };
+        let resolved = before(deadline, resolving).await;
+        write.timing.end(Stage::Prepare);
+        resolved.map(|(command, _permit)| Resolved { command, _permit })
+    }
+}
+
+fn txn_of(command: &Command) -> Option<&Txn> {
+    match &command.action {
+        Some(Action::Txn(txn)) => Some(txn),
+        _ => None,
     }
 }
 
@@ -145,13 +242,6 @@ fn check_feature_level(applied: &AppliedState, command: &Command) -> anyhow::Res
         "the group's feature level is too low for this write"
     );
     Ok(())
-}
-
-fn resolved(data: &Data, mut command: Command) -> Command {
-    if let Some(Action::Txn(txn)) = &mut command.action {
-        resolve(data, txn);
-    }
-    command
 }
 
 /// Returns the result of `work`, or `None` if `deadline` has passed.

@@ -13,7 +13,7 @@ use std::{
 use super::local::LocalMember;
 use crate::{
     runtime::fatal,
-    storage::{Export, backup, records::LogId},
+    storage::{backup, records::LogId},
 };
 
 /// Stops this member if the leader of `term` lacks an entry that this member has applied. `entries` are some of those in
@@ -58,9 +58,10 @@ pub(super) fn stop(member: &LocalMember, cause: &str) -> ! {
 }
 
 fn save_backup(member: &LocalMember, path: &Path) -> io::Result<()> {
-    let mut pieces = Export::without_commits(member.store.clone())
-        .into_iter()
-        .flat_map(backup::pieces);
+    let export = member
+        .raft_if_started()
+        .and_then(|raft| raft.applier().export_for_backup());
+    let mut pieces = export.into_iter().flat_map(backup::pieces);
     let write = |file: &mut File| pieces.try_for_each(|piece| file.write_all(&piece));
     waypost_client::files::replace(path, &path.with_extension("new"), write).map(drop)
 }

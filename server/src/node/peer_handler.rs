@@ -1,13 +1,18 @@
 //! Sends each request from another member to the layer that answers it.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::{Context, bail, ensure};
+use prost::Message;
 
 use crate::{
     leader::{Lessor, Writer},
     membership::Group,
-    raft::{IncomingSnapshot, Leadership, RaftNode, RaftRpc},
+    raft::{EncodedCommand, IncomingSnapshot, Leadership, RaftNode, RaftRpc},
+    state::Command,
     transport::{
         Handler,
         messages::{Request, RequestFrame, Response},
@@ -18,6 +23,14 @@ pub(super) struct PeerHandler {
     pub(super) group: Arc<Group>,
     pub(super) writer: Arc<Writer>,
     pub(super) lessor: Arc<Lessor>,
+}
+
+/// What the requests of one connection share.
+#[derive(Default)]
+pub(super) struct Session {
+    snapshot: IncomingSnapshot,
+    /// Whether the connection has carried an append, and so comes from a leader.
+    is_from_leader: AtomicBool,
 }
 
 impl PeerHandler {
@@ -35,9 +48,17 @@ impl PeerHandler {
 }
 
 impl Handler for PeerHandler {
-    type Session = IncomingSnapshot;
+    type Session = Session;
 
-    async fn handle(&self, frame: RequestFrame, snapshot: &IncomingSnapshot) -> anyhow::Result<Response> {
+    fn closed(&self, session: &Session) {
+        if session.is_from_leader.load(Ordering::Relaxed)
+            && let Some(raft) = self.group.member.raft_if_started()
+        {
+            raft.suspect_leader();
+        }
+    }
+
+    async fn handle(&self, frame: RequestFrame, session: &Session) -> anyhow::Result<Response> {
         let group = &self.group;
         if let Some(Request::Probe(())) = frame.request {
             return Ok(Response::Profile(group.member.profile().into()));
@@ -51,17 +72,18 @@ impl Handler for PeerHandler {
                     .chain(append.committed)
                     .chain(append.term_start);
                 group.check_leaders_log(append.vote.term, leaders_entries).await;
-                rpc.append(append).await
+                session.is_from_leader.store(true, Ordering::Relaxed);
+                rpc.append(append, group.member.feed.watchers() > 0).await
             }
             Request::PreVote(request) => rpc.pre_vote(request).await,
             Request::Vote(request) => rpc.vote(request).await,
             Request::TransferLeader(request) => rpc.transfer_leader(request).await,
             Request::ReadIndex(()) => rpc.read_index().await,
-            Request::SnapshotPiece(piece) => rpc.snapshot_piece(piece, snapshot).await,
+            Request::SnapshotPiece(piece) => rpc.snapshot_piece(piece, &session.snapshot).await,
             Request::SnapshotEnd(end) => {
                 let leaders_entries = end.applied.term_starts.iter().copied().chain(end.applied.last);
                 group.check_leaders_log(end.vote.term, leaders_entries).await;
-                rpc.snapshot_end(end, snapshot).await
+                rpc.snapshot_end(end, &session.snapshot).await
             }
             Request::Join(join) => group.serve_join(&join).await,
             Request::Member(command) => group.serve_command(&command).await,
@@ -74,7 +96,10 @@ impl Handler for PeerHandler {
     async fn handle_forwarded(&self, frame: RequestFrame) -> anyhow::Result<Response> {
         let leadership = Leadership::of(self.addressed_by(&frame)?)?;
         match frame.request {
-            Some(Request::Write(command)) => self.writer.write(leadership, &command).await,
+            Some(Request::Write(bytes)) => {
+                let command = &Command::decode(&bytes[..])?;
+                self.writer.write(leadership, &EncodedCommand { command, bytes }).await
+            }
             Some(Request::Lease(request)) => Box::pin(self.lessor.serve(leadership, &request)).await,
             _ => bail!("that request is handled elsewhere"),
         }

@@ -10,7 +10,7 @@ use super::{
     leader_client::NOT_LEADER,
     members::MembershipChange,
     node::RaftNode,
-    proposer::{Milestones, Proposed, leading_term},
+    proposer::{EncodedCommand, Proposed, Submitted, leading_term},
 };
 use crate::{apply::AppliedState, limits::TRANSFER_TIMEOUT, state::Command, transport::messages::Peer};
 
@@ -71,12 +71,17 @@ impl<'a> Leadership<'a> {
 
     /// Appends `command` to the log, and waits for its outcome. If `deadline` passes first, it is not appended.
     pub(crate) async fn propose(self, command: &Command, deadline: Option<Instant>) -> Proposed {
-        self.propose_timed(command, deadline).await.0
+        self.submit(command.into(), None, deadline).await.result().await.0
     }
 
-    /// Does what [`Self::propose`] does, and also says when the command reached each stage.
-    pub(crate) async fn propose_timed(self, command: &Command, deadline: Option<Instant>) -> (Proposed, Milestones) {
-        self.node.proposer.propose(command, self.term, deadline).await
+    /// Queues `command` for the log, until `deadline`. Commands with the same `chain` are appended in the order of the calls.
+    pub(crate) async fn submit(
+        self,
+        command: EncodedCommand<'_>,
+        chain: Option<u64>,
+        deadline: Option<Instant>,
+    ) -> Submitted {
+        self.node.proposer.submit(command, chain, self.term, deadline).await
     }
 
     /// Makes `change`, and waits until it is committed.

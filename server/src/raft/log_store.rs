@@ -303,7 +303,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        apply::{Applier, DiskCommitLog},
+        apply::{Applier, DiskCommitLog, SharedApplier},
         feed::Feed,
         raft::machine::Machine,
         storage::{Archive, Retention, Store},
@@ -329,7 +329,7 @@ mod tests {
             let feed = Arc::new(Feed::new(Arc::new(DiskCommitLog(Archive::new(store.clone()))), 0));
             let retention = Retention { commits: 1, bytes: 1 };
             let applier = Applier::load(store.clone(), retention, Default::default(), feed, Default::default());
-            let machine = Machine::new(store.clone(), applier);
+            let machine = Machine::new(store.clone(), SharedApplier::new(applier));
             Ok((
                 Guard(store.clone(), dir),
                 LogStore::new(

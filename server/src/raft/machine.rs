@@ -8,11 +8,10 @@ use openraft::{
     storage::{EntryResponder, RaftStateMachine},
     type_config::alias::{SnapshotOf, StoredMembershipOf},
 };
-use parking_lot::Mutex;
 
 use super::types::{LogId, SnapshotMeta, Types};
 use crate::{
-    apply::Applier,
+    apply::{Applier, SharedApplier},
     limits::MAX_ENTRY_BYTES,
     runtime::blocking,
     storage::{Export, OrStop, Staging, Store},
@@ -31,15 +30,12 @@ pub(super) enum SnapshotData {
 pub(super) struct Machine {
     store: Arc<Store>,
     /// This is locked only on blocking threads, so that a large commit cannot delay a heartbeat.
-    applier: Arc<Mutex<Applier>>,
+    applier: SharedApplier,
 }
 
 impl Machine {
-    pub(super) fn new(store: Arc<Store>, applier: Applier) -> Self {
-        Self {
-            store,
-            applier: Arc::new(Mutex::new(applier)),
-        }
+    pub(super) fn new(store: Arc<Store>, applier: SharedApplier) -> Self {
+        Self { store, applier }
     }
 
     async fn with_applier<T: Send + 'static>(&self, work: impl FnOnce(&mut Applier) -> T + Send + 'static) -> T {

@@ -4,8 +4,10 @@
 //! member may do while it leads in one term. [`RaftNode::call_leader`] takes a request to the leader, wherever that is.
 
 mod config;
+mod dead_leader;
 mod elections;
 mod fair_queue;
+mod hold_back;
 mod leader_client;
 mod leadership;
 mod log_store;
@@ -29,7 +31,7 @@ pub(crate) use self::{
     leadership::Leadership,
     members::{Membership, MembershipChange},
     node::RaftNode,
-    proposer::{Milestones, Proposed},
+    proposer::{EncodedCommand, Milestones, Proposed, Submitted},
     rpc::{IncomingSnapshot, RaftRpc},
     stalls::watch_for_stalls,
 };

@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
 
 use super::{
+    hold_back::hold_back,
     machine::{Snapshot, SnapshotData},
     types::{Types, Vote},
 };
@@ -76,6 +77,7 @@ impl Network {
             applied: self.applied.clone(),
             acknowledged: self.acknowledged.entry(id).or_default().clone(),
             reachability: None,
+            is_unwatched: AtomicBool::new(false),
         }
     }
 }
@@ -136,6 +138,8 @@ pub(super) struct Connection {
     acknowledged: Arc<Mutex<Acknowledged>>,
     /// Logs whether the member answers. It is `None` except on the connection for heartbeats.
     reachability: Option<ReachabilityLog>,
+    /// Whether the member had no watchers when it last answered an append.
+    is_unwatched: AtomicBool,
 }
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
@@ -165,13 +169,16 @@ impl Connection {
             committed: request.leader_commit.map(Into::into),
             was_acknowledged: previous.is_some_and(|previous| through(previous.index) <= *self.acknowledged.lock()),
             term_start: self.applied.terms().last_term_start(),
+            takes_unwatched: self.reachability.is_none(),
         };
         let result = self.client.call(Request::Append(append)).await;
         if let Some(reachability) = &self.reachability {
             reachability.record(&result);
         }
         match result {
-            Ok(Response::Done(())) => {
+            Ok(done @ (Response::Done(()) | Response::DoneUnwatched(()))) => {
+                let is_unwatched = matches!(done, Response::DoneUnwatched(()));
+                self.is_unwatched.store(is_unwatched, Ordering::Relaxed);
                 if let Some(last) = last {
                     let mut acknowledged = self.acknowledged.lock();
                     *acknowledged = through(last.index).max(*acknowledged);
@@ -262,7 +269,10 @@ impl RaftNetworkV2<Types> for Connection {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let this = &*self;
-        let results = requests
+        let can_wait = move |request: &AppendEntriesRequest<Types>| {
+            request.entries.is_empty() && this.is_unwatched.load(Ordering::Relaxed)
+        };
+        let results = hold_back(requests, can_wait)
             .map(move |request| this.append(request))
             .buffered(MAX_APPENDS_IN_FLIGHT);
         std::future::ready(Ok(results.boxed())).boxed()

@@ -4,11 +4,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use openraft::{EntryPayload, ServerState, async_runtime::WatchReceiver, raft::AppendEntriesRequest};
 use prost::Message;
-use tokio::{runtime::Handle, sync::watch, time::Instant};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
+    time::Instant,
+};
 use waypost_api::Role;
 
 use super::{
     config::RaftConfig,
+    dead_leader::DeadLeaderWatch,
     elections::ElectionGate,
     leader_client::{CallKind, KnownLeader, LeaderCall, LeaderClient},
     log_store::LogStore,
@@ -22,7 +27,7 @@ use super::{
     types::{self, Entry},
 };
 use crate::{
-    apply::{AppliedState, Applier},
+    apply::{AppliedState, Applier, SharedApplier},
     runtime::fatal,
     state::Command,
     storage::{
@@ -36,7 +41,7 @@ use crate::{
 };
 
 /// A Raft id that no member has.
-const NOBODY: u64 = 0;
+pub(super) const NOBODY: u64 = 0;
 
 /// This member's Raft, and the tasks around it.
 ///
@@ -51,7 +56,9 @@ pub(crate) struct RaftNode {
     id: u64,
     quota_bytes: u64,
     applied: Arc<AppliedState>,
+    applier: SharedApplier,
     leader_client: Arc<LeaderClient>,
+    suspicion: Arc<Notify>,
     pub(super) raft: Raft,
     pub(super) store: Arc<Store>,
     pub(super) leader: KnownLeader,
@@ -62,8 +69,8 @@ pub(crate) struct RaftNode {
 }
 
 impl RaftNode {
-    /// Starts Raft on the current runtime, for the member with the Raft id `id`. Forwarded writes are sent from
-    /// `client_runtime`.
+    /// Starts Raft on the current runtime, for the member with the Raft id `id`. Clients' requests to the leader are sent
+    /// from `client_runtime`.
     pub(crate) async fn start(
         id: u64,
         config: &RaftConfig,
@@ -76,7 +83,8 @@ impl RaftNode {
         let elections = ElectionGate::new(config.election_timeout);
         let log = LogStore::new(RaftLog::new(store.clone()), applied.watchdog.clone(), elections.clone())?;
         let network = Network::new(dialer.clone(), applied.clone());
-        let machine = Machine::new(store.clone(), applier);
+        let applier = SharedApplier::new(applier);
+        let machine = Machine::new(store.clone(), applier.clone());
         let raft = Raft::new(id, Arc::new(config.for_openraft()?), network, log.clone(), machine).await?;
         elections.attach(raft.clone());
         // Raft's metrics are blank until its loop has run once, and this call waits for that.
@@ -86,14 +94,32 @@ impl RaftNode {
         tokio::spawn(track_leader(raft.clone(), leader_sender));
         tokio::spawn(purge::run(raft.clone(), log, applied.clone(), config.log_entries));
         tokio::spawn(scrub::run(raft.clone(), store.clone(), applied.clone()));
-        let leader_client = Arc::new(LeaderClient::new(id, leader.clone(), dialer, client_runtime));
+        let suspicion = Arc::new(Notify::new());
+        let dead_leader_watch = DeadLeaderWatch {
+            own_id: id,
+            raft: raft.clone(),
+            leader: leader.clone(),
+            dialer: dialer.clone(),
+            elections: elections.clone(),
+            suspicion: suspicion.clone(),
+        };
+        tokio::spawn(dead_leader_watch.run());
+        let leader_client = Arc::new(LeaderClient::new(id, leader.clone(), dialer, client_runtime.clone()));
         Ok(Self {
             id,
             quota_bytes: config.quota_bytes,
             proposer: Proposer::start(raft.clone(), config.quota_bytes),
-            read_barrier: ReadBarrier::start(raft.clone(), applied.clone(), leader.clone(), leader_client.clone()),
+            read_barrier: ReadBarrier::start(
+                raft.clone(),
+                applied.clone(),
+                leader.clone(),
+                leader_client.clone(),
+                &client_runtime,
+            ),
             applied,
+            applier,
             leader_client,
+            suspicion,
             raft,
             store,
             leader,
@@ -110,10 +136,25 @@ impl RaftNode {
         &self.applied
     }
 
+    pub(crate) fn applier(&self) -> &SharedApplier {
+        &self.applier
+    }
+
     /// Returns the leader as far as this member knows, however long ago it last heard from that leader. Returns `None`
     /// while it knows no leader.
     pub(crate) fn leader(&self) -> Option<Peer> {
         self.leader.borrow().as_deref().cloned()
+    }
+
+    /// Returns the URL of the leader, if that is another member.
+    pub(crate) fn other_leader_url(&self) -> Option<String> {
+        let leader = self.leader.borrow();
+        Some(leader.as_ref().filter(|leader| leader.id != self.id)?.node.url.clone())
+    }
+
+    /// Checks whether the leader's process has died, and if so starts an election. Call it when a leader's connection ends.
+    pub(crate) fn suspect_leader(&self) {
+        self.suspicion.notify_one();
     }
 
     /// Returns a future that ends at the next change of leader after this call.

@@ -16,7 +16,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{fair_queue::FairQueue, machine::Raft, types::EncodedBatch};
+use super::{
+    fair_queue::{FairQueue, Route},
+    machine::Raft,
+    types::EncodedBatch,
+};
 use crate::{
     limits::{COMMIT_TIMEOUT, MAX_ENTRIES_IN_FLIGHT, MAX_ENTRY_BYTES, SMALL_BODY_BYTES, TRANSFER_TIMEOUT},
     runtime::unix_time_ms,
@@ -52,9 +56,32 @@ pub(crate) struct Milestones {
 
 type Reply = oneshot::Sender<(Proposed, Milestones)>;
 
+/// A command with its encoding, which goes into the log as it is.
+#[derive(Clone)]
+pub(crate) struct EncodedCommand<'a> {
+    pub(crate) command: &'a Command,
+    pub(crate) bytes: Bytes,
+}
+
+impl<'a> From<&'a Command> for EncodedCommand<'a> {
+    fn from(command: &'a Command) -> Self {
+        let bytes = command.encode_to_vec().into();
+        Self { command, bytes }
+    }
+}
+
+/// A command that has its place in the queue. If this is dropped before the command is appended, it is not appended.
+pub(crate) struct Submitted(oneshot::Receiver<(Proposed, Milestones)>);
+
+impl Submitted {
+    pub(crate) async fn result(self) -> (Proposed, Milestones) {
+        self.0.await.unwrap_or((Proposed::Unknown, Milestones::default()))
+    }
+}
+
 struct Proposal {
     command: Bytes,
-    lane: u64,
+    route: Route,
     /// The command is appended in this term, or not at all.
     term: u64,
     /// The command is appended before this time, or not at all.
@@ -76,25 +103,28 @@ impl Proposer {
         Self { proposals, in_flight }
     }
 
-    pub(super) async fn propose(
+    pub(super) async fn submit(
         &self,
-        command: &Command,
+        EncodedCommand { command, bytes }: EncodedCommand<'_>,
+        chain: Option<u64>,
         term: u64,
         deadline: Option<Instant>,
-    ) -> (Proposed, Milestones) {
+    ) -> Submitted {
         let (reply, result) = oneshot::channel();
-        let bytes = command.encode_to_vec();
         let proposal = Proposal {
-            lane: lane_of(command, bytes.len()),
-            command: bytes.into(),
+            route: Route {
+                lane: lane_of(command, bytes.len()),
+                chain,
+            },
+            command: bytes,
             term,
             deadline,
             reply,
         };
-        match self.proposals.send(proposal).await {
-            Ok(()) => result.await.unwrap_or((Proposed::Unknown, Milestones::default())),
-            Err(_) => (Proposed::NotAppended, Milestones::default()),
+        if let Err(unsent) = self.proposals.send(proposal).await {
+            let _ = unsent.0.reply.send((Proposed::NotAppended, Milestones::default()));
         }
+        Submitted(result)
     }
 
     /// Waits for the entries in flight to finish, and appends no more while the permit is held. Returns `None` if they
@@ -176,7 +206,7 @@ async fn run(raft: Raft, quota_bytes: u64, mut arrivals: mpsc::Receiver<Proposal
 }
 
 fn enqueue(queue: &mut FairQueue<Proposal>, proposal: Proposal) {
-    queue.push(proposal.lane, proposal.command.len(), proposal);
+    queue.push(proposal.route, proposal.command.len(), proposal);
 }
 
 /// The commands of one entry. `replies` has one sender for each command, in the same order.
@@ -267,7 +297,7 @@ mod tests {
         (
             Proposal {
                 command: command.into(),
-                lane: 0,
+                route: Route::default(),
                 term: 1,
                 deadline,
                 reply,

@@ -7,6 +7,9 @@
 //! the leader, the requests that are waiting share one quorum round. A read that arrives after a request or a round has
 //! begun must wait for the next one, because the answer to the current one may miss a write that was acknowledged
 //! before the read arrived.
+//!
+//! Clients' reads have a queue of their own, which is served on their runtime. So one wake-up from another thread answers
+//! all reads of a round, and no load from clients delays the member's own.
 
 use std::sync::{
     Arc,
@@ -16,7 +19,9 @@ use std::sync::{
 use anyhow::Context;
 use openraft::{ReadPolicy, async_runtime::WatchReceiver};
 use tokio::{
+    runtime::{self, Handle},
     sync::{mpsc, oneshot},
+    task::yield_now,
     time::Instant,
 };
 
@@ -39,7 +44,10 @@ pub(super) struct ReadBarrier {
     raft: Raft,
     applied: Arc<AppliedState>,
     /// This member's reads, which wait for the next request to the leader.
-    reads: mpsc::Sender<Waiter>,
+    own_reads: mpsc::Sender<Waiter>,
+    /// The same for the reads that are made on `client_runtime`.
+    client_reads: mpsc::Sender<Waiter>,
+    client_runtime: runtime::Id,
     /// The requests of all members, which wait for this leader's next quorum round.
     rounds: mpsc::Sender<Waiter>,
     /// The latest term whose leader's log has been found to agree with this member's. It never falls.
@@ -52,18 +60,31 @@ impl ReadBarrier {
         applied: Arc<AppliedState>,
         leader: KnownLeader,
         leader_client: Arc<LeaderClient>,
+        client_runtime: &Handle,
     ) -> Arc<Self> {
-        let (reads, read_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (own_reads, own_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (client_reads, client_queue) = mpsc::channel(QUEUE_LENGTH);
         let (rounds, round_queue) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(run_quorum_rounds(raft.clone(), leader, round_queue));
         let barrier = Arc::new(Self {
             raft,
             applied,
-            reads,
+            own_reads,
+            client_reads,
+            client_runtime: client_runtime.id(),
             rounds,
             compared_term: AtomicU64::new(0),
         });
-        tokio::spawn(barrier.clone().run_requests(leader_client, read_queue));
+        tokio::spawn(
+            barrier
+                .clone()
+                .run_requests(leader_client.clone(), CallKind::Query, own_queue),
+        );
+        client_runtime.spawn(
+            barrier
+                .clone()
+                .run_requests(leader_client, CallKind::ClientRead, client_queue),
+        );
         barrier
     }
 
@@ -82,7 +103,13 @@ impl ReadBarrier {
 
     /// Returns the number of entries that were committed at some time after the call.
     pub(super) async fn read_index(&self) -> Option<u64> {
-        enqueue(&self.reads).await
+        let is_for_client = Handle::current().id() == self.client_runtime;
+        enqueue(if is_for_client {
+            &self.client_reads
+        } else {
+            &self.own_reads
+        })
+        .await
     }
 
     /// Answers a request for a read index. It fails unless this member leads.
@@ -96,10 +123,20 @@ impl ReadBarrier {
     }
 
     /// Gets read indexes for this member's reads, one request at a time.
-    async fn run_requests(self: Arc<Self>, leader_client: Arc<LeaderClient>, mut queue: mpsc::Receiver<Waiter>) {
+    async fn run_requests(
+        self: Arc<Self>,
+        leader_client: Arc<LeaderClient>,
+        kind: CallKind,
+        mut queue: mpsc::Receiver<Waiter>,
+    ) {
         let mut waiters = Vec::new();
         while queue.recv_many(&mut waiters, QUEUE_LENGTH).await > 0 {
-            let mut call = leader_client.call(CallKind::Query);
+            if kind == CallKind::ClientRead && waiters.len() > 1 {
+                // Under load, the requests that have already arrived get to join, since a round costs as much as ten reads.
+                yield_now().await;
+                waiters.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+            }
+            let mut call = leader_client.call(kind);
             while !waiters.is_empty() {
                 if let Some(read_index) = self.request_read_index(&mut call).await {
                     answer_all(&mut waiters, read_index);

@@ -44,7 +44,7 @@ impl RaftRpc<'_> {
         }
     }
 
-    pub(crate) async fn append(&self, append: Append) -> anyhow::Result<Response> {
+    pub(crate) async fn append(&self, append: Append, has_watchers: bool) -> anyhow::Result<Response> {
         if !append.entries.is_empty() {
             self.check_not_stalled()?;
         }
@@ -59,6 +59,7 @@ impl RaftRpc<'_> {
             leader_commit: append.committed.map(Into::into),
         };
         match self.0.raft.append_entries(request).await? {
+            Ok(_) if append.takes_unwatched && !has_watchers => Ok(Response::DoneUnwatched(())),
             Ok(_) => Ok(Response::Done(())),
             Err(AppendError::Conflict { .. }) if append.was_acknowledged => self.stop_for_lost_entries(),
             Err(AppendError::Conflict { .. }) => Ok(Response::Conflict(())),

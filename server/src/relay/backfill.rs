@@ -53,7 +53,7 @@ impl Backfill {
 }
 
 impl CommitLog for Backfill {
-    fn read(&self, cursor: Cursor, last: u64, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
+    fn read(&self, cursor: Cursor, last: u64, _: &Prefixes, visit: &mut dyn FnMut(Commit) -> bool) -> u64 {
         let Some(changes) = self.covering(cursor) else {
             return cursor.commit();
         };

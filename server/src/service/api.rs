@@ -396,6 +396,15 @@ impl Service {
         writes::write(self.backend.member()?, who, request).await
     }
 
+    pub(crate) fn is_relay(&self) -> bool {
+        matches!(self.backend, Backend::Relay(_))
+    }
+
+    /// Returns the URL of the leader, if this is a member that forwards its writes there.
+    pub(crate) fn other_leader_url(&self) -> Option<String> {
+        self.backend.member().ok()?.other_leader_url()
+    }
+
     /// Tries a write, and changes nothing. Returns the cursor that it was tried at, and the result as `encode` writes it.
     pub(crate) async fn dry_run(
         &self,

@@ -141,13 +141,12 @@ impl Backend {
         }
         match self {
             Self::Member(backend) => {
-                let mut found = None;
-                let visit = |past: HistoricalVersion| found = past.into_section();
-                backend
-                    .archive()
-                    .past_versions(name, version..=version, visit)
-                    .or_stop();
-                found.ok_or_else(not_kept)
+                let kept = backend.applier()?.kept_versions(name)?;
+                if !kept.past.contains(&version) {
+                    return Err(not_kept());
+                }
+                let found = backend.archive().version(name, version).or_stop();
+                found.and_then(HistoricalVersion::into_section).ok_or_else(not_kept)
             }
             Self::Relay(relay) => {
                 let proof = who.relayed()?;

@@ -26,7 +26,7 @@ use crate::{
         Action, BackupItem, IdempotencyKey, RestoreEnd, RestorePiece, Saved, check_restorable, max_history_bytes,
         over_quota,
     },
-    storage::{Export, backup},
+    storage::backup,
 };
 
 pub(crate) struct BackupApi<'a>(pub(super) Session<'a>);
@@ -45,8 +45,8 @@ impl BackupApi<'_> {
                 let detail = format!("this member is sending {MAX_BACKUPS} backups, which is its limit; retry shortly");
                 ApiError::new(Code::Overloaded, detail).with_limit(MAX_BACKUPS as u64)
             })?;
-        let store = self.0.member.group.member.store.clone();
-        let (export, permit) = blocking(|| (Export::without_commits(store), permit)).await;
+        let applier = self.0.member.applier()?.clone();
+        let (export, permit) = blocking(move || (applier.export_for_backup(), permit)).await;
         let export = export.ok_or_else(|| ApiError::unavailable("this member has no data yet"))?;
         let cursor = export.cursor;
         let next = |mut pieces: Box<dyn Iterator<Item = Vec<u8>> + Send>| {

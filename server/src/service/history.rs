@@ -11,6 +11,7 @@ use super::{
     session::Session,
 };
 use crate::{
+    apply::KeptVersions,
     error::ApiError,
     limits::{MAX_LOG_BYTES, MAX_LOG_CHANGES},
     runtime::unix_ms_of,
@@ -33,20 +34,23 @@ impl HistoryApi<'_> {
         let mut entries = Vec::new();
         let mut last_past = snapshot.cursor.commit();
         if let Some(current) = snapshot.sections.get(&name) {
-            // The disk may be ahead of the snapshot, and then holds this version as a past one.
+            // The state may be ahead of the snapshot, and then holds this version as a past one.
             last_past = current.section.version - 1;
             if current.section.lease.is_none() {
                 entries.push(history_entry(HistoricalVersion::from(&**current)));
             }
         }
         let archive = self.0.member.archive();
+        let applier = self.0.member.applier()?.clone();
         let cursor = snapshot.cursor;
         let work = move |_: &Caller| {
+            let KeptVersions { past, current } = applier.kept_versions(&name)?;
             let mut entries = entries.clone();
-            archive
-                .past_versions(&name, 0..=last_past, |past| entries.push(history_entry(past)))
-                .or_stop();
-            let is_complete = !archive.has_dropped_versions(&name).or_stop();
+            for version in past.iter().rev().filter(|version| **version <= last_past) {
+                entries.extend(archive.version(&name, *version).or_stop().map(history_entry));
+            }
+            let oldest = past.first().copied().or(current);
+            let is_complete = oldest.is_none_or(|oldest| !archive.has_predecessor(&name, oldest).or_stop());
             Ok(encode(&History::new(cursor, is_complete, entries)))
         };
         Ok((
@@ -143,7 +147,7 @@ fn scan_log(archive: &Archive, cursor: Cursor, prefixes: &Prefixes, lookback: &L
         log.commits.push(commit);
         true
     };
-    let cut_ms = archive.log(cursor.commit(), visit).or_stop();
+    let cut_ms = archive.log(cursor.commit(), prefixes, visit).or_stop();
     let oldest_listed_ms = log.commits.last().map(|commit| unix_ms_of(commit.time));
     log.kept_since = lookback.kept_since(cut_ms, log.more, oldest_listed_ms);
     log.complete = log.kept_since.is_none();

@@ -11,7 +11,7 @@ use waypost_api::{Code, Cursor, LeaseId};
 
 use super::principal::Principal;
 use crate::{
-    apply::AppliedState,
+    apply::{AppliedState, SharedApplier},
     error::ApiError,
     feed::Condition,
     leader::{Lessor, Writer},
@@ -22,7 +22,7 @@ use crate::{
     membership::Group,
     metrics,
     net::random_bytes,
-    raft::{CallError, CallKind, LeaderCall, Leadership},
+    raft::{CallError, CallKind, EncodedCommand, LeaderCall, Leadership},
     runtime::Throttle,
     state::{Action, Command, IdempotencyKey, Outcome, features},
     storage::Archive,
@@ -63,6 +63,17 @@ impl MemberBackend {
 
     pub(super) fn archive(&self) -> Archive {
         Archive::new(self.group.member.store.clone())
+    }
+
+    /// Returns the applier, once this member has loaded its copy.
+    pub(super) fn applier(&self) -> Result<&SharedApplier, ApiError> {
+        let raft = self.group.member.raft_if_started();
+        Ok(raft.ok_or_else(|| self.group.member.not_current())?.applier())
+    }
+
+    /// Returns the URL of the leader, if that is another member.
+    pub(super) fn other_leader_url(&self) -> Option<String> {
+        self.group.member.raft_if_started()?.other_leader_url()
     }
 
     /// Returns the cursor of this member's copy.
@@ -170,8 +181,9 @@ impl MemberBackend {
             let _ = Box::pin(self.group.require_level(features::EVENTS)).await;
         }
         let raft = self.group.member.raft().await;
-        let request = || Request::Write(command.clone());
-        let serve_here = || async { self.writer.write(Leadership::of(raft)?, command).await };
+        let encoded = EncodedCommand::from(command);
+        let request = || Request::Write(encoded.bytes.clone());
+        let serve_here = || async { self.writer.write(Leadership::of(raft)?, &encoded).await };
         let mut call = raft.call_leader(CallKind::Write {
             has_key: command.key.is_some(),
         });

@@ -67,7 +67,7 @@ pub(crate) use self::{
 };
 // Requests and results are made of these types from the layers below.
 pub(crate) use crate::{
-    feed::{Chunks, Framing, Snapshot},
+    feed::{Chunks, Courier, Entry, Framing, Snapshot},
     relay::RelayPath,
     state::{Grants, IfMatch, LimitChange, TokenEdit, TokenLimits, TxnOp, Verb, Walk},
 };

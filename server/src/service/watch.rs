@@ -1,8 +1,15 @@
 //! Follows the commits under some prefixes, as a stream or by a long poll.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
+use tokio::{
+    task::yield_now,
+    time::{Instant, Sleep, sleep_until, timeout_at},
+};
 use waypost_api::{ByeReason, Code, Cursor, Prefixes, Progress, SnapshotReason};
 
 use super::{
@@ -14,7 +21,8 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    feed::{Entry, Expired, Snapshot, Watcher},
+    feed::{Courier, Entry, Expired, Snapshot, Watcher},
+    workers::key_of,
 };
 
 pub(crate) enum WatchEvent {
@@ -28,7 +36,7 @@ pub(crate) enum WatchEvent {
     Bye(ByeReason),
 }
 
-/// What [`Watch::next`] does first.
+/// What [`Watch::step`] does first.
 enum Phase {
     /// Send this snapshot. The watcher is at its cursor.
     Snapshot(Arc<Snapshot>, SnapshotReason),
@@ -104,43 +112,71 @@ impl Watch {
     /// Returns the next event. One comes at least every `heartbeat`.
     pub(crate) async fn next(&mut self, heartbeat: Duration) -> WatchEvent {
         let heartbeat_at = Instant::now() + heartbeat;
+        loop {
+            if self.is_idle() {
+                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(heartbeat_at)));
+                timer.as_mut().reset(heartbeat_at);
+                tokio::select! {
+                    biased;
+                    () = self.watcher.woken() => {}
+                    () = timer => {}
+                }
+            }
+            if let Some(event) = self.step(heartbeat_at).await {
+                return event;
+            }
+        }
+    }
+
+    /// Whether there is nothing to do until the watch is woken, or its heartbeat is due.
+    pub(crate) fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Waiting) && !self.is_behind()
+    }
+
+    /// Returns a future that ends when an idle watch should take its next [`Self::step`].
+    pub(crate) fn next_wake(&self) -> impl Future<Output = ()> + use<> {
+        self.watcher.next_wake()
+    }
+
+    /// Has `courier` called for new commits. It should send [`Self::ready_commits`].
+    pub(crate) fn set_courier(&self, courier: Weak<dyn Courier>) {
+        self.watcher.set_courier(courier, key_of(self.who.name()));
+    }
+
+    /// Returns the next commits of an idle watch, which may be none. It is `None` if that takes a [`Self::step`].
+    pub(crate) fn ready_commits(&mut self) -> Option<Vec<Arc<Entry>>> {
+        self.watcher
+            .try_advance(|feed| bye_reason(feed, &self.who, self.consistency).is_none())
+    }
+
+    /// Returns the next event if there is one, without waiting for a commit. From `heartbeat_at` on, silence gives progress.
+    pub(crate) async fn step(&mut self, heartbeat_at: Instant) -> Option<WatchEvent> {
         if std::mem::take(&mut self.may_predate_grants) {
             self.phase = Phase::Snapshot(self.watcher.resync(), SnapshotReason::CursorExpired);
         }
-        loop {
-            match std::mem::replace(&mut self.phase, Phase::Waiting) {
-                Phase::Snapshot(snapshot, reason) => {
-                    debug_assert_eq!(snapshot.cursor, self.watcher.cursor());
-                    self.phase = Phase::Reading;
-                    return WatchEvent::Snapshot(snapshot, reason);
-                }
-                Phase::Reading => {}
-                Phase::Waiting => {
-                    let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(heartbeat_at)));
-                    timer.as_mut().reset(heartbeat_at);
-                    tokio::select! {
-                        biased;
-                        () = self.watcher.woken() => {}
-                        () = timer => {}
-                    }
-                }
+        match std::mem::replace(&mut self.phase, Phase::Waiting) {
+            Phase::Snapshot(snapshot, reason) => {
+                debug_assert_eq!(snapshot.cursor, self.watcher.cursor());
+                self.phase = Phase::Reading;
+                return Some(WatchEvent::Snapshot(snapshot, reason));
             }
-            self.take_turn().await;
-            // The secret is checked after the read, so that no commit from after a revocation goes out.
-            let read = self.watcher.advance().await;
-            if let Some(reason) = bye_reason(self.watcher.feed(), &self.who, self.consistency) {
-                if reason == ByeReason::GrantsChanged && self.restart_with_new_grants() {
-                    continue;
-                }
-                return WatchEvent::Bye(reason);
-            }
-            match read {
-                Err(Expired) => self.phase = Phase::Snapshot(self.watcher.resync(), SnapshotReason::CursorExpired),
-                Ok(entries) if !entries.is_empty() => return WatchEvent::Commits(entries),
-                Ok(_) if Instant::now() >= heartbeat_at => return WatchEvent::Progress(self.watcher.progress()),
-                Ok(_) => {}
-            }
+            Phase::Waiting if self.is_behind() => yield_now().await,
+            Phase::Waiting | Phase::Reading => {}
         }
+        self.take_turn().await;
+        // The secret is checked after the read, so that no commit from after a revocation goes out.
+        let read = self.watcher.advance().await;
+        if let Some(reason) = bye_reason(self.watcher.feed(), &self.who, self.consistency) {
+            let goes_on = reason == ByeReason::GrantsChanged && self.restart_with_new_grants();
+            return (!goes_on).then_some(WatchEvent::Bye(reason));
+        }
+        match read {
+            Err(Expired) => self.phase = Phase::Snapshot(self.watcher.resync(), SnapshotReason::CursorExpired),
+            Ok(entries) if !entries.is_empty() => return Some(WatchEvent::Commits(entries)),
+            Ok(_) if Instant::now() >= heartbeat_at => return Some(WatchEvent::Progress(self.watcher.progress())),
+            Ok(_) => {}
+        }
+        None
     }
 
     /// Goes on with a snapshot of all that the caller may now read, if this is a relay that holds it.

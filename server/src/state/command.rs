@@ -169,6 +169,10 @@ impl Action {
             _ => false,
         }
     }
+
+    pub(crate) fn may_start_epoch(&self) -> bool {
+        matches!(self, Self::RestoreEnd(_) | Self::Recover(_))
+    }
 }
 
 /// The group's voters. The leader logs this after each change of members, because Raft's own entries have no time and no

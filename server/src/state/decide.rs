@@ -5,9 +5,11 @@ use waypost_api::{Change, Json, LeaseId, Name, Prefix, Section};
 use super::{
     command::Context,
     data::Data,
+    digest::hash_value,
     fences::{self, FenceChange},
     outcome::decode_refusal,
     quota::{self, Growth},
+    sections::Stored,
     txn::{Txn, TxnOp, Verb},
     usage::Holding,
 };
@@ -33,6 +35,8 @@ pub(crate) struct Plan {
     /// The changes of the next commit.
     pub(crate) changes: Vec<Change>,
     pub(super) fences: Vec<FenceChange>,
+    /// The version that the first op's section has afterwards, or 0 if it is absent.
+    pub(super) first_version: u64,
     /// Whether it adds anything that may not use the quota's reserve.
     adds_ordinary: bool,
 }
@@ -43,20 +47,35 @@ pub(crate) fn decide(data: &Data, txn: &Txn, author: &str, context: &Context) ->
         return Err(Rejection::Stale);
     }
     let mut plan = Plan::default();
+    plan.changes.reserve_exact(txn.ops.len());
+    let mut replaced = Vec::new();
     for (index, op) in txn.ops.iter().enumerate() {
-        decide_op(data, op, &mut plan).map_err(|rejection| match rejection {
+        let present = data.sections.get(&*op.name).map(|stored| &**stored);
+        let earlier_changes = plan.changes.len();
+        decide_op(data, op, present.map(|stored| &stored.section), &mut plan).map_err(|rejection| match rejection {
             Rejection::Refused(refusal) => refusal.at_op(index).into(),
             Rejection::Stale => Rejection::Stale,
         })?;
+        let changes = &plan.changes[earlier_changes..];
+        if op.verb() == Verb::DeletePrefix {
+            let deleted = changes.iter().filter_map(|change| data.sections.get(&change.name));
+            replaced.extend(deleted.map(|stored| &**stored));
+        } else if !changes.is_empty() {
+            replaced.extend(present);
+        }
+        if let Some(change) = changes.first().filter(|change| change.name.as_str() == txn.ops[0].name) {
+            plan.first_version = if change.value.is_some() { change.version } else { 0 };
+        } else if index == 0 {
+            plan.first_version = present.map_or(0, |stored| stored.section.version);
+        }
     }
-    if let Some(growth) = growth(data, &plan, author, txn.note.as_deref()) {
+    if let Some(growth) = growth(data, &plan, &replaced, author, txn.note.as_deref()) {
         quota::check_bytes(data, context, author, &growth)?;
     }
     Ok(plan)
 }
 
-fn decide_op(data: &Data, op: &TxnOp, plan: &mut Plan) -> Result<(), Rejection> {
-    let present = data.section(&op.name);
+fn decide_op(data: &Data, op: &TxnOp, present: Option<&Section>, plan: &mut Plan) -> Result<(), Rejection> {
     let name = present.map_or_else(|| Name::trusted(&op.name), |section| section.name.clone());
     let previous = present.map_or(0, |section| section.version);
     let version = data.cursor.commit() + 1;
@@ -78,7 +97,7 @@ fn decide_op(data: &Data, op: &TxnOp, plan: &mut Plan) -> Result<(), Rejection> 
         Verb::DeletePrefix => return Ok(decide_delete_prefix(data, op, name, plan)?),
         _ => plan.fences.extend(fences::check(data, &name, op)?),
     }
-    if !guards_hold(data, op, previous) {
+    if !guards_hold(data, op, present) {
         return Err(Rejection::Stale);
     }
     if let Some(refusal) = &op.refusal {
@@ -106,9 +125,13 @@ fn decide_op(data: &Data, op: &TxnOp, plan: &mut Plan) -> Result<(), Rejection> 
     Ok(())
 }
 
-/// Whether all that the leader read to resolve `op` is unchanged. `version` is the section's current version, or 0.
-fn guards_hold(data: &Data, op: &TxnOp, version: u64) -> bool {
-    if op.guard.is_some_and(|read| read != version) {
+/// Whether all that the leader read to resolve `op` is unchanged. `present` is the op's section.
+fn guards_hold(data: &Data, op: &TxnOp, present: Option<&Section>) -> bool {
+    if op
+        .guard
+        .is_some_and(|read| read != present.map_or(0, |section| section.version))
+        || (op.value_guard.is_some() && op.value_guard != present.map(|section| hash_value(&section.value)))
+    {
         return false;
     }
     match (op.validated, op.schema_prefix()) {
@@ -133,7 +156,8 @@ fn decide_delete_prefix(data: &Data, op: &TxnOp, name: Name, plan: &mut Plan) ->
 }
 
 /// Returns what would be held after `plan`, or `None` if the plan does not grow the data. Such a plan always has room.
-fn growth(data: &Data, plan: &Plan, author: &str, note: Option<&str>) -> Option<Growth> {
+/// `replaced` are the versions that its changes replace or delete.
+fn growth(data: &Data, plan: &Plan, replaced: &[&Stored], author: &str, note: Option<&str>) -> Option<Growth> {
     let level = data.feature_level;
     let new_sections = plan.changes.iter().filter_map(Change::section);
     let new_fences = plan.fences.iter().filter(|(_, term)| term.is_some());
@@ -142,13 +166,12 @@ fn growth(data: &Data, plan: &Plan, author: &str, note: Option<&str>) -> Option<
         .chain(new_fences.map(|(name, _)| Holding::of_fence(name, level)))
         .reduce(|sum, next| sum + next)?;
 
-    let replaced = plan.changes.iter().filter(|change| change.previous > 0);
-    let old_sections = replaced.filter_map(|change| data.sections.get(&change.name));
     let old_fences = plan
         .fences
         .iter()
         .filter_map(|(name, _)| data.fences.get_key_value(name));
-    let freed = old_sections
+    let freed = replaced
+        .iter()
         .map(|stored| (&stored.origin.author, data.holding(stored)))
         .chain(old_fences.map(|(name, fence)| (&fence.owner, Holding::of_fence(name, level))));
     let mut growth = Growth {

@@ -1,8 +1,10 @@
-//! The hashes that the state's digest sums. The digest is stored, so these are part of the data format.
+//! The hashes that the state's digest sums, and that guards compare. Both are stored, so these are part of the data format.
 
 use prost::Message;
-use waypost_api::Section;
+use waypost_api::{Json, Section};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::records::Hash128;
 
 pub(super) fn hash_section(section: &Section) -> u128 {
     let lease = section.lease.as_ref().map_or("", |lease| lease.as_str());
@@ -22,4 +24,9 @@ pub(super) fn hash_section(section: &Section) -> u128 {
 pub(super) fn hash_record(kind: u8, name: &str, record: &impl Message) -> u128 {
     let seed = xxh3_128_with_seed(name.as_bytes(), kind.into());
     xxh3_128_with_seed(&record.encode_to_vec(), seed as u64)
+}
+
+/// Hashes a value, for the guard of a pipelined patch.
+pub(super) fn hash_value(value: &Json) -> Hash128 {
+    xxh3_128_with_seed(value.as_str().as_bytes(), 0).into()
 }

@@ -25,6 +25,10 @@ pub(super) const SHARES: u32 = 1;
 pub(crate) const EVENTS: u32 = 1;
 /// From this level, tokens have a time of creation, and can expire.
 pub(super) const TOKEN_TIMES: u32 = 1;
+/// From this level, a patch can be guarded by the value that it read.
+pub(crate) const PIPELINED_PATCHES: u32 = 1;
+/// From this level, the disk packs commits and outcomes into segments, and a version may be only in its commit.
+pub(crate) const SEGMENTS: u32 = 1;
 
 /// The level that the group must have before `command` is sent to any member. An older member would
 /// drop the fields that it does not know, and apply the rest.

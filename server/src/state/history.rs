@@ -4,7 +4,7 @@
 //! long ago it was written. Each version is in a [`Tier`], and the tiers have separate budgets, so that heavy writes to some
 //! sections cannot erase the last good value of another.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use waypost_api::{Json, Name};
 
@@ -12,7 +12,7 @@ use super::{
     command::Context,
     output::Effect,
     records::{HistoricalVersion, HistorySerials},
-    sections::Origin,
+    sections::{Origin, Stored},
 };
 use crate::limits::{HISTORY_OVERHEAD_BYTES, MAX_HISTORY_BYTES, MAX_SWEPT_RECORDS, PROTECTED_VERSIONS};
 
@@ -30,28 +30,29 @@ enum Tier {
 /// The versions of one tier.
 #[derive(Default)]
 struct Queue {
-    /// The [`Slot::place`] of each, so the first is the next to go.
-    order: BTreeSet<(u32, u64)>,
+    /// The section of each, by its [`Slot::place`], so the first is the next to go.
+    order: BTreeMap<(u32, u64), Name>,
     bytes: u64,
 }
 
 /// One version in history, without its value.
 struct Slot {
-    name: Name,
+    serial: u64,
     version: u64,
     bytes: u32,
-    tier: Tier,
+    /// This is `None` from the version's entry until its section is ranked.
+    tier: Option<Tier>,
 }
 
 impl Slot {
-    /// Returns its place in its tier's queue. The second part is its serial.
-    fn place(&self, serial: u64) -> (u32, u64) {
-        let rank = if self.tier == Tier::LastOfPresent {
+    /// Returns its place in its tier's queue.
+    fn place(&self) -> (u32, u64) {
+        let rank = if self.tier == Some(Tier::LastOfPresent) {
             !self.bytes
         } else {
             0
         };
-        (rank, serial)
+        (rank, self.serial)
     }
 }
 
@@ -60,23 +61,24 @@ impl Slot {
 struct Queues([Queue; 3]);
 
 impl Queues {
-    fn add(&mut self, serial: u64, slot: &Slot) {
-        let queue = &mut self.0[slot.tier as usize];
-        queue.order.insert(slot.place(serial));
+    fn add(&mut self, name: &Name, slot: &Slot) {
+        let Some(tier) = slot.tier else { return };
+        let queue = &mut self.0[tier as usize];
+        queue.order.insert(slot.place(), name.clone());
         queue.bytes += u64::from(slot.bytes);
     }
 
-    fn remove(&mut self, serial: u64, slot: &Slot) {
-        let queue = &mut self.0[slot.tier as usize];
-        queue.order.remove(&slot.place(serial));
+    fn remove(&mut self, slot: &Slot) {
+        let Some(tier) = slot.tier else { return };
+        let queue = &mut self.0[tier as usize];
+        queue.order.remove(&slot.place());
         queue.bytes -= u64::from(slot.bytes);
     }
 
-    /// Returns the serial of the next version to go, if `tier` is over `budget_bytes`.
-    fn next_over(&self, tier: Tier, budget_bytes: u64) -> Option<u64> {
+    /// Returns the section that loses a version next, if `tier` is over `budget_bytes`.
+    fn next_over(&self, tier: Tier, budget_bytes: u64) -> Option<&Name> {
         let queue = &self.0[tier as usize];
-        let (_, serial) = queue.order.first()?;
-        (queue.bytes > budget_bytes).then_some(*serial)
+        (queue.bytes > budget_bytes).then(|| queue.order.values().next())?
     }
 }
 
@@ -115,6 +117,17 @@ impl VersionSummary {
     }
 }
 
+impl From<&Stored> for VersionSummary {
+    fn from(Stored { section, origin }: &Stored) -> Self {
+        Self::new(
+            section.name.clone(),
+            section.version,
+            Some(section.value.as_str()),
+            origin,
+        )
+    }
+}
+
 impl From<&HistoricalVersion> for VersionSummary {
     fn from(past: &HistoricalVersion) -> Self {
         Self::new(
@@ -129,31 +142,38 @@ impl From<&HistoricalVersion> for VersionSummary {
 /// The index of history. Each version has a serial number, and those rise in the order that versions entered.
 #[derive(Default)]
 pub(crate) struct History {
-    slots: BTreeMap<u64, Slot>,
-    /// The serials of each name's slots, oldest first. No list is empty.
-    by_name: HashMap<Name, VecDeque<u64>>,
-    /// The time of each slot that is a deletion, by its serial.
-    deletions: BTreeMap<u64, u64>,
-    /// Every slot is in the queue of its tier.
+    /// Each section's versions, oldest first. No list is empty.
+    by_name: HashMap<Name, VecDeque<Slot>>,
+    /// The time and the section of each version that is a deletion, by its serial.
+    deletions: BTreeMap<u64, (u64, Name)>,
+    /// Every slot that has a tier is in the queue of that tier.
     queues: Queues,
+    /// The section of every version, by its serial. It is kept only while all tiers share one budget.
+    by_serial: Option<BTreeMap<u64, Name>>,
+    /// The serial of the next version to enter. It never goes down.
+    pub(crate) next_serial: u64,
 }
 
 impl History {
     pub(super) fn len(&self) -> usize {
-        self.slots.len()
+        self.queues.0.iter().map(|queue| queue.order.len()).sum()
     }
 
     pub(super) fn has(&self, name: &Name) -> bool {
         self.by_name.contains_key(name)
     }
 
+    /// Returns the past versions of `name`, oldest first.
+    pub(crate) fn versions(&self, name: &Name) -> Vec<u64> {
+        let slots = self.by_name.get(name).into_iter().flatten();
+        slots.map(|slot| slot.version).collect()
+    }
+
     /// Returns the serial of a version, if history has it.
     pub(crate) fn serial_of(&self, name: &str, version: u64) -> Option<u64> {
-        self.by_name
-            .get(name)?
-            .iter()
-            .copied()
-            .find(|serial| self.slots[serial].version == version)
+        let slots = self.by_name.get(name)?;
+        let slot = slots.iter().find(|slot| slot.version >= version)?;
+        (slot.version == version).then_some(slot.serial)
     }
 
     /// Indexes a version that is already on disk. Those of one name must come oldest first.
@@ -168,111 +188,116 @@ impl History {
             bytes,
             deleted_at_ms,
         } = summary;
-        let of_name = self.by_name.entry(name.clone()).or_default();
-        let serials = HistorySerials {
-            own: serial,
-            previous: of_name.back().copied(),
-        };
-        of_name.push_back(serial);
-        let slot = Slot {
-            name,
+        self.next_serial = self.next_serial.max(serial + 1);
+        if let Some(time_ms) = deleted_at_ms {
+            self.deletions.insert(serial, (time_ms, name.clone()));
+        }
+        if let Some(by_serial) = &mut self.by_serial {
+            by_serial.insert(serial, name.clone());
+        }
+        let slots = self.by_name.entry(name).or_insert_with(|| VecDeque::with_capacity(1));
+        let previous = slots.back().map(|slot| slot.serial);
+        slots.push_back(Slot {
+            serial,
             version,
             bytes: bytes as u32,
-            tier: Tier::Older,
-        };
-        self.queues.add(serial, &slot);
-        self.slots.insert(serial, slot);
-        if let Some(time_ms) = deleted_at_ms {
-            self.deletions.insert(serial, time_ms);
-        }
-        serials
+            tier: None,
+        });
+        HistorySerials { own: serial, previous }
     }
 
-    /// Gives the next serial to a version whose row is on disk already.
-    pub(super) fn enter(&mut self, past: &HistoricalVersion) -> HistorySerials {
-        self.enter_summary(past.into())
+    /// Gives the next serial to a version that is on disk already. The caller must then call [`Self::limit`].
+    pub(super) fn enter(&mut self, summary: VersionSummary) -> HistorySerials {
+        self.insert(self.next_serial, summary)
     }
 
-    pub(super) fn enter_summary(&mut self, summary: VersionSummary) -> HistorySerials {
-        self.insert(self.slots.last_key_value().map_or(0, |(last, _)| last + 1), summary)
-    }
-
-    /// Enters a version, and has its row written.
-    pub(super) fn keep(&mut self, past: HistoricalVersion, effects: &mut Vec<Effect>) {
-        effects.push(Effect::KeepVersion(self.enter(&past), past));
+    /// Enters a version, has its row written, and returns its serial.
+    pub(super) fn keep(&mut self, past: HistoricalVersion, effects: &mut Vec<Effect>) -> u64 {
+        let serials = self.enter((&past).into());
+        let serial = serials.own;
+        effects.push(Effect::KeepVersion(serials, past));
+        serial
     }
 
     /// Drops the oldest versions of `name` that are over the limit, and puts the rest into their tiers. A section that
     /// `is_present` counts as one version.
     pub(super) fn limit(&mut self, name: &Name, is_present: bool, context: &Context, effects: &mut Vec<Effect>) {
-        self.drop_all_but(
-            name,
-            (context.history_versions as usize).saturating_sub(is_present.into()),
-            effects,
-        );
-        if let Some(serials) = self.by_name.get(name) {
-            rank(serials, is_present, &mut self.slots, &mut self.queues);
+        let Some(slots) = self.by_name.get_mut(name) else {
+            return;
+        };
+        rank(name, slots, is_present, &mut self.queues);
+        let most = (context.history_versions as usize).saturating_sub(is_present.into());
+        for _ in most..slots.len() {
+            self.drop_oldest_of(name, effects);
         }
     }
 
     /// Puts every version into its tier.
     pub(super) fn rank_all(&mut self, is_present: impl Fn(&Name) -> bool) {
-        for (name, serials) in &self.by_name {
-            rank(serials, is_present(name), &mut self.slots, &mut self.queues);
+        for (name, slots) in &mut self.by_name {
+            rank(name, slots, is_present(name), &mut self.queues);
         }
     }
 
     /// Drops every version of `name`, and returns how many there were.
     pub(super) fn purge(&mut self, name: &Name, effects: &mut Vec<Effect>) -> u64 {
         let count = self.by_name.get(name).map_or(0, VecDeque::len);
-        self.drop_all_but(name, 0, effects);
-        count as u64
-    }
-
-    fn drop_all_but(&mut self, name: &Name, most: usize, effects: &mut Vec<Effect>) {
-        while self.by_name.get(name).is_some_and(|serials| serials.len() > most) {
+        for _ in 0..count {
             self.drop_oldest_of(name, effects);
         }
+        count as u64
     }
 
     /// Drops every version of the names that are not `kept` from the index. The caller must have their rows deleted.
     pub(super) fn forget_all_but(&mut self, kept: &HashSet<Name>) {
-        self.slots.retain(|_, slot| kept.contains(&slot.name));
         self.by_name.retain(|name, _| kept.contains(name));
-        self.deletions.retain(|serial, _| self.slots.contains_key(serial));
+        self.deletions.retain(|_, (_, name)| kept.contains(name));
+        self.by_serial = None;
         self.queues = Queues::default();
-        self.slots
-            .iter()
-            .for_each(|(serial, slot)| self.queues.add(*serial, slot));
+        for (name, slots) in &self.by_name {
+            slots.iter().for_each(|slot| self.queues.add(name, slot));
+        }
     }
 
-    /// Returns the serial of the next version to go, while history is over a budget.
-    fn next_over_budget(&self, context: &Context, is_protected: bool) -> Option<u64> {
-        let Self { queues, slots, .. } = self;
-        if !is_protected {
-            let bytes: u64 = queues.0.iter().map(|queue| queue.bytes).sum();
-            let (oldest, _) = slots.first_key_value()?;
-            return (bytes > context.history_bytes).then_some(*oldest);
-        }
+    /// Returns the section that loses a version next, while a tier is over its budget.
+    fn next_over_own_budget(&self, context: &Context) -> Option<&Name> {
         let protected_bytes = protected_bytes(context.quota_bytes, context.history_bytes);
-        queues
+        self.queues
             .next_over(Tier::Older, context.history_bytes)
-            .or(queues.next_over(Tier::LastOfDeleted, context.history_bytes))
-            .or(queues.next_over(Tier::LastOfPresent, protected_bytes))
+            .or(self.queues.next_over(Tier::LastOfDeleted, context.history_bytes))
+            .or(self.queues.next_over(Tier::LastOfPresent, protected_bytes))
+    }
+
+    /// Returns the section that has the oldest version, while all tiers together are over one budget.
+    fn next_over_shared_budget(&mut self, context: &Context) -> Option<&Name> {
+        let queues = &self.queues.0;
+        if queues.iter().map(|queue| queue.bytes).sum::<u64>() <= context.history_bytes {
+            return None;
+        }
+        let by_serial = self.by_serial.get_or_insert_with(|| {
+            let all = queues.iter().flat_map(|queue| &queue.order);
+            all.map(|((_, serial), name)| (*serial, name.clone())).collect()
+        });
+        by_serial.values().next()
     }
 
     /// Drops what is over a budget, and what was deleted too long ago. Unless history `is_protected`, as at feature level
     /// 0, all tiers share one budget.
     pub(super) fn sweep(&mut self, context: &Context, is_protected: bool, effects: &mut Vec<Effect>) {
-        while let Some(serial) = self.next_over_budget(context, is_protected) {
-            self.drop_oldest_of(&self.slots[&serial].name.clone(), effects);
+        if is_protected {
+            self.by_serial = None;
+            while let Some(name) = self.next_over_own_budget(context).cloned() {
+                self.drop_oldest_of(&name, effects);
+            }
+        } else {
+            while let Some(name) = self.next_over_shared_budget(context).cloned() {
+                self.drop_oldest_of(&name, effects);
+            }
         }
         for _ in 0..MAX_SWEPT_RECORDS {
-            match self.deletions.first_key_value() {
-                Some((serial, time_ms))
-                    if context.time_ms.saturating_sub(*time_ms) >= context.history_of_deleted_ms =>
-                {
-                    self.drop_oldest_of(&self.slots[serial].name.clone(), effects);
+            match self.deletions.values().next() {
+                Some((time_ms, name)) if context.time_ms.saturating_sub(*time_ms) >= context.history_of_deleted_ms => {
+                    self.drop_oldest_of(&name.clone(), effects);
                 }
                 _ => break,
             }
@@ -280,34 +305,35 @@ impl History {
     }
 
     fn drop_oldest_of(&mut self, name: &Name, effects: &mut Vec<Effect>) {
-        let serials = self.by_name.get_mut(name).expect("a slot's name is indexed");
-        let serial = serials.pop_front().expect("an indexed name has a slot");
-        if serials.is_empty() {
+        let slots = self.by_name.get_mut(name).expect("a slot's name is indexed");
+        let slot = slots.pop_front().expect("an indexed name has a slot");
+        if slots.is_empty() {
             self.by_name.remove(name);
         }
-        self.deletions.remove(&serial);
-        let slot = self.slots.remove(&serial).expect("an indexed serial has a slot");
-        self.queues.remove(serial, &slot);
-        effects.push(Effect::DropVersion(slot.name, slot.version));
+        self.deletions.remove(&slot.serial);
+        if let Some(by_serial) = &mut self.by_serial {
+            by_serial.remove(&slot.serial);
+        }
+        self.queues.remove(&slot);
+        effects.push(Effect::DropVersion(name.clone(), slot.version));
     }
 }
 
-/// Puts the versions of one section into their tiers. `serials` are oldest first.
-fn rank(serials: &VecDeque<u64>, is_present: bool, slots: &mut BTreeMap<u64, Slot>, queues: &mut Queues) {
+/// Puts the versions of the section `name` into their tiers. `slots` are oldest first.
+fn rank(name: &Name, slots: &mut VecDeque<Slot>, is_present: bool, queues: &mut Queues) {
     let protected = PROTECTED_VERSIONS - usize::from(is_present);
-    for (age, serial) in serials.iter().rev().enumerate() {
+    for (age, slot) in slots.iter_mut().rev().enumerate() {
         let tier = match (age < protected, is_present) {
             (false, _) => Tier::Older,
             (true, false) => Tier::LastOfDeleted,
             (true, true) => Tier::LastOfPresent,
         };
-        let slot = slots.get_mut(serial).expect("an indexed serial has a slot");
-        if slot.tier != tier {
-            queues.remove(*serial, slot);
-            slot.tier = tier;
-            queues.add(*serial, slot);
-        } else if tier == Tier::Older && age > PROTECTED_VERSIONS {
-            // One change adds at most two versions, so all before this one are in that tier already.
+        if slot.tier != Some(tier) {
+            queues.remove(slot);
+            slot.tier = Some(tier);
+            queues.add(name, slot);
+        } else if tier == Tier::Older {
+            // The tiers follow each other in order of age, so every earlier version is in this one already.
             break;
         }
     }

@@ -1,13 +1,15 @@
 //! Remembers the outcomes of writes that had an idempotency key.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque, hash_map::Entry},
+    ops::Range,
+};
 
 use waypost_api::Code;
 
 use super::{
     command::Context,
     outcome::Outcome,
-    output::Effect,
     records::{Hash128, IdempotencyKey, IdempotencyRecord},
 };
 use crate::{error::ApiError, limits::MAX_SWEPT_RECORDS};
@@ -19,33 +21,48 @@ fn has_lapsed(record: &IdempotencyRecord, context: &Context, now_ms: u64) -> boo
 /// The records, each under a serial number. Serials rise in the order that the outcomes were reached.
 #[derive(Default)]
 pub(crate) struct IdempotencyCache {
-    /// The records with their serials, oldest first.
-    by_serial: VecDeque<(u64, IdempotencyRecord)>,
-    /// The latest serial of each key. Every one of them is in `by_serial`.
+    /// The records, oldest first.
+    records: VecDeque<IdempotencyRecord>,
+    /// The serial of the first record, or else of the next one. The others follow it without gaps.
+    first_serial: u64,
+    /// The latest serial of each key. Every one of them is in `records`.
     serials: HashMap<Hash128, u64>,
-    /// The size of the refusals in `by_serial`.
+    /// The size of the refusals in `records`.
     refusal_bytes: u64,
 }
 
 impl IdempotencyCache {
-    pub(super) fn len(&self) -> usize {
-        self.by_serial.len()
+    pub(crate) fn starting_at(first_serial: u64) -> Self {
+        Self {
+            first_serial,
+            ..Self::default()
+        }
     }
 
-    /// Indexes an outcome that is already on disk. They must come oldest first.
-    pub(crate) fn index(&mut self, serial: u64, record: IdempotencyRecord) {
-        self.serials.insert(record.key.id, serial);
+    pub(super) fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub(crate) fn serials(&self) -> Range<u64> {
+        self.first_serial..self.first_serial + self.records.len() as u64
+    }
+
+    /// Returns the records with their serials, from `serial` on.
+    pub(crate) fn since(&self, serial: u64) -> impl Iterator<Item = (u64, &IdempotencyRecord)> {
+        let first = serial.max(self.first_serial);
+        (first..).zip(self.records.range((first - self.first_serial) as usize..))
+    }
+
+    /// Adds a record under the next serial.
+    pub(crate) fn push(&mut self, record: IdempotencyRecord) {
+        self.serials.insert(record.key.id, self.serials().end);
         self.refusal_bytes += record.outcome.refusal_bytes();
-        self.by_serial.push_back((serial, record));
+        self.records.push_back(record);
     }
 
     /// Returns the answer to a key that has been used: the first outcome, or a refusal if the request differs.
     pub(super) fn recall(&self, key: &IdempotencyKey, context: &Context, now_ms: u64) -> Option<Outcome> {
-        let position = self
-            .by_serial
-            .binary_search_by_key(self.serials.get(&key.id)?, |(serial, _)| *serial)
-            .ok()?;
-        let (_, first) = &self.by_serial[position];
+        let first = &self.records[(self.serials.get(&key.id)? - self.first_serial) as usize];
         if has_lapsed(first, context, now_ms) {
             return None;
         }
@@ -58,41 +75,32 @@ impl IdempotencyCache {
 
     /// Remembers an outcome. Once refusals have used up their budget, it shortens new ones. It never drops an old record
     /// to make room, since a repeat of that write could then apply twice.
-    pub(super) fn keep(
-        &mut self,
-        key: IdempotencyKey,
-        mut outcome: Outcome,
-        budget_bytes: Option<u64>,
-        now_ms: u64,
-        effects: &mut Vec<Effect>,
-    ) {
+    pub(super) fn keep(&mut self, key: IdempotencyKey, mut outcome: Outcome, budget_bytes: Option<u64>, now_ms: u64) {
         if budget_bytes.is_some_and(|budget| self.refusal_bytes + outcome.refusal_bytes() > budget) {
             outcome = outcome.shortened();
         }
-        let serial = self.by_serial.back().map_or(0, |(last, _)| last + 1);
-        let record = IdempotencyRecord {
+        self.push(IdempotencyRecord {
             key,
             time_ms: now_ms,
             outcome,
-        };
-        effects.push(Effect::KeepOutcome(serial, record.clone()));
-        self.index(serial, record);
+        });
     }
 
     /// Drops the oldest records that have lapsed, or that are over the limit.
-    pub(super) fn sweep(&mut self, context: &Context, now_ms: u64, effects: &mut Vec<Effect>) {
+    pub(super) fn sweep(&mut self, context: &Context, now_ms: u64) {
         for _ in 0..MAX_SWEPT_RECORDS {
-            let is_over_limit = self.by_serial.len() > context.idempotency_keys as usize;
-            let is_due =
-                |(_, oldest): &mut (u64, IdempotencyRecord)| is_over_limit || has_lapsed(oldest, context, now_ms);
-            let Some((serial, record)) = self.by_serial.pop_front_if(is_due) else {
+            let is_over_limit = self.records.len() > context.idempotency_keys as usize;
+            let is_due = |oldest: &mut IdempotencyRecord| is_over_limit || has_lapsed(oldest, context, now_ms);
+            let Some(record) = self.records.pop_front_if(is_due) else {
                 break;
             };
             self.refusal_bytes -= record.outcome.refusal_bytes();
-            if self.serials.get(&record.key.id) == Some(&serial) {
-                self.serials.remove(&record.key.id);
+            if let Entry::Occupied(latest) = self.serials.entry(record.key.id)
+                && *latest.get() == self.first_serial
+            {
+                latest.remove();
             }
-            effects.push(Effect::DropOutcome(serial));
+            self.first_serial += 1;
         }
     }
 }

@@ -152,10 +152,9 @@ impl State {
         let outcome = result.unwrap_or_else(|error| Outcome::from(&error));
         if is_final && let Some(key) = key {
             let budget_bytes = (self.data.feature_level >= features::SHARES).then_some(context.refusal_bytes);
-            self.outcomes
-                .keep(key, outcome.clone(), budget_bytes, now_ms, &mut output.effects);
+            self.outcomes.keep(key, outcome.clone(), budget_bytes, now_ms);
         }
-        self.outcomes.sweep(context, now_ms, &mut output.effects);
+        self.outcomes.sweep(context, now_ms);
         let is_protected = self.data.feature_level >= features::EVENTS && context.protects_history;
         self.history.sweep(context, is_protected, &mut output.effects);
         self.events.sweep(context, &mut output.effects);
@@ -193,11 +192,7 @@ fn apply_txn(update: &mut Update<'_>, txn: Txn, origin: Origin) -> Result<Outcom
         },
         "",
     );
-    outcome.version = txn
-        .ops
-        .first()
-        .and_then(|op| update.data.section(&op.name))
-        .map_or(0, |section| section.version);
+    outcome.version = plan.first_version;
     Ok(outcome)
 }
 

@@ -48,6 +48,10 @@ impl Outcome {
         Cursor::new(Epoch::from_bits(self.epoch), self.commit)
     }
 
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.refusal.is_some()
+    }
+
     pub(super) fn refusal_bytes(&self) -> u64 {
         self.refusal.as_ref().map_or(0, String::len) as u64
     }

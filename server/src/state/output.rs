@@ -7,7 +7,7 @@ use waypost_api::{Commit, Cursor, LeaseId, Name};
 use super::{
     command::RestorePiece,
     event::Event,
-    records::{Fence, HistoricalVersion, HistorySerials, IdempotencyRecord, Lease, Token},
+    records::{Fence, HistoricalVersion, HistorySerials, Lease, Token},
     restored::Restored,
     sections::{Origin, Stored},
 };
@@ -32,6 +32,16 @@ pub(crate) struct EpochStart {
 }
 
 impl Output {
+    /// Makes room for the results of this many small commands.
+    pub(crate) fn with_capacity(commands: usize) -> Self {
+        Self {
+            effects: Vec::with_capacity(2 * commands),
+            commits: Vec::with_capacity(commands),
+            changed: Vec::with_capacity(commands),
+            ..Self::default()
+        }
+    }
+
     /// Drops the commits so far, since no cursor of the old epoch can be continued.
     pub(super) fn start_epoch(&mut self, cursor: Cursor, time_ms: u64) {
         self.commits.clear();
@@ -52,7 +62,7 @@ pub(crate) enum Predecessor {
     InHistory,
 }
 
-/// One change to what the disk holds. In each `Set` variant, `None` deletes the record.
+/// One change to what the disk holds, other than to the remembered outcomes. In each `Set` variant, `None` deletes the record.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
     /// Writes a section's new version.
@@ -60,8 +70,6 @@ pub(crate) enum Effect {
     KeepVersion(HistorySerials, HistoricalVersion),
     /// Deletes a version, which may be the current one.
     DropVersion(Name, u64),
-    KeepOutcome(u64, IdempotencyRecord),
-    DropOutcome(u64),
     SetFence(Name, Option<Fence>),
     SetLease(LeaseId, Option<Lease>),
     SetToken(String, Option<Arc<Token>>),
@@ -77,6 +85,19 @@ pub(crate) enum Effect {
 pub(crate) struct Committed {
     pub(crate) commit: Commit,
     pub(crate) origin: Arc<Origin>,
-    /// The version that each change replaced or deleted. It is as long as `commit.changes`.
-    pub(crate) replaced: Vec<Option<Arc<Stored>>>,
+    /// It is as long as `commit.changes`.
+    pub(crate) successions: Vec<Succession>,
+}
+
+/// What one change did to its section's versions.
+#[derive(Default)]
+pub(crate) struct Succession {
+    /// The version that the change replaced or deleted.
+    pub(crate) old: Option<Arc<Stored>>,
+    /// The serial that this version got in history. A leased version gets none.
+    pub(crate) old_serial: Option<u64>,
+    /// The serial of the change itself, if it is a deletion that history keeps.
+    pub(crate) deletion_serial: Option<u64>,
+    /// Whether the change put an unleased version after older ones in history.
+    pub(crate) continues_history: bool,
 }

@@ -7,6 +7,7 @@ use waypost_api::{Claim, FieldError, Json, Name, Patch, Section, Standard, Topol
 
 use super::{
     data::Data,
+    digest::hash_value,
     fences::stale_term,
     txn::{Txn, TxnOp, Verb},
     validate::{invalid_section, validate},
@@ -26,10 +27,12 @@ pub(crate) fn needs_resolving(data: &Data, txn: &Txn) -> bool {
         .any(|op| op.is_patch() || op.standard().is_some() || has_schema(op))
 }
 
-/// Whether resolving `txn` takes only microseconds, as a registration does. It can then be done on any thread.
-pub(crate) fn is_quick_to_resolve(data: &Data, txn: &Txn) -> bool {
+/// Whether resolving `txn` takes only microseconds, as a registration does. It can then be done on any thread. `pending`
+/// is as for [`resolve_pipelined`].
+pub(crate) fn is_quick_to_resolve(data: &Data, txn: &Txn, pending: Option<&Json>) -> bool {
     let [op] = &txn.ops[..] else { return false };
-    let present_bytes = data.section(&op.name).map_or(0, |section| section.value.as_str().len());
+    let present = pending.or_else(|| Some(&data.section(&op.name)?.value));
+    let present_bytes = present.map_or(0, |value| value.as_str().len());
     // A small JSON Patch can copy megabytes, and a small schema can be slow on a small value.
     op.verb() != Verb::Patch
         && op.value.len() + present_bytes <= QUICK_BYTES
@@ -50,6 +53,24 @@ pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
             break;
         }
         room = room.saturating_sub(op.value.len());
+    }
+    validate(data, txn);
+}
+
+/// Resolves a txn that is a [`Txn::pipelinable_patch`]. `pending` is the value that the patches before it will leave, if
+/// some have yet to apply.
+pub(crate) fn resolve_pipelined(data: &Data, txn: &mut Txn, pending: Option<&Json>) {
+    let op = &mut txn.ops[0];
+    let Some(value) = pending.or_else(|| Some(&data.section(&op.name)?.value)) else {
+        return resolve(data, txn);
+    };
+    txn.schemas = data.schemas.digest;
+    op.value_guard = Some(hash_value(value));
+    let section = Section::new(Name::trusted(&op.name), 0, value.clone());
+    if op.refusal.is_none()
+        && let Err(refusal) = resolve_op(op, Some(&section), TXN_BYTES)
+    {
+        *op = std::mem::take(op).refused(&refusal);
     }
     validate(data, txn);
 }

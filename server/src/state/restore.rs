@@ -84,7 +84,7 @@ pub(super) fn finish(
         .push(Effect::Restore(Box::new(Restored { kept, sections, pieces })));
     for version in versions {
         let name = version.name.clone();
-        update.history.enter_summary(version);
+        update.history.enter(version);
         update.limit_history(&name, update.data.sections.contains_key(&name));
     }
     for (name, term) in fences {

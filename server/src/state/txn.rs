@@ -6,7 +6,7 @@
 use prost::{Enumeration, Message};
 use waypost_api::{Cursor, Standard};
 
-use super::outcome::encode_refusal;
+use super::{outcome::encode_refusal, records::Hash128};
 use crate::error::ApiError;
 
 /// The schema of the prefix `a/b` is the section `schemas/a/b`.
@@ -22,6 +22,17 @@ pub(crate) struct Txn {
     /// A guard: the digest of the schemas that the leader validated the txn against.
     #[prost(fixed64, tag = 3)]
     pub(crate) schemas: u64,
+}
+
+impl Txn {
+    /// Returns the txn's one op, if that is a patch whose result depends only on the section's value. The next such patch
+    /// can be resolved against that result, without waiting for its commit.
+    pub(crate) fn pipelinable_patch(&self) -> Option<&TxnOp> {
+        let [op] = &self.ops[..] else { return None };
+        let is_conditional = op.if_version.is_some() || op.if_match.is_some();
+        let reads_more = op.schema_prefix().is_some() || matches!(op.standard(), Some(Standard::Claim { .. }));
+        (op.is_patch() && !is_conditional && !reads_more).then_some(op)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -58,6 +69,10 @@ pub(crate) struct TxnOp {
     /// A guard for an op that writes a schema: the sections that the leader validated against it.
     #[prost(message, optional, tag = 13)]
     pub(crate) validated: Option<Extent>,
+    /// The guard of a pipelined patch, in the place of `guard`: the hash of the value that the leader patched. That value
+    /// may still have been on its way through the log, and so had no version.
+    #[prost(message, optional, tag = 14)]
+    pub(crate) value_guard: Option<Hash128>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

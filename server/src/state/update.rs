@@ -12,7 +12,7 @@ use super::{
     features,
     history::History,
     outcome::Outcome,
-    output::{Committed, Effect, Output, Predecessor},
+    output::{Committed, Effect, Output, Predecessor, Succession},
     records::{Fence, HistoricalVersion, Lease, Token},
     section_events,
     sections::{Origin, Stored},
@@ -84,8 +84,8 @@ impl Update<'_> {
         }
     }
 
-    /// Records what `changes`, which replaced the versions `replaced`, mean for endpoints and masters.
-    fn record_commit(&mut self, changes: &[Change], replaced: &[Option<Arc<Stored>>], origin: &Origin, cause: &str) {
+    /// Records what `changes` mean for endpoints and masters.
+    fn record_commit(&mut self, changes: &[Change], successions: &[Succession], origin: &Origin, cause: &str) {
         let is_expiry = changes[0].reason == Some(DeleteReason::LeaseExpired);
         // The commit of an expiry bears the name of the lease's owner, who did nothing.
         let nobody = Origin {
@@ -93,7 +93,7 @@ impl Update<'_> {
             ..Origin::default()
         };
         let origin = if is_expiry { &nobody } else { origin };
-        for (change, old) in changes.iter().zip(replaced) {
+        for (change, Succession { old, .. }) in changes.iter().zip(successions) {
             let old_value = old.as_ref().map(|old| &old.section.value);
             for event in section_events::of_change(change, old_value, origin, cause) {
                 self.record(event);
@@ -119,23 +119,23 @@ impl Update<'_> {
         let cursor = self.data.cursor.at(self.data.cursor.commit() + 1);
         debug_assert!(changes.iter().all(|change| change.version == cursor.commit()));
         self.data.cursor = cursor;
-        let replaced: Vec<_> = changes
+        let successions: Vec<_> = changes
             .iter()
             .map(|change| self.apply_change(change, &origin))
             .collect();
-        self.record_commit(&changes, &replaced, &origin, cause);
+        self.record_commit(&changes, &successions, &origin, cause);
         let mut commit = Commit::new(cursor, origin.time(), origin.author.clone(), changes);
         commit.note = origin.note.clone();
         self.output.commits.push(Committed {
             commit,
             origin,
-            replaced,
+            successions,
         });
         self.outcome(true)
     }
 
-    /// Puts or deletes one section, and returns the version that was there.
-    fn apply_change(&mut self, change: &Change, origin: &Arc<Origin>) -> Option<Arc<Stored>> {
+    /// Puts or deletes one section.
+    fn apply_change(&mut self, change: &Change, origin: &Arc<Origin>) -> Succession {
         let new = change.section().map(|section| {
             Arc::new(Stored {
                 section,
@@ -149,42 +149,46 @@ impl Update<'_> {
         self.masters
             .update(change.name.as_str(), new.as_ref().map(|new| &new.section));
         self.output.changed.push((change.name.clone(), new.clone()));
-        let previous_serial = old.as_deref().and_then(|old| self.retire(old, change, origin));
+        let mut succession = old.map(|old| self.retire(old, change, origin)).unwrap_or_default();
         let is_present = new.is_some();
         if let Some(new) = new {
-            let predecessor = match previous_serial {
+            let predecessor = match succession.old_serial {
+                _ if change.lease.is_some() => Predecessor::None,
                 Some(serial) => Predecessor::Replaced(serial),
-                None if change.lease.is_none() && self.history.has(&change.name) => Predecessor::InHistory,
+                None if self.history.has(&change.name) => Predecessor::InHistory,
                 None => Predecessor::None,
             };
+            succession.continues_history = predecessor != Predecessor::None;
             self.output.effects.push(Effect::PutSection(new, predecessor));
         }
         self.limit_history(&change.name, is_present);
-        old
+        succession
     }
 
-    /// Moves `old` into history, unless it had a lease. Returns its serial if the new version's row is to record that.
-    fn retire(&mut self, old: &Stored, change: &Change, origin: &Arc<Origin>) -> Option<u64> {
+    /// Moves `old` into history, unless it had a lease.
+    fn retire(&mut self, old: Arc<Stored>, change: &Change, origin: &Arc<Origin>) -> Succession {
         let effects = &mut self.output.effects;
+        let mut succession = Succession::default();
         if old.section.lease.is_some() {
             effects.push(Effect::DropVersion(change.name.clone(), old.section.version));
         } else if change.lease.is_some() {
             // The row of a leased section is deleted with it, so that row cannot record the old version's serial.
-            self.history.keep(old.into(), effects);
-        } else if change.value.is_some() {
-            return Some(self.history.enter(&old.into()).own);
+            succession.old_serial = Some(self.history.keep((&*old).into(), effects));
         } else {
-            self.history.enter(&old.into());
-            let deletion = HistoricalVersion {
-                name: change.name.clone(),
-                version: change.version,
-                origin: origin.clone(),
-                value: None,
-                term: None,
-            };
-            self.history.keep(deletion, effects);
+            succession.old_serial = Some(self.history.enter((&*old).into()).own);
+            if change.value.is_none() {
+                let deletion = HistoricalVersion {
+                    name: change.name.clone(),
+                    version: change.version,
+                    origin: origin.clone(),
+                    value: None,
+                    term: None,
+                };
+                succession.deletion_serial = Some(self.history.keep(deletion, effects));
+            }
         }
-        None
+        succession.old = Some(old);
+        succession
     }
 
     /// Drops the oldest versions of `name` that are over the limit, and protects the newest.

@@ -1,26 +1,36 @@
 //! Keeps the commit log within its retention.
 //!
 //! Watchers resume from the commit log, so it holds every commit with its values. `/v1/log` needs only the unleased ones,
-//! and no values. So when commits are trimmed, that much of them moves into *segments*, which have a retention of their
+//! and no values. So when commits are trimmed, that much of them moves into *excerpts*, which have a retention of their
 //! own. Leased writes, however many, then evict nothing that `/v1/log` shows.
 
 use prost::Message;
 use rocksdb::WriteBatch;
 
 use super::{
+    commits::{self, CommitRecord, Excerpt},
     database::Family,
     error::Result,
+    filter::{BLOCK_COMMITS, Filter},
     keys::{Generation, Table, number_of},
-    records::{CommitRecord, Head, LogSegment},
+    records::Head,
+    rowless::RowMaker,
     scan::{Order, go_on_if},
+    segment::{self, Segment},
     store::Store,
 };
-use crate::{limits::MAX_TRIM_BYTES, runtime::unix_time_ms, state::features};
+use crate::{
+    limits::MAX_TRIM_BYTES,
+    runtime::unix_time_ms,
+    state::{State, features},
+};
 
-/// The segments may take the retention's bytes divided by this. They have no values, so they need far less.
-const SEGMENT_BYTES_DIVISOR: u64 = 4;
-/// One segment holds at most the segments' retention divided by this, since a segment is dropped whole.
-const MIN_SEGMENTS: u64 = 8;
+/// The excerpts may take the retention's bytes divided by this. They have no values, so they need far less.
+const EXCERPT_BYTES_DIVISOR: u64 = 4;
+/// One excerpt holds at most the excerpts' retention divided by this, since an excerpt is dropped whole.
+const MIN_EXCERPTS: u64 = 8;
+/// An excerpt with fewer commits gets no filter, which would take more room than it saves time.
+const MIN_FILTERED_COMMITS: usize = 256;
 
 /// How much of the commit log this member keeps. The smaller of the two limits counts.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +45,8 @@ pub(super) struct CommitLog<'a> {
     pub(super) retention: Retention,
     pub(super) generation: Generation,
     pub(super) head: &'a mut Head,
+    /// The state that is on disk.
+    pub(super) state: &'a State,
 }
 
 impl CommitLog<'_> {
@@ -46,12 +58,16 @@ impl CommitLog<'_> {
         let mut cut_ms = 0;
         if self.head.oldest > 0 {
             cut_ms = unix_time_ms();
-            let commits = self.generation.table(Table::Commits);
-            self.store
-                .scan(Family::Commits, commits, Order::Ascending, |_, oldest| {
+            commits::scan(
+                self.store,
+                self.generation,
+                0..=self.head.commit,
+                Order::Ascending,
+                |_, oldest| {
                     cut_ms = CommitRecord::decode(oldest)?.time_ms();
                     go_on_if(false)
-                })?;
+                },
+            )?;
         }
         self.head.log_cut_ms = Some(cut_ms);
         Ok(())
@@ -80,88 +96,134 @@ impl CommitLog<'_> {
             })
             .map(Some)
         } else {
-            self.trim_segments()
+            self.trim_excerpts()
         }
     }
 
     /// Trims commits up to number `last`, for as long as `wants_more` says. That is given the bytes trimmed so far.
     fn trim(&mut self, last: u64, wants_more: fn(&Self, u64) -> bool) -> Result<WriteBatch> {
-        let Self { store, generation, .. } = *self;
-        let key = |number| generation.numbered(Table::Commits, number);
-        let start = key(self.head.oldest + 1);
-        let mut segment = LogSegment::default();
+        let Self {
+            store,
+            generation,
+            state,
+            ..
+        } = *self;
+        let first = self.head.oldest + 1;
+        let mut rows = RowMaker {
+            store,
+            generation,
+            state,
+            batch: WriteBatch::default(),
+        };
+        let mut excerpt = Excerpt::default();
+        let mut filter = Filter::default();
         let mut read_bytes = 0;
         let mut kept_bytes = 0;
         // This stands if the range has no rows, so that the caller's loop ends whatever the disk holds.
         self.head.oldest = last;
-        store.scan(
-            Family::Commits,
-            (start.clone(), key(last + 1)),
-            Order::Ascending,
-            |key, row| {
-                self.head.oldest = number_of(key)?;
-                self.head.commit_bytes -= row.len() as u64;
-                read_bytes += row.len() as u64;
-                let record = CommitRecord::decode(row)?.for_log();
-                if record.has_changes() {
-                    segment.numbers.push(self.head.oldest);
-                    kept_bytes += record.encoded_len() as u64;
-                    segment.commits.push(record.encode_to_vec().into());
-                    segment.last_time_ms = segment.last_time_ms.max(record.time_ms());
-                }
-                let has_room = segment.numbers.len() as u64 <= self.retention.commits / MIN_SEGMENTS
-                    && kept_bytes <= self.retention.bytes / SEGMENT_BYTES_DIVISOR / MIN_SEGMENTS;
-                go_on_if(has_room && wants_more(self, read_bytes))
-            },
-        )?;
-        let mut batch = WriteBatch::default();
-        batch.delete_range_cf(store.family(Family::Commits), start, key(self.head.oldest + 1));
-        self.keep(&segment, &mut batch);
+        commits::scan(store, generation, first..=last, Order::Ascending, |number, encoded| {
+            self.head.oldest = number;
+            self.head.commit_bytes -= encoded.len() as u64;
+            read_bytes += encoded.len() as u64;
+            let record = CommitRecord::decode(encoded)?;
+            if self.head.rows_through.is_some_and(|through| through < number) {
+                rows.add(number, &record);
+            }
+            let record = record.for_log();
+            if record.names().next().is_some() {
+                let shortened = record.encode_to_vec();
+                kept_bytes += shortened.len() as u64;
+                excerpt.numbers.push(number);
+                excerpt.commits.push(shortened.into());
+                excerpt.last_time_ms = excerpt.last_time_ms.max(record.time_ms());
+                record.names().for_each(|name| filter.add(name));
+            }
+            let has_room = excerpt.numbers.len() as u64 <= self.retention.commits / MIN_EXCERPTS
+                && kept_bytes <= self.retention.bytes / EXCERPT_BYTES_DIVISOR / MIN_EXCERPTS;
+            go_on_if(has_room && wants_more(self, read_bytes))
+        })?;
+        let through = self.head.oldest;
+        let mut batch = rows.finish(self.head, through);
+        self.delete(first, &mut batch)?;
+        if excerpt.numbers.len() >= MIN_FILTERED_COMMITS {
+            excerpt.filter = filter.0;
+        }
+        self.keep(&excerpt, &mut batch);
         Ok(batch)
     }
 
-    fn keep(&mut self, segment: &LogSegment, batch: &mut WriteBatch) {
-        let Some(last) = segment.numbers.last() else { return };
-        if self.head.feature_level < features::EVENTS {
-            return self.note_dropped(segment);
+    /// Deletes the commits from the number `first` up to the head's `oldest`, and the filters of the blocks that end there.
+    fn delete(&self, first: u64, batch: &mut WriteBatch) -> Result<()> {
+        let Self { store, generation, .. } = *self;
+        let family = store.family(Family::Commits);
+        let first_kept = self.head.oldest + 1;
+        let key = |number| generation.numbered(Table::Commits, number);
+        batch.delete_range_cf(family, key(first), key(first_kept));
+        if self.head.feature_level < features::SEGMENTS {
+            return Ok(());
         }
-        let row = segment.encode_to_vec();
-        self.head.segment_bytes += row.len() as u64;
-        self.head.segment_commits += segment.numbers.len() as u64;
+        for block in first / BLOCK_COMMITS..first_kept / BLOCK_COMMITS {
+            batch.delete_cf(
+                family,
+                generation.numbered(Table::Filters, (block + 1) * BLOCK_COMMITS - 1),
+            );
+        }
+        // The first row that stays may start with some of the trimmed commits.
+        let rest = (key(first_kept), generation.table(Table::Commits).1);
+        store.scan(Family::Commits, rest, Order::Ascending, |key, row| {
+            let records = segment::records(row)?;
+            let trimmed = records
+                .len()
+                .saturating_sub((number_of(key)? + 1 - first_kept) as usize);
+            if trimmed > 0 {
+                batch.put_cf(family, key, Segment::of(&records[trimmed..]));
+            }
+            go_on_if(false)
+        })
+    }
+
+    fn keep(&mut self, excerpt: &Excerpt, batch: &mut WriteBatch) {
+        let Some(last) = excerpt.numbers.last() else { return };
+        if self.head.feature_level < features::EVENTS {
+            return self.note_dropped(excerpt);
+        }
+        let row = excerpt.encode_to_vec();
+        self.head.excerpt_bytes += row.len() as u64;
+        self.head.excerpt_commits += excerpt.numbers.len() as u64;
         batch.put_cf(
             self.store.family(Family::Commits),
-            self.generation.numbered(Table::LogSegments, *last),
+            self.generation.numbered(Table::Excerpts, *last),
             row,
         );
     }
 
-    fn note_dropped(&mut self, segment: &LogSegment) {
-        self.head.log_cut_ms = self.head.log_cut_ms.max(Some(segment.last_time_ms));
+    fn note_dropped(&mut self, excerpt: &Excerpt) {
+        self.head.log_cut_ms = self.head.log_cut_ms.max(Some(excerpt.last_time_ms));
     }
 
-    fn has_too_many_segments(&self) -> bool {
-        self.head.segment_commits > self.retention.commits
-            || self.head.segment_bytes > self.retention.bytes / SEGMENT_BYTES_DIVISOR
+    fn has_too_many_excerpts(&self) -> bool {
+        self.head.excerpt_commits > self.retention.commits
+            || self.head.excerpt_bytes > self.retention.bytes / EXCERPT_BYTES_DIVISOR
     }
 
-    /// Returns the write that drops the oldest segments, if they are over their retention.
-    fn trim_segments(&mut self) -> Result<Option<WriteBatch>> {
-        if !self.has_too_many_segments() {
+    /// Returns the write that drops the oldest excerpts, if they are over their retention.
+    fn trim_excerpts(&mut self) -> Result<Option<WriteBatch>> {
+        if !self.has_too_many_excerpts() {
             return Ok(None);
         }
         let Self { store, generation, .. } = *self;
         let mut batch = WriteBatch::default();
         store.scan(
             Family::Commits,
-            generation.table(Table::LogSegments),
+            generation.table(Table::Excerpts),
             Order::Ascending,
             |key, row| {
-                let segment = LogSegment::decode(row)?;
-                self.head.segment_bytes -= row.len() as u64;
-                self.head.segment_commits -= segment.numbers.len() as u64;
-                self.note_dropped(&segment);
+                let excerpt = Excerpt::decode(row)?;
+                self.head.excerpt_bytes -= row.len() as u64;
+                self.head.excerpt_commits -= excerpt.numbers.len() as u64;
+                self.note_dropped(&excerpt);
                 batch.delete_cf(store.family(Family::Commits), key);
-                go_on_if(self.has_too_many_segments())
+                go_on_if(self.has_too_many_excerpts())
             },
         )?;
         Ok((!batch.is_empty()).then_some(batch))

@@ -21,10 +21,6 @@ pub(super) fn row(generation: Generation, effect: &Effect) -> (Vec<u8>, Option<V
             Some(VersionRecord::from_past(serials, past).encode_to_vec()),
         ),
         Effect::DropVersion(name, version) => (generation.version(name, *version), None),
-        Effect::KeepOutcome(serial, outcome) => (
-            generation.numbered(Table::Outcomes, *serial),
-            Some(outcome.encode_to_vec()),
-        ),
         Effect::SetFence(name, fence) => (
             named(Table::Fences, name.as_str()),
             fence.as_ref().map(Message::encode_to_vec),
@@ -46,7 +42,6 @@ pub(super) fn row(generation: Generation, effect: &Effect) -> (Vec<u8>, Option<V
             named(Table::Emptied, service),
             time_ms.as_ref().map(Message::encode_to_vec),
         ),
-        Effect::DropOutcome(serial) => (generation.numbered(Table::Outcomes, *serial), None),
         Effect::Restore(_) => unreachable!("a restore is written as a new generation"),
     }
 }

@@ -20,22 +20,28 @@ pub(super) enum Table {
     Fences = b'f',
     /// By id.
     Leases = b'l',
-    /// By serial number.
+    /// By the serial number of each row's first outcome.
     Outcomes = b'o',
     /// By name.
     Tokens = b't',
     /// What has arrived of a restore, by the number of the piece.
     RestorePieces = b'r',
-    /// By commit number. These are in a column family of their own, being written in order.
+    /// By the number of each row's last commit.
     Commits = b'c',
-    /// What `/v1/log` shows of the commits that have been trimmed, by the number of each segment's last commit. It is in
-    /// the same family and sorts just before them, so one scan reads both tables at one instant.
-    LogSegments = b'b',
+    /// What `/v1/log` shows of the commits that have been trimmed, by the number of each excerpt's last commit.
+    Excerpts = b'b',
+    /// By the number of each block's last commit.
+    Filters = b'a',
+    /// The lists of [dropped versions](super::rowless::Dropped).
+    Dropped = b'D',
     /// By serial number.
     Events = b'e',
     /// When a service lost its last endpoint, by the service's name.
     Emptied = b'd',
 }
+
+/// The tables of the commit log. They are in a column family of their own, because they are written in order.
+pub(super) const COMMIT_TABLES: [Table; 4] = [Table::Commits, Table::Excerpts, Table::Filters, Table::Dropped];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Generation(pub(super) u64);

@@ -9,12 +9,14 @@ use super::{
     database::Family,
     error::{Result, StorageError},
     keys::{Generation, Table, name_of, number_of},
+    outcomes::OutcomeRows,
     records::Head,
+    rowless,
     scan::{GO_ON, Order},
     store::Store,
     versions::{Lookahead, VersionRecord},
 };
-use crate::state::{Event, Fence, IdempotencyRecord, Lease, RestorePiece, State, Token};
+use crate::state::{Event, Fence, Lease, RestorePiece, State, Token};
 
 pub(super) fn read_head(store: &Store, generation: Generation) -> Result<Option<Head>> {
     let record = store
@@ -27,7 +29,7 @@ pub(super) fn read_head(store: &Store, generation: Generation) -> Result<Option<
 type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
 
 /// Reads one generation. If nothing has been applied to it, the state is empty and has the epoch `first_epoch`.
-pub(super) fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(Head, State)> {
+pub(super) fn load(store: &Store, generation: Generation, first_epoch: Epoch) -> Result<(Head, OutcomeRows, State)> {
     let head = read_head(store, generation)?.unwrap_or(Head {
         epoch: first_epoch.to_bits(),
         ..Head::default()
@@ -50,6 +52,7 @@ pub(super) fn load(store: &Store, generation: Generation, first_epoch: Epoch) ->
     state.data.purges.count = head.purges;
     state.data.purges.through = head.purged_through;
     state.data.roster = Arc::new(head.roster.clone().unwrap_or_default());
+    state.history.next_serial = head.next_history_serial;
     state.events.forget_through(head.events_forgotten_ms);
 
     let mut versions = Lookahead::default();
@@ -60,12 +63,9 @@ pub(super) fn load(store: &Store, generation: Generation, first_epoch: Epoch) ->
         )
     })?;
     add_version(&mut state, versions.push(None))?;
-    scan(Table::Outcomes, &mut |key, record| {
-        state
-            .outcomes
-            .index(number_of(key)?, IdempotencyRecord::decode(record)?);
-        Ok(())
-    })?;
+    rowless::load(store, generation, &head, &mut state)?;
+    let (outcome_rows, outcomes) = OutcomeRows::load(store, generation, head.first_outcome)?;
+    state.outcomes = outcomes;
     scan(Table::Fences, &mut |key, record| {
         state.data.set_fence(&name_of(key)?, Some(Fence::decode(record)?));
         Ok(())
@@ -101,7 +101,7 @@ pub(super) fn load(store: &Store, generation: Generation, first_epoch: Epoch) ->
     if head.digest != state.data.full_digest().into() {
         return Err(StorageError::Damaged("the sections do not match their digest".into()));
     }
-    Ok((head, state))
+    Ok((head, outcome_rows, state))
 }
 
 /// Adds a row, if there is one, to history or to the sections.

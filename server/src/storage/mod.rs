@@ -6,17 +6,22 @@
 mod archive;
 pub(crate) mod backup;
 mod commit_log;
+mod commits;
 mod database;
 mod directory;
 mod effects;
 mod error;
+mod filter;
 mod keys;
 mod load;
+mod outcomes;
 mod raft_log;
 pub(crate) mod records;
 mod restore;
+mod rowless;
 mod scan;
 mod scrub;
+mod segment;
 mod state;
 mod store;
 #[cfg(test)]

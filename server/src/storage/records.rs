@@ -2,13 +2,12 @@
 //!
 //! Add fields, and never reuse a tag. Any other change needs a new format version and a migration.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use waypost_api::{Change, Commit, Cursor, DeleteReason, Epoch, Json, LeaseId, Name, Section};
 
-use crate::state::{Committed, ElapsedClock, Hash128, Origin, Roster, Stored};
+use crate::state::{ElapsedClock, Hash128, Roster};
 
 /// The member that a data directory belongs to. It is written at creation, on entering a group, and at a recovery.
 #[derive(Clone, PartialEq, Message)]
@@ -143,11 +142,11 @@ pub(super) struct Head {
     /// The log has every unleased commit after this time, or with 0 every one. Release 0.1.0 leaves it out.
     #[prost(uint64, optional, tag = 9)]
     pub(super) log_cut_ms: Option<u64>,
-    /// The size of the log's segments, and how many commits they hold.
+    /// The size of the log's excerpts, and how many commits they hold.
     #[prost(uint64, tag = 10)]
-    pub(super) segment_bytes: u64,
+    pub(super) excerpt_bytes: u64,
     #[prost(uint64, tag = 11)]
-    pub(super) segment_commits: u64,
+    pub(super) excerpt_commits: u64,
     #[prost(uint64, tag = 12)]
     pub(super) purges: u64,
     #[prost(uint64, tag = 13)]
@@ -156,123 +155,15 @@ pub(super) struct Head {
     pub(super) events_forgotten_ms: Option<u64>,
     #[prost(message, optional, tag = 15)]
     pub(super) roster: Option<Roster>,
-}
-
-/// The unleased commits of one trim of the commit log, without their values.
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct LogSegment {
-    /// The commits' numbers, in order. It is as long as `commits`.
-    #[prost(uint64, repeated, tag = 1)]
-    pub(super) numbers: Vec<u64>,
-    /// Each item is an encoded [`CommitRecord`].
-    #[prost(bytes = "bytes", repeated, tag = 2)]
-    pub(super) commits: Vec<Bytes>,
-    /// The latest time of any of them.
-    #[prost(uint64, tag = 3)]
-    pub(super) last_time_ms: u64,
-}
-
-/// A commit, whose number is in the key.
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct CommitRecord {
-    #[prost(uint64, tag = 1)]
-    epoch: u64,
-    #[prost(message, required, tag = 2)]
-    origin: Origin,
-    #[prost(message, repeated, tag = 3)]
-    changes: Vec<ChangeRecord>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct ChangeRecord {
-    #[prost(string, tag = 1)]
-    name: String,
-    #[prost(uint64, tag = 2)]
-    previous: u64,
-    /// `None` for a delete.
-    #[prost(string, optional, tag = 3)]
-    value: Option<String>,
-    #[prost(string, optional, tag = 4)]
-    lease: Option<String>,
-    #[prost(uint64, optional, tag = 5)]
-    term: Option<u64>,
-    /// For a delete: whether the section had a lease.
-    #[prost(bool, tag = 6)]
-    was_leased: bool,
-    /// For a delete that no write made: whether the lease expired, and was not revoked.
-    #[prost(bool, optional, tag = 7)]
-    lease_expired: Option<bool>,
-}
-
-impl CommitRecord {
-    pub(super) fn new(committed: &Committed) -> Self {
-        let record = |(change, old): (&Change, &Option<Arc<Stored>>)| ChangeRecord {
-            name: change.name.as_str().to_owned(),
-            previous: change.previous,
-            value: change.value.as_ref().map(|value| value.as_str().to_owned()),
-            lease: change.lease.as_ref().map(LeaseId::to_string),
-            term: change.term,
-            was_leased: change.value.is_none() && old.as_ref().is_some_and(|old| old.section.lease.is_some()),
-            lease_expired: change.reason.map(|reason| reason == DeleteReason::LeaseExpired),
-        };
-        let Committed {
-            commit,
-            origin,
-            replaced,
-        } = committed;
-        Self {
-            epoch: commit.cursor.epoch().to_bits(),
-            origin: Origin::clone(origin),
-            changes: commit.changes.iter().zip(replaced).map(record).collect(),
-        }
-    }
-
-    pub(super) fn time_ms(&self) -> u64 {
-        self.origin.time_ms
-    }
-
-    /// Returns what the log shows of the commit: its unleased changes, with empty values.
-    pub(super) fn for_log(mut self) -> Self {
-        self.changes
-            .retain(|change| change.lease.is_none() && !change.was_leased);
-        for value in self.changes.iter_mut().filter_map(|change| change.value.as_mut()) {
-            value.clear();
-        }
-        self
-    }
-
-    pub(super) fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
-    }
-
-    pub(super) fn into_commit(self, number: u64) -> Commit {
-        let change = |record: ChangeRecord| {
-            let name = Name::trusted(&record.name);
-            let mut change = match record.value {
-                Some(value) => Change::put(Section::new(name, number, Json::trusted(&value)), record.previous),
-                None => Change::delete(name, number, record.previous),
-            };
-            change.lease = record.lease.as_deref().map(LeaseId::from);
-            change.term = record.term;
-            change.reason = record.lease_expired.map(|expired| {
-                if expired {
-                    DeleteReason::LeaseExpired
-                } else {
-                    DeleteReason::LeaseRevoked
-                }
-            });
-            change
-        };
-        let cursor = Cursor::new(Epoch::from_bits(self.epoch), number);
-        let mut commit = Commit::new(
-            cursor,
-            self.origin.time(),
-            self.origin.author,
-            self.changes.into_iter().map(change).collect(),
-        );
-        commit.note = self.origin.note;
-        commit
-    }
+    /// The kept versions up to this number have rows, and later ones are only in their commits. With `None`, as in
+    /// format 1, all have rows. It is never below `oldest`.
+    #[prost(uint64, optional, tag = 16)]
+    pub(super) rows_through: Option<u64>,
+    /// The outcomes with lower serials have lapsed.
+    #[prost(uint64, tag = 17)]
+    pub(super) first_outcome: u64,
+    #[prost(uint64, tag = 18)]
+    pub(super) next_history_serial: u64,
 }
 
 /// One record of a state on its way to another member.

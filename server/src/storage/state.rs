@@ -8,17 +8,22 @@ use waypost_api::Epoch;
 
 use super::{
     commit_log::{CommitLog, Retention},
+    commits::CommitRecord,
     database::Family,
     directory, effects,
     error::{Result, StorageError},
-    keys::{Generation, Table},
+    filter::OpenBlock,
+    keys::{COMMIT_TABLES, Generation, Table},
     load::{self, load},
-    records::{Applied, CommitRecord, Head},
+    outcomes::OutcomeRows,
+    records::{Applied, Head},
     restore,
+    rowless::{Dropped, RowMaker},
+    segment::Segment,
     store::{GENERATION, Store},
-    transfer::Staging,
+    transfer::{Export, Staging},
 };
-use crate::state::{Output, RestorePiece, Roster, State};
+use crate::state::{Committed, Output, RestorePiece, Roster, State, features};
 
 /// Writes the state to disk. A store has only one of these.
 pub(crate) struct StateWriter {
@@ -27,20 +32,24 @@ pub(crate) struct StateWriter {
     generation: Generation,
     /// The head record that the next write saves. Between saves only its `applied` differs from the one on disk.
     head: Head,
+    outcome_rows: OutcomeRows,
+    open_block: OpenBlock,
 }
 
 impl StateWriter {
     /// Reads the state from disk. If nothing has been applied yet, it is empty and has the epoch `first_epoch`.
     pub(crate) fn load(store: Arc<Store>, retention: Retention, first_epoch: Epoch) -> Result<(Self, State)> {
         let generation = *store.generation.read();
-        let (head, state) = load(&store, generation, first_epoch)?;
+        let (head, outcome_rows, state) = load(&store, generation, first_epoch)?;
         let mut writer = Self {
             store,
             retention,
             generation,
             head,
+            outcome_rows,
+            open_block: OpenBlock::default(),
         };
-        writer.resume()?;
+        writer.resume(&state)?;
         Ok((writer, state))
     }
 
@@ -63,54 +72,95 @@ impl StateWriter {
         load::restore_piece(&self.store, self.generation, number)
     }
 
+    /// Returns the number of the commit up to which every version has a row.
+    pub(crate) fn rows_through(&self) -> u64 {
+        self.head.rows_through.unwrap_or(self.head.commit)
+    }
+
+    /// Estimates how many rows [`Self::write_all_rows`] would write.
+    pub(crate) fn missing_rows(&self) -> u64 {
+        const SMALL_CHANGE_BYTES: u64 = 64;
+        if self.rows_through() < self.head.commit {
+            self.head.commit_bytes / SMALL_CHANGE_BYTES
+        } else {
+            0
+        }
+    }
+
+    /// Gives rows to some more of the versions that have none, which takes milliseconds. `state` must have been saved.
+    pub(crate) fn write_some_rows(&mut self, state: &State) -> Result<()> {
+        let rows = RowMaker {
+            store: &self.store,
+            generation: self.generation,
+            state,
+            batch: WriteBatch::default(),
+        };
+        let batch = rows.advance(&mut self.head)?;
+        self.write(batch)
+    }
+
+    /// Gives every version a row. Call it before applying a command that may start an epoch, which ends the commit log.
+    pub(crate) fn write_all_rows(&mut self, state: &State) -> Result<()> {
+        while self.rows_through() < self.head.commit {
+            self.write_some_rows(state)?;
+        }
+        Ok(())
+    }
+
+    /// Exports what a backup needs of `state`, which must have been saved. It is `None` if nothing has been applied yet.
+    pub(crate) fn export_for_backup(&mut self, state: &State) -> Result<Option<Export>> {
+        self.write_all_rows(state)?;
+        Ok(Export::without_commits(self.store.clone()))
+    }
+
     /// Writes `output`, which has led to `state`, in one atomic step. It needs no fsync, because the Raft log can be
     /// applied again.
     pub(crate) fn save(&mut self, state: &State, output: &Output) -> Result<()> {
-        let data = &state.data;
+        let has_segments = self.head.feature_level >= features::SEGMENTS;
+        let is_rowless = has_segments && output.new_epoch.is_none();
+        let rows_through = self.rows_through();
+        assert!(
+            is_rowless || rows_through == self.head.commit,
+            "every version has a row"
+        );
+        self.head.rows_through = is_rowless.then_some(rows_through);
+
         let (staging, effects) = restore::stage(&self.store, self.generation, &output.effects, &state.history)?;
         let generation = staging.map_or(self.generation, Staging::keep);
+        let mut batch = WriteBatch::with_capacity_bytes(512 * (2 + output.commits.len()).min(2048));
         let rows = self.store.family(Family::State);
-        let commits = self.store.family(Family::Commits);
-        let mut batch = WriteBatch::with_capacity_bytes(512 * (effects.len() + output.commits.len()).min(2048));
+        let mut dropped = Dropped::default();
         for effect in effects {
+            if is_rowless && dropped.absorbs(effect, rows_through) {
+                continue;
+            }
             match effects::row(generation, effect) {
                 (key, Some(record)) => batch.put_cf(rows, key, record),
                 (key, None) => batch.delete_cf(rows, key),
             }
         }
+        dropped.save(&self.store, generation, &mut batch);
+        self.outcome_rows.save(
+            &self.store,
+            generation,
+            &state.outcomes,
+            Segment::new(has_segments),
+            &mut batch,
+        );
         if let Some(epoch) = output.new_epoch {
-            batch.delete_range_cf(
-                commits,
-                generation.table(Table::LogSegments).0,
-                generation.table(Table::Commits).1,
-            );
+            for (start, end) in COMMIT_TABLES.map(|table| generation.table(table)) {
+                batch.delete_range_cf(self.store.family(Family::Commits), start, end);
+            }
+            self.open_block = OpenBlock::default();
             self.head.oldest = epoch.commit;
             self.head.commit_bytes = 0;
-            self.head.segment_bytes = 0;
-            self.head.segment_commits = 0;
+            self.head.excerpt_bytes = 0;
+            self.head.excerpt_commits = 0;
             self.head.log_cut_ms = Some(epoch.time_ms);
         }
-        for committed in &output.commits {
-            let record = CommitRecord::new(committed).encode_to_vec();
-            self.head.commit_bytes += record.len() as u64;
-            batch.put_cf(
-                commits,
-                generation.numbered(Table::Commits, committed.commit.cursor.commit()),
-                record,
-            );
-        }
-        self.head.epoch = data.cursor.epoch().to_bits();
-        self.head.commit = data.cursor.commit();
-        self.head.digest = data.full_digest().into();
-        self.head.clock = data.clock;
-        self.head.purges = data.purges.count;
-        self.head.purged_through = data.purges.through;
-        self.head.events_forgotten_ms = state.events.kept().forgotten_ms;
-        if !data.roster.voters.is_empty() && self.head.roster.as_ref() != Some(&data.roster) {
-            self.head.roster = Some(Roster::clone(&data.roster));
-        }
-        self.raise_format(data.feature_level)?;
-        self.head.feature_level = data.feature_level;
+        self.add_commits(generation, &output.commits, &mut batch);
+        self.raise_format(state.data.feature_level)?;
+        self.update_head(state);
         if generation == self.generation {
             self.write(batch)?;
         } else {
@@ -121,7 +171,41 @@ impl StateWriter {
             );
             self.switch_to(generation, batch)?;
         }
-        self.trim()
+        self.trim(state)
+    }
+
+    fn add_commits(&mut self, generation: Generation, commits: &[Committed], batch: &mut WriteBatch) {
+        let has_segments = self.head.feature_level >= features::SEGMENTS;
+        let have_rows = self.head.rows_through.is_none();
+        let family = self.store.family(Family::Commits);
+        let mut segment = Segment::new(has_segments);
+        for (index, committed) in commits.iter().enumerate() {
+            self.head.commit_bytes += segment.push(&CommitRecord::new(committed, have_rows));
+            segment.write_if_full(index + 1 == commits.len(), |row| {
+                let number = committed.commit.cursor.commit();
+                batch.put_cf(family, generation.numbered(Table::Commits, number), row);
+            });
+            if has_segments {
+                self.open_block.add(&self.store, generation, &committed.commit, batch);
+            }
+        }
+    }
+
+    fn update_head(&mut self, state: &State) {
+        let (head, data) = (&mut self.head, &state.data);
+        head.epoch = data.cursor.epoch().to_bits();
+        head.commit = data.cursor.commit();
+        head.digest = data.full_digest().into();
+        head.clock = data.clock;
+        head.purges = data.purges.count;
+        head.purged_through = data.purges.through;
+        head.events_forgotten_ms = state.events.kept().forgotten_ms;
+        head.first_outcome = state.outcomes.serials().start;
+        head.next_history_serial = state.history.next_serial;
+        head.feature_level = data.feature_level;
+        if !data.roster.voters.is_empty() && head.roster.as_ref() != Some(&data.roster) {
+            head.roster = Some(Roster::clone(&data.roster));
+        }
     }
 
     /// Labels the directory with the format of `feature_level`. This comes before any state of that level
@@ -143,28 +227,29 @@ impl StateWriter {
         Ok(self.store.db.write(batch)?)
     }
 
-    fn commit_log(&mut self) -> CommitLog<'_> {
+    fn commit_log<'a>(&'a mut self, state: &'a State) -> CommitLog<'a> {
         CommitLog {
             store: &self.store,
             retention: self.retention,
             generation: self.generation,
             head: &mut self.head,
+            state,
         }
     }
 
     /// Drops the commits that are over the retention, or that a purge covers.
-    fn trim(&mut self) -> Result<()> {
-        while let Some(batch) = self.commit_log().next_trim()? {
+    fn trim(&mut self, state: &State) -> Result<()> {
+        while let Some(batch) = self.commit_log(state).next_trim()? {
             self.write(batch)?;
         }
         Ok(())
     }
 
     /// Brings the commit log of a state that has just been loaded in order. A purge may have been cut short.
-    fn resume(&mut self) -> Result<()> {
-        self.commit_log().find_cut()?;
+    fn resume(&mut self, state: &State) -> Result<()> {
+        self.commit_log(state).find_cut()?;
         if self.head.purged_through > self.head.oldest {
-            self.trim()?;
+            self.trim(state)?;
         }
         Ok(())
     }
@@ -172,12 +257,14 @@ impl StateWriter {
     /// Durably replaces the state with a snapshot that has fully arrived.
     pub(crate) fn install(&mut self, staging: Staging) -> Result<State> {
         let generation = staging.keep();
-        let (head, state) = load(&self.store, generation, Epoch::default())?;
+        let (head, outcome_rows, state) = load(&self.store, generation, Epoch::default())?;
         self.raise_format(head.feature_level)?;
         self.switch_to(generation, WriteBatch::default())?;
         self.store.sync()?;
         self.head = head;
-        self.resume()?;
+        self.outcome_rows = outcome_rows;
+        self.open_block = OpenBlock::default();
+        self.resume(&state)?;
         Ok(state)
     }
 

@@ -17,7 +17,7 @@ use super::{
     database::Family,
     directory::format_at,
     error::{OrStop, Result},
-    keys::{GENERATION_BYTES, Generation, Table, name_after},
+    keys::{COMMIT_TABLES, GENERATION_BYTES, Generation, Table, name_after},
     records::{Applied, Head, Row},
     scan::{GO_ON, Order, bounded, go_on_if, walk},
     store::Store,
@@ -43,8 +43,8 @@ impl Export {
         Self::of(store, &[Family::State, Family::Commits])
     }
 
-    /// Exports only what a backup needs.
-    pub(crate) fn without_commits(store: Arc<Store>) -> Option<Self> {
+    /// Exports only what a backup needs. Every version must have its row.
+    pub(super) fn without_commits(store: Arc<Store>) -> Option<Self> {
         Self::of(store, &[Family::State])
     }
 
@@ -182,10 +182,7 @@ impl Staging {
     pub(crate) fn add(&self, rows: &[Row]) -> Result<()> {
         let mut batch = WriteBatch::default();
         for Row { key, value } in rows {
-            let family = if [Table::Commits, Table::LogSegments]
-                .iter()
-                .any(|table| key.first() == Some(&(*table as u8)))
-            {
+            let family = if COMMIT_TABLES.iter().any(|table| key.first() == Some(&(*table as u8))) {
                 Family::Commits
             } else {
                 Family::State

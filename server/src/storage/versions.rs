@@ -1,7 +1,7 @@
 //! The rows of the sections and their history.
 //!
-//! Each version is written once, when it is made. It enters history with no further write, because the
-//! row of the next version records that. Add fields, and never reuse a tag.
+//! A row is written once, at a time that [`rowless`](super::rowless) decides. Its version enters history with no further
+//! write, because the next version records that. Add fields, and never reuse a tag.
 
 use std::sync::Arc;
 
@@ -14,25 +14,25 @@ use crate::state::{HistoricalVersion, HistorySerials, Origin, Predecessor, Saved
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct VersionRecord {
     #[prost(uint64, tag = 1)]
-    version: u64,
+    pub(super) version: u64,
     #[prost(message, required, tag = 2)]
-    origin: Origin,
+    pub(super) origin: Origin,
     /// `None` for a deletion in history.
     #[prost(string, optional, tag = 3)]
-    value: Option<String>,
+    pub(super) value: Option<String>,
     #[prost(string, optional, tag = 4)]
-    lease: Option<String>,
+    pub(super) lease: Option<String>,
     #[prost(uint64, optional, tag = 5)]
-    term: Option<u64>,
+    pub(super) term: Option<u64>,
     /// The version's serial in history. The version is current if neither this nor the next row gives it one.
     #[prost(uint64, optional, tag = 6)]
     pub(super) serial: Option<u64>,
     /// The serial that the previous version got when this one replaced it.
     #[prost(uint64, optional, tag = 7)]
-    previous_serial: Option<u64>,
+    pub(super) previous_serial: Option<u64>,
     /// Whether the section had a version before this one. A row with a `previous_serial` needs no such mark.
     #[prost(bool, tag = 8)]
-    is_successor: bool,
+    pub(super) is_successor: bool,
 }
 
 impl VersionRecord {

@@ -136,6 +136,12 @@ impl Dialer {
         connected.is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData))
     }
 
+    /// Whether the machine of `peer` answers that nothing listens at its address.
+    pub(crate) async fn is_refused_by(&self, peer: &Peer) -> bool {
+        let connected = connect(&self.target(0, 0, self.address_of(&peer.node))).await;
+        connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    }
+
     /// Fails unless `leader` leads `group`, and has a quorum. This member need not be in that group.
     pub(crate) async fn confirm_quorum(&self, group: u64, leader: &Peer) -> anyhow::Result<()> {
         let target = self.target(group, leader.id, self.address_of(&leader.node));

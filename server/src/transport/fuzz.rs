@@ -41,10 +41,14 @@ fn fuzz_peer_requests_through_to_the_state() {
         ..TxnOp::new(verb, "a/b", "1")
     });
     let write = |action| {
-        Request::Write(Command {
-            action: Some(action),
-            ..Command::default()
-        })
+        Request::Write(
+            Command {
+                action: Some(action),
+                ..Command::default()
+            }
+            .encode_to_vec()
+            .into(),
+        )
     };
     let requests = [
         write(Action::Txn(Txn {
@@ -76,15 +80,19 @@ fn fuzz_peer_requests_through_to_the_state() {
             .encode_to_vec()
         }),
         |bytes| match read::<RequestFrame>(bytes).and_then(|request| request.request) {
-            Some(Request::Write(command)) if features::is_understood(&command) => state
-                .apply(
-                    &Context::new(1, 1 << 16),
-                    1,
-                    command,
-                    &|_| Default::default(),
-                    &mut Output::default(),
-                )
-                .is_some(),
+            Some(Request::Write(bytes))
+                if let Some(command) = read::<Command>(&bytes).filter(features::is_understood) =>
+            {
+                state
+                    .apply(
+                        &Context::new(1, 1 << 16),
+                        1,
+                        command,
+                        &|_| Default::default(),
+                        &mut Output::default(),
+                    )
+                    .is_some()
+            }
             Some(Request::Append(append)) => append.entries.into_iter().all(is_valid_entry),
             _ => false,
         },

@@ -2,10 +2,11 @@
 //!
 //! Members of adjacent releases must understand each other: add fields, and never reuse a tag.
 
+use bytes::Bytes;
 use prost::{Message, Oneof};
 
 use crate::{
-    state::{Command, Hash128, Outcome},
+    state::{Hash128, Outcome},
     storage::records::{Applied, Bootstrap, LogEntry, LogId, Node, Row, Vote},
 };
 
@@ -45,8 +46,9 @@ pub(crate) enum Request {
     /// Asks the leader how many entries a member must have applied before it answers a linearizable read.
     #[prost(message, tag = 11)]
     ReadIndex(()),
-    #[prost(message, tag = 12)]
-    Write(Command),
+    /// An encoded [`crate::state::Command`]. Unless the leader must resolve it, these bytes go into the log.
+    #[prost(bytes = "bytes", tag = 12)]
+    Write(Bytes),
     #[prost(message, tag = 13)]
     Join(Join),
     #[prost(message, tag = 14)]
@@ -64,7 +66,7 @@ pub(crate) enum Request {
 pub(crate) struct ResponseFrame {
     #[prost(uint64, tag = 1)]
     pub(crate) serial: u64,
-    #[prost(oneof = "Response", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Response", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub(crate) response: Option<Response>,
 }
 
@@ -102,6 +104,9 @@ pub(crate) enum Response {
     /// The body of `/v1/status`, whose format is as stable as that of these messages.
     #[prost(string, tag = 14)]
     Status(String),
+    /// The append is done, and the recipient has no watchers, so news of a commit is not urgent for it.
+    #[prost(message, tag = 15)]
+    DoneUnwatched(()),
 }
 
 /// Asks the leader to remove the member `name`, or else to make that member the leader.
@@ -231,6 +236,9 @@ pub(crate) struct Append {
     /// The first entry of the latest term that the leader has applied, for the recipient to compare with its log.
     #[prost(message, optional, tag = 6)]
     pub(crate) term_start: Option<LogId>,
+    /// Whether the sender understands [`Response::DoneUnwatched`].
+    #[prost(bool, tag = 7)]
+    pub(crate) takes_unwatched: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -28,6 +28,9 @@ pub(crate) trait Handler: Send + Sync + 'static {
     /// What the requests of one connection share.
     type Session: Default + Send + Sync;
 
+    /// Notes that the connection of `session` has ended.
+    fn closed(&self, session: &Self::Session);
+
     /// Answers a request that a member makes for itself, such as one of Raft's.
     fn handle(
         &self,
@@ -39,8 +42,8 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn handle_forwarded(&self, frame: RequestFrame) -> impl Future<Output = anyhow::Result<Response>> + Send;
 }
 
-/// Where the requests run that members forward for their clients. Those come in thousands, and Raft must not queue behind
-/// them.
+/// Where the large writes and the lease requests run that members forward for their clients. Raft must not queue behind the
+/// former, and the latter must not queue behind anything.
 #[derive(Clone)]
 pub(crate) struct Runtimes {
     pub(crate) writes: Handle,
@@ -93,14 +96,13 @@ async fn run_connection<H: Handler>(
                 });
             };
             if matches!(frame.request, Some(Request::Write(_) | Request::Lease(_))) {
-                // A lone small write is no load, and stays here to save two changes of thread.
-                let is_alone =
-                    responses.capacity() + 1 == MAX_PEER_REQUESTS && frame.encoded_len() < SMALL_REQUEST_BYTES;
+                // Small writes stay on the thread that queues them for the log. Moving one costs more than handling it.
+                let is_small = frame.encoded_len() < SMALL_REQUEST_BYTES;
                 let is_lease = matches!(frame.request, Some(Request::Lease(_)));
                 let task = async move { respond(handler.handle_forwarded(frame).await) };
                 if is_lease {
                     runtimes.leases.spawn(task);
-                } else if is_alone {
+                } else if is_small {
                     tokio::spawn(task);
                 } else {
                     runtimes.writes.spawn(task);
@@ -129,9 +131,11 @@ async fn run_connection<H: Handler>(
             sleep(RELOAD_INTERVAL).await;
         }
     };
-    tokio::select! {
+    let result = tokio::select! {
         () = secret_withdrawn => Err(io::Error::other("its cluster secret is no longer accepted")),
         result = receive => result,
         result = send => result,
-    }
+    };
+    handler.closed(&session);
+    result
 }

@@ -70,7 +70,13 @@ pub(crate) struct Options {
     /// Clients, in reads
     #[arg(long, default_value_t = 64, value_parser = up_to(10_000))]
     pub(crate) readers: usize,
-    /// How long writes, reads and DNS queries last. One client alone writes for a third of it
+    /// Time the writes from the start, before any old version is dropped. It is quicker, and flatters
+    #[arg(long)]
+    pub(crate) no_warm_up: bool,
+    /// Clients, in patches
+    #[arg(long, default_value_t = 64, value_parser = up_to(10_000))]
+    pub(crate) patchers: usize,
+    /// How long reads, patches and DNS queries last. Many clients write for twice that, and one alone for a third
     #[arg(long, default_value_t = 3, value_parser = up_to(600))]
     seconds: usize,
     /// How long the client waits for one attempt while the leader is replaced

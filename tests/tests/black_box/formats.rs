@@ -1,8 +1,9 @@
 //! Files of every format that a release has written, from `tests/fixtures`.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command, time::Duration};
 
 use serde_json::{Map, Value, json};
+use tokio::time::timeout;
 use waypost_tests::{Folder, Http, Member, Mosquitto, Process, example, free_address, in_project, until};
 
 use crate::column;
@@ -77,6 +78,67 @@ async fn a_data_directory_of_format_1_opens_whole() {
         .post(&format!("/v1/leases/{lease}/renew"), "")
         .await
         .ok();
+    keeps_its_rules(&member, &root).await;
+}
+
+/// The first kills fall into the start and the rise of the feature level. The later ones fall among writes, while old rows
+/// are dropped and the commit log is trimmed.
+#[tokio::test]
+async fn a_data_directory_of_format_1_loses_nothing_to_kills_on_its_way_to_format_2() {
+    let files = Folder::with(&[]);
+    let mut member = guarded(&files);
+    member.flags.push("--retain-commits=20".into());
+    copy("member", member.data_dir()).await;
+    let root = member.bearer(&files.read("root"));
+    let keyed = |number: usize| root.header("idempotency-key", &number.to_string());
+    let mut acknowledged = Vec::new();
+    for kill_after_ms in (0..24).map(|round| round * 30) {
+        member.start();
+        let write = async {
+            loop {
+                let number = acknowledged.len();
+                match keyed(number)
+                    .try_send("PUT", "/v1/sections/churn", number.to_string())
+                    .await
+                {
+                    Ok(reply) if reply.status == 200 => acknowledged.push(reply.ok()),
+                    _ => tokio::task::yield_now().await,
+                }
+            }
+        };
+        let _ = timeout(Duration::from_millis(kill_after_ms), write).await;
+        member.kill();
+    }
+    member.start();
+    member.ready().await;
+    // This repeats every write, and makes enough more that the log is trimmed even on a slow machine.
+    for number in 0..acknowledged.len() + 50 {
+        let written = keyed(number).put("churn", number).await.ok();
+        assert!(
+            acknowledged.get(number).is_none_or(|first| *first == written),
+            "{number}"
+        );
+    }
+    assert!(
+        fs::read_to_string(member.data_dir().join("FORMAT"))
+            .unwrap()
+            .contains("format 2")
+    );
+    let history = root.get("/v1/history/churn").await.ok();
+    assert_eq!(history["history"].as_array().unwrap().len(), 32);
+    for (target, mut then) in answers() {
+        if ["/v1/sections/", "/v1/history/", "/v1/tokens"]
+            .iter()
+            .any(|route| target.starts_with(route))
+        {
+            then.as_object_mut().unwrap().remove("cursor");
+            let now = root.get(&target).await.ok();
+            assert!(includes(&now, &then), "{target} was {then}, and is {now}");
+        }
+    }
+    let leased = root.read("services/api/api-1").await.ok();
+    let renewal = format!("/v1/leases/{}/renew", leased["lease"].as_str().unwrap());
+    as_app(&member).post(&renewal, "").await.ok();
     keeps_its_rules(&member, &root).await;
 }
 

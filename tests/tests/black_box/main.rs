@@ -56,6 +56,7 @@ mod undo;
 mod values;
 mod views;
 mod watchers;
+mod write_path;
 
 /// The values of one field in each item of a JSON array.
 fn column(array: &serde_json::Value, field: &str) -> serde_json::Value {

@@ -16,14 +16,23 @@ pub(super) fn add(method: &str, route: &str, operation: &mut Operation) {
     }
     for (status, response) in &mut operation.responses.responses {
         let RefOr::T(response) = response else { continue };
-        let (name, meaning) = match &**status {
-            "200" if route.starts_with("/v1") => ("Waypost-Cursor", "The state that this answer is of."),
-            "429" | "503" => ("Retry-After", "Seconds to wait. This attempt did not apply."),
+        let writes_sections = method != "GET" && (route.starts_with("/v1/sections/") || route == "/v1/txn");
+        let cursor = ("Waypost-Cursor", "The state that this answer is of.");
+        let leader = (
+            "Waypost-Leader",
+            "The leader's URL, if this member forwarded the write.",
+        );
+        let headers = match &**status {
+            "200" if writes_sections => vec![cursor, leader],
+            "200" if route.starts_with("/v1") => vec![cursor],
+            "429" | "503" => vec![("Retry-After", "Seconds to wait. This attempt did not apply.")],
             _ => continue,
         };
-        let header = HeaderBuilder::new().schema(Some(ObjectBuilder::new().schema_type(Type::String)));
-        response
-            .headers
-            .insert(name.into(), header.description(Some(meaning)).build().into());
+        for (name, meaning) in headers {
+            let header = HeaderBuilder::new().schema(Some(ObjectBuilder::new().schema_type(Type::String)));
+            response
+                .headers
+                .insert(name.into(), header.description(Some(meaning)).build().into());
+        }
     }
 }

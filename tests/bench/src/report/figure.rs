@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-/// What Waypost should reach. A ratio is its figure over etcd's.
+use crate::systems::Kind;
+
+/// What Waypost should reach.
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
-    RatioAtMost(f64),
-    RatioAtLeast(f64),
-    RatioAtLeastAndAheadOfNats(f64),
+    /// An upper limit on its figure over each of these systems' figures.
+    AtMost(&'static [(f64, Kind)]),
+    /// A lower limit on the same.
+    AtLeast(&'static [(f64, Kind)]),
     /// An upper limit in the figure's own unit.
     Under(f64),
     Zero,
@@ -15,24 +18,32 @@ pub(crate) enum Target {
 
 impl Target {
     pub(super) fn describe(self, unit: &str) -> String {
+        let list = |ratios: &[(f64, Kind)]| {
+            let each = ratios.iter().map(|(ratio, kind)| format!("{ratio}× {}", kind.name()));
+            each.collect::<Vec<_>>().join(", ")
+        };
         match self {
-            Self::RatioAtMost(ratio) => format!("{ratio} or less"),
-            Self::RatioAtLeast(ratio) => format!("{ratio} or more"),
-            Self::RatioAtLeastAndAheadOfNats(ratio) => format!("{ratio} or more, and ahead of NATS"),
+            Self::AtMost(ratios) => format!("at most {}", list(ratios)),
+            Self::AtLeast(ratios) => format!("at least {}", list(ratios)),
             Self::Under(limit) => format!("under {limit} {unit}"),
             Self::Zero => "none".into(),
         }
     }
 
     /// Returns whether the target is met, or `None` if that depends on a system that was not measured.
-    pub(super) fn is_met(self, ours: f64, ratio: Option<f64>, nats: Option<f64>) -> Option<bool> {
-        Some(match self {
-            Self::RatioAtMost(max) => ratio? <= max,
-            Self::RatioAtLeast(min) => ratio? >= min,
-            Self::RatioAtLeastAndAheadOfNats(min) => ratio? >= min && ours > nats?,
-            Self::Under(limit) => ours < limit,
-            Self::Zero => ours == 0.0,
-        })
+    pub(super) fn is_met(self, figure_of: impl Fn(Kind) -> Option<f64>) -> Option<bool> {
+        let ours = figure_of(Kind::Waypost)?;
+        let all = |ratios: &[(f64, Kind)], holds: fn(&f64, &f64) -> bool| {
+            ratios.iter().try_fold(true, |so_far, (ratio, kind)| {
+                Some(holds(&ours, &(ratio * figure_of(*kind)?)) && so_far)
+            })
+        };
+        match self {
+            Self::AtMost(ratios) => all(ratios, f64::le),
+            Self::AtLeast(ratios) => all(ratios, f64::ge),
+            Self::Under(limit) => Some(ours < limit),
+            Self::Zero => Some(ours == 0.0),
+        }
     }
 }
 

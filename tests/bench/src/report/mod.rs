@@ -41,9 +41,7 @@ impl Row {
     }
 
     fn is_met(&self) -> Option<bool> {
-        self.figure
-            .target?
-            .is_met(self.value(Kind::Waypost)?, self.ratio(), self.value(Kind::Nats))
+        self.figure.target?.is_met(|kind| self.value(kind))
     }
 
     fn json(&self) -> Value {

@@ -103,6 +103,12 @@ pub(crate) trait System: 'static {
 
     async fn is_leader(member: &Member) -> anyhow::Result<bool>;
 
+    /// Whether the member has begun to trim its log, and to drop old versions of `key`. A system that does neither
+    /// in a run of any useful length, or does both from the start, says yes.
+    async fn is_dropping_old_data(_: SocketAddr, _key: &str) -> anyhow::Result<bool> {
+        Ok(true)
+    }
+
     fn client(address: SocketAddr) -> impl Future<Output = anyhow::Result<Self::Client>> + Send + 'static;
 
     /// Starts a watcher, and returns once the server has confirmed the watch.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use waypost_client::api::Cursor;
 
 use super::{Content, Edit, Kind, Launch, Registry, Scope, System, Tuning, host, listed, words};
 use crate::{
@@ -25,6 +26,7 @@ pub(crate) struct Status {
     role: String,
     term: u64,
     pub(crate) cursor: String,
+    oldest_cursor: String,
     pub(crate) digest: String,
     pub(crate) sections: usize,
     pub(crate) watchers: usize,
@@ -119,6 +121,16 @@ impl System for Waypost {
 
     async fn is_leader(member: &Member) -> anyhow::Result<bool> {
         Ok(Self::status(member.client).await?.role == "leader")
+    }
+
+    async fn is_dropping_old_data(address: SocketAddr, key: &str) -> anyhow::Result<bool> {
+        #[derive(Deserialize)]
+        struct History {
+            complete: bool,
+        }
+        let oldest: Cursor = Self::status(address).await?.oldest_cursor.parse()?;
+        let history: History = serde_json::from_slice(&Self::get(address, &format!("/v1/history/{key}")).await?)?;
+        Ok(oldest.commit() > 0 && !history.complete)
     }
 
     async fn client(address: SocketAddr) -> anyhow::Result<Client> {

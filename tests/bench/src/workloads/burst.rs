@@ -10,7 +10,7 @@ use crate::{
     options::Options,
     report::{Figure, Target, grouped},
     script::Script,
-    systems::{Client, Scope, System},
+    systems::{Client, Kind, Scope, System},
 };
 
 const PREFIX: &str = "burst";
@@ -58,7 +58,7 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
             "/s",
             events / seconds,
         )
-        .target(Target::RatioAtLeast(5.0))
+        .target(Target::AtLeast(&[(5.0, Kind::Etcd)]))
         .headline(format!("{title}: events")),
         Figure::new("the servers' CPU for one event", "µs", cpu * 1e6 / events),
     ])

@@ -13,7 +13,7 @@ use crate::{
     options::Options,
     report::{Figure, Target, ms},
     script::value,
-    systems::{Client, System},
+    systems::{Client, Kind, System},
 };
 
 /// How long writes go on before the signal, and again after they have resumed with the leader gone.
@@ -86,7 +86,7 @@ pub(super) async fn killed<S: System>(group: &mut Group, options: &Options) -> a
     let figure = Figure::new("longest gap in writes at kill -9 of the leader", "ms", gap);
     Ok(vec![
         figure
-            .target(Target::RatioAtMost(0.5))
+            .target(Target::AtMost(&[(0.5, Kind::Etcd)]))
             .headline("Gap in writes when the leader is killed"),
     ])
 }
@@ -96,11 +96,10 @@ pub(super) async fn killed_at_matched_timeouts<S: System>(
     options: &Options,
 ) -> anyhow::Result<Vec<Figure>> {
     let gap = longest_gap_ms::<S>(group, options, Signal::KILL).await?;
-    Ok(vec![Figure::new(
-        "longest gap at kill -9, with etcd at Waypost's timeouts",
-        "ms",
-        gap,
-    )])
+    Ok(vec![
+        Figure::new("longest gap at kill -9, with etcd at Waypost's timeouts", "ms", gap)
+            .target(Target::AtMost(&[(0.7, Kind::Etcd)])),
+    ])
 }
 
 pub(super) async fn terminated<S: System>(group: &mut Group, options: &Options) -> anyhow::Result<Vec<Figure>> {

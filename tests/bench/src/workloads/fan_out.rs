@@ -4,9 +4,9 @@ use super::Rounds;
 use crate::{
     group::Group,
     options::Options,
-    report::{Figure, Target::RatioAtMost, grouped},
+    report::{Figure, Target::AtMost, grouped},
     script::Script,
-    systems::System,
+    systems::{Kind, System},
 };
 
 pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::Result<Vec<Figure>> {
@@ -22,14 +22,15 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
             "ms",
             outcome.delivery_ms(99),
         )
-        .target(RatioAtMost(0.4))
+        .target(AtMost(&[(1.1, Kind::Floor)]))
         .headline(format!("A change reaches {watchers} watchers, p99")),
         Figure::new("the servers' CPU for one delivery", "µs", outcome.cpu_us_per_delivery())
-            .target(RatioAtMost(0.4))
+            .target(AtMost(&[(1.15, Kind::Floor)]))
             .headline("Server CPU for one delivery"),
         Figure::new("memory for one watcher", "KiB", outcome.kib_per_watcher(idle_kib))
-            .target(RatioAtMost(0.2))
+            .target(AtMost(&[(0.2, Kind::Etcd)]))
             .headline("Server memory for one watcher"),
-        Figure::new("that write's own acknowledgement", "ms", outcome.acknowledgement_ms()).target(RatioAtMost(0.1)),
+        Figure::new("that write's own acknowledgement", "ms", outcome.acknowledgement_ms())
+            .target(AtMost(&[(0.1, Kind::Etcd)])),
     ])
 }

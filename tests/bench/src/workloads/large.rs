@@ -4,9 +4,9 @@ use super::Rounds;
 use crate::{
     group::Group,
     options::Options,
-    report::{Figure, Target::RatioAtMost, grouped},
+    report::{Figure, Target::AtMost, grouped},
     script::Script,
-    systems::System,
+    systems::{Kind, System},
 };
 
 pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::Result<Vec<Figure>> {
@@ -19,9 +19,9 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
     let label = format!("one field of a {kb} KB section to {watchers} watchers: the last has it");
     Ok(vec![
         Figure::new(label, "ms", outcome.delivery_ms(100))
-            .target(RatioAtMost(0.15))
+            .target(AtMost(&[(0.15, Kind::Etcd)]))
             .headline(format!("One field of {kb} KB to {watchers} watchers")),
-        Figure::new("bytes to each watcher", "", outcome.bytes_per_delivery()).target(RatioAtMost(0.005)),
+        Figure::new("bytes to each watcher", "", outcome.bytes_per_delivery()).target(AtMost(&[(0.005, Kind::Etcd)])),
         Figure::new("the servers' CPU for one delivery", "µs", outcome.cpu_us_per_delivery()),
     ])
 }

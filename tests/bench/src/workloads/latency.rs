@@ -13,7 +13,7 @@ use crate::{
     options::Options,
     report::{Figure, Target, ms, percentile},
     script::value,
-    systems::{Client, System},
+    systems::{Client, Kind, System},
 };
 
 /// How many keys the client writes in turn.
@@ -21,11 +21,21 @@ const KEYS: usize = 100;
 
 /// Measures the median time and the servers' CPU for one write. `setting` is appended to both labels.
 pub(super) async fn measure<S: System>(group: &Group, options: &Options, setting: &str) -> anyhow::Result<[Figure; 2]> {
+    measure_through(group.clients::<S>(MEMBERS).await?, group, options, setting).await
+}
+
+/// Does what [`measure`] does, through each of `clients` in turn.
+async fn measure_through(
+    mut clients: Vec<impl Client>,
+    group: &Group,
+    options: &Options,
+    setting: &str,
+) -> anyhow::Result<[Figure; 2]> {
     // No value comes twice, since writing what is already there would cost less.
     static NUMBERS: AtomicUsize = AtomicUsize::new(0);
     let first = NUMBERS.load(Ordering::Relaxed);
     let entry = |turn: usize| (format!("one/{}", turn % KEYS), value(first + turn));
-    let mut clients = group.clients::<S>(MEMBERS).await?;
+    let count = clients.len();
     group.servers.settle().await?;
 
     let cpu_before = group.servers.cpu_seconds()?;
@@ -35,7 +45,7 @@ pub(super) async fn measure<S: System>(group: &Group, options: &Options, setting
     while started.elapsed() < options.duration() / 3 {
         let (key, value) = entry(times.len());
         let sent = Instant::now();
-        let version = clients[times.len() % MEMBERS].put(&key, &value).await?;
+        let version = clients[times.len() % count].put(&key, &value).await?;
         times.push(ms(sent.elapsed()));
         ensure!(
             last_version.is_none_or(|last| version == Some(last + 1)),
@@ -57,5 +67,11 @@ pub(super) async fn measure<S: System>(group: &Group, options: &Options, setting
 
 pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::Result<Vec<Figure>> {
     let [time, cpu] = measure::<S>(group, options, "").await?;
-    Ok(vec![time.target(Target::RatioAtMost(1.0)), cpu])
+    let to_leader = S::client(group.address(group.leader::<S>().await?)).await?;
+    let [direct, _] = measure_through(vec![to_leader], group, options, ", sent to the leader").await?;
+    Ok(vec![
+        time.target(Target::AtMost(&[(1.0, Kind::Etcd), (1.0, Kind::Nats)])),
+        cpu,
+        direct,
+    ])
 }

@@ -8,6 +8,7 @@ mod growth;
 mod large;
 mod latency;
 mod leases;
+mod patches;
 mod prefixes;
 mod reads;
 mod relays;
@@ -63,6 +64,8 @@ pub(crate) enum Workload {
     Discovery,
     /// Readers of Waypost's large views, beside plain watchers
     Views,
+    /// Many clients' patches to one of Waypost's sections
+    Patches,
     /// Waypost with ever more sections
     Growth,
     /// Waypost's writes beside many watchers of other prefixes
@@ -95,9 +98,13 @@ impl Workload {
             Self::Burst => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Nats),
             Self::FailoverMatched => matches!(kind, Kind::Waypost | Kind::Etcd),
             Self::Discovery => matches!(kind, Kind::Waypost | Kind::Consul),
-            Self::Views | Self::Growth | Self::Prefixes | Self::Relays | Self::Leases | Self::Router => {
-                kind == Kind::Waypost
-            }
+            Self::Views
+            | Self::Patches
+            | Self::Growth
+            | Self::Prefixes
+            | Self::Relays
+            | Self::Leases
+            | Self::Router => kind == Kind::Waypost,
         }
     }
 
@@ -158,7 +165,7 @@ async fn figures<S: System>(
                 "MiB",
                 group.servers.mean_anonymous_mib()?,
             );
-            Ok(vec![figure.target(Target::RatioAtMost(1.0)), anonymous])
+            Ok(vec![figure.target(Target::AtMost(&[(1.0, Kind::Etcd)])), anonymous])
         }
         Workload::Latency => latency::run::<S>(group, options).await,
         Workload::Reads => reads::run::<S>(group, options).await,
@@ -172,6 +179,7 @@ async fn figures<S: System>(
         Workload::Discovery if S::KIND == Kind::Consul => discovery::run::<Consul>(group, options).await,
         Workload::Discovery => discovery::run::<Waypost>(group, options).await,
         Workload::Views => views::run(group, options).await,
+        Workload::Patches => patches::run(group, options).await,
         Workload::Growth => growth::run(group, options, sections).await,
         Workload::Prefixes => prefixes::run(group, options).await,
         Workload::Relays => relays::run(group, options).await,

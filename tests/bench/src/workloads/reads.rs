@@ -10,7 +10,7 @@ use crate::{
     process::own_cpu_seconds,
     report::{Figure, Target},
     script::value,
-    systems::{Client, System},
+    systems::{Client, Kind, System},
     tasks::Tasks,
 };
 
@@ -47,9 +47,10 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
     let own_cpu = own_cpu_seconds()? - own_cpu_before;
     Ok(vec![
         Figure::new(format!("linearizable reads, {count} clients"), "/s", reads / seconds)
-            .target(Target::RatioAtLeast(4.0))
+            .target(Target::AtLeast(&[(1.0, Kind::Etcd), (1.0, Kind::Consul)]))
             .headline(format!("Linearizable reads, {count} clients")),
-        Figure::new("the servers' CPU for one read", "µs", cpu * 1e6 / reads),
+        Figure::new("the servers' CPU for one read", "µs", cpu * 1e6 / reads)
+            .target(Target::AtMost(&[(0.2, Kind::Etcd)])),
         Figure::new("the clients' CPU for one read", "µs", own_cpu * 1e6 / reads),
     ])
 }

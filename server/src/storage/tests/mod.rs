@@ -1,12 +1,14 @@
-use tempfile::TempDir;
-use waypost_api::{Epoch, Name};
+mod segments;
 
 use std::sync::Arc;
 
+use tempfile::TempDir;
+use waypost_api::{Epoch, Name};
+
 use super::{database::Family, error::StorageError, keys::Generation, *};
 use crate::state::{
-    Action, BackupItem, Command, Context, Grant, IdempotencyKey, LeaseCheckpoint, Origin, Outcome, Output, RestoreEnd,
-    RestorePiece, Saved, SavedVersion, State, Txn, TxnOp, Verb, features,
+    Action, BackupItem, Command, Context, Grant, HistoricalVersion, IdempotencyKey, LeaseCheckpoint, Origin, Outcome,
+    Output, RestoreEnd, RestorePiece, Saved, SavedVersion, State, Txn, TxnOp, Verb, features,
 };
 
 const KEEP_ALL: Retention = Retention {
@@ -56,6 +58,9 @@ impl Member {
 
     /// Applies `actions`, and saves their effects in one write.
     fn apply(&mut self, actions: &[Action]) {
+        if actions.iter().any(Action::may_start_epoch) {
+            self.writer.write_all_rows(&self.state).unwrap();
+        }
         let mut output = Output::default();
         let context = Context {
             history_versions: 4,
@@ -74,26 +79,24 @@ impl Member {
 
     fn commits(&self) -> Vec<u64> {
         let mut numbers = Vec::new();
-        Archive::new(self.store.clone())
-            .commits(0..=u64::MAX, |commit| {
-                numbers.push(commit.cursor.commit());
-                true
-            })
-            .unwrap();
+        let numbered = |number, _: &[u8]| {
+            numbers.push(number);
+            scan::GO_ON
+        };
+        let generation = *self.store.generation.read();
+        commits::scan(&self.store, generation, 0..=u64::MAX, scan::Order::Ascending, numbered).unwrap();
         numbers
     }
 
+    /// Reads the past versions of `name` from the disk, newest first.
+    fn past(&self, name: &str) -> Vec<HistoricalVersion> {
+        let (archive, name) = (Archive::new(self.store.clone()), Name::trusted(name));
+        let read = |version| archive.version(&name, version).unwrap().unwrap();
+        self.state.history.versions(&name).into_iter().rev().map(read).collect()
+    }
+
     fn versions(&self, name: &str) -> Vec<u64> {
-        let mut versions = Vec::new();
-        let last = self
-            .state
-            .data
-            .section(name)
-            .map_or(u64::MAX, |section| section.version - 1);
-        Archive::new(self.store.clone())
-            .past_versions(&Name::trusted(name), 0..=last, |past| versions.push(past.version))
-            .unwrap();
-        versions
+        self.past(name).iter().map(|past| past.version).collect()
     }
 }
 
