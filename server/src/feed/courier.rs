@@ -1,13 +1,9 @@
 //! Sends commits to idle watchers without waking their tasks.
 //!
 //! Waking a task, and polling its timer and its socket, costs half as much as the write itself. So a stream can leave a
-//! [`Courier`] with its watcher, and a few tasks then make the rounds for thousands of streams.
+//! [`Courier`](super::Courier) with its watcher, and a few tasks then make the rounds for thousands of streams.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{runtime::Handle, task::yield_now, time::sleep};
 
@@ -21,17 +17,6 @@ const MIN_DELIVERIES_PER_TASK: usize = 256;
 /// acknowledgement gets out first.
 const CROWD: usize = 1024;
 const HEAD_START: Duration = Duration::from_millis(1);
-
-pub(crate) trait Courier: Send + Sync {
-    /// Sends the commits that its watcher is owed, without blocking. Returns false if the watcher's task has work to do.
-    fn deliver(&self) -> bool;
-}
-
-/// A watcher's courier, and the token that the watcher counts against.
-pub(super) struct Registration {
-    pub(super) courier: Weak<dyn Courier>,
-    pub(super) token: u64,
-}
 
 /// Calls the couriers of `signals`, on as many threads as that is worth. Tokens take turns, so that no watcher waits behind
 /// the crowd of another.

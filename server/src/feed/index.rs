@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -11,7 +11,19 @@ use std::{
 use tokio::sync::Notify;
 use waypost_api::Prefixes;
 
-use super::{Entry, courier::Registration};
+use super::Entry;
+
+/// Writes commits to an idle stream. See [`courier`](super::courier).
+pub(crate) trait Courier: Send + Sync {
+    /// Sends the commits that its watcher is owed, without blocking. Returns false if the watcher's task has work to do.
+    fn deliver(&self) -> bool;
+}
+
+/// A watcher's courier, and the token that the watcher counts against.
+pub(super) struct Registration {
+    pub(super) courier: Weak<dyn Courier>,
+    pub(super) token: u64,
+}
 
 /// All that the feed holds for one watcher. It says where the watcher's next commit is, and wakes it.
 pub(super) struct Signal {

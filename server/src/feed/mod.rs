@@ -28,8 +28,8 @@ use waypost_api::{Commit, Cursor, Prefixes, Purges};
 
 pub(crate) use self::{
     chunks::Chunks,
-    courier::Courier,
     entry::{Entry, Framing},
+    index::Courier,
     watcher::{Expired, Watcher},
 };
 use self::{disk_cache::DiskCache, index::Index};

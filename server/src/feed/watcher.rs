@@ -4,7 +4,10 @@ use std::sync::{Arc, Weak, atomic::Ordering};
 
 use waypost_api::{Cursor, Prefixes};
 
-use super::{Condition, Courier, Entry, Feed, Snapshot, courier::Registration, index::Signal};
+use super::{
+    Condition, Courier, Entry, Feed, Snapshot,
+    index::{Registration, Signal},
+};
 use crate::limits::{ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MIN_BATCH_BYTES};
 
 /// The commits after the watcher's cursor are gone. It needs a snapshot.

@@ -13,9 +13,9 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use parking_lot::Mutex;
-use waypost_api::{Bye, ByeReason, Code, Cursor, Progress};
+use waypost_api::{ByeReason, Code, Cursor};
 
-use super::{app::HttpResult, headers::header_text, query::Query, respond, watch::Encoder};
+use super::{app::HttpResult, headers::header_text, notices::bye, query::Query, respond, watch_encoder::Encoder};
 use crate::{
     error::{ApiError, quoted},
     service::{Chunks, Service},
@@ -138,21 +138,4 @@ fn refuse_reconnect(service: &Service, last_id: Cursor, error: ApiError) -> Http
     let mut response = response(last_id, stream::iter([bye(reason)]));
     response.extensions_mut().insert(error);
     Ok(response)
-}
-
-pub(super) fn progress(progress: &Progress) -> Chunks {
-    let mut out = Chunks::default();
-    out.text(&format!("event: progress\nid: {}\ndata: ", progress.cursor));
-    out.json(progress);
-    out.text("\n\n");
-    out
-}
-
-/// Encodes the last event of a stream. Its random `retry` keeps browsers from all coming back at once.
-pub(super) fn bye(reason: ByeReason) -> Chunks {
-    let mut out = Chunks::default();
-    out.text(&format!("retry: {}\nevent: bye\ndata: ", fastrand::u32(250..2000)));
-    out.json(&Bye::from(reason));
-    out.text("\n\n");
-    out
 }

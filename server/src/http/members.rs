@@ -9,6 +9,7 @@ use super::{
     body::receive_nothing,
     events,
     headers::request_key,
+    notices,
     query::{Query, path_id},
     read::ReadParams,
     respond,
@@ -38,7 +39,7 @@ pub(super) async fn list(State(app): AppState, who: Principal, request: Parts) -
 fn encode_event(event: Result<Members, ByeReason>) -> Chunks {
     let members = match event {
         Ok(members) => members,
-        Err(reason) => return events::bye(reason),
+        Err(reason) => return notices::bye(reason),
     };
     let mut out = Chunks::default();
     out.text("event: members\ndata: ");

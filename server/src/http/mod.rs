@@ -20,6 +20,7 @@ mod lists;
 mod members;
 mod metrics;
 mod middleware;
+mod notices;
 mod openapi;
 mod operations;
 mod prometheus;
@@ -35,6 +36,7 @@ mod txn;
 mod ui;
 mod views;
 mod watch;
+mod watch_encoder;
 mod watch_stream;
 mod write;
 

@@ -15,6 +15,7 @@ use waypost_api::{
 use super::{
     app::{App, AppState, HttpResult},
     events::{self, StreamOptions},
+    notices,
     query::{Query, name_with, path_tail},
     read::ReadParams,
     respond,
@@ -184,8 +185,8 @@ async fn next_event(watch: Option<ViewWatch>, heartbeat: Duration) -> Option<(Ch
         Err(reason) => Err(reason),
     };
     match changed {
-        Err(reason) => Some((events::bye(reason), None)),
-        Ok(None) => Some((events::progress(&watch.progress()), Some(watch))),
+        Err(reason) => Some((notices::bye(reason), None)),
+        Ok(None) => Some((notices::progress(&watch.progress()), Some(watch))),
         Ok(Some(view)) => {
             let mut out = Chunks::default();
             out.text(&format!("event: view\nid: {}\ndata: ", watch.cursor()));

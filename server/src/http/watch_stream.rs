@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{chunked, watch::Encoder};
+use super::{chunked, watch_encoder::Encoder};
 use crate::{
     net::Connection,
     service::{Chunks, Courier},

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use openraft::{async_runtime::WatchReceiver, raft::TransferLeaderRequest};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{elections::ElectionGate, leader_client::KnownLeader, machine::Raft, node::NOBODY};
+use super::{elections::ElectionGate, leader_client::KnownLeader, machine::Raft, types::NOBODY};
 use crate::transport::{Dialer, messages::Peer};
 
 /// The pauses before each try to connect. A dying process may close its listener a moment after its connections.

@@ -24,7 +24,7 @@ use super::{
     purge,
     read_barrier::ReadBarrier,
     scrub,
-    types::{self, Entry},
+    types::{self, Entry, NOBODY},
 };
 use crate::{
     apply::{AppliedState, Applier, SharedApplier},
@@ -39,9 +39,6 @@ use crate::{
         messages::{CommittedMembers, Peer},
     },
 };
-
-/// A Raft id that no member has.
-pub(super) const NOBODY: u64 = 0;
 
 /// This member's Raft, and the tasks around it.
 ///

@@ -13,6 +13,9 @@ use crate::{
     storage::records::{self, Node, Payload},
 };
 
+/// A Raft id that no member has.
+pub(super) const NOBODY: u64 = 0;
+
 /// An encoded [`crate::state::Batch`]. It is stored and sent in this form, and decoded only when it is applied.
 #[derive(Clone)]
 pub(super) struct EncodedBatch(pub(super) Bytes);
