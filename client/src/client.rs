@@ -12,7 +12,7 @@ use crate::{
     attempts::Attempts,
     backoff::Backoff,
     endpoints::{Endpoint, Endpoints, await_answer},
-    leader::{LEADER_TIMEOUT, LeaderRoute},
+    leader::{LEADER_TIMEOUT, LeaderRoute, LeaveUnlessAnswered},
     secret::{Secret, TokenSource},
     transport::{Call, Failure, Reply, Transport},
 };
@@ -353,11 +353,18 @@ impl Client {
         let is_write = call.idempotency_key.is_some();
         let leader = self.0.leader.lock().leader_for(call);
         if let Some(leader) = leader {
-            match Box::pin(attempt(leader.clone(), 0, LEADER_TIMEOUT.min(time_left() / 2))).await {
+            let mut trial = LeaveUnlessAnswered {
+                route: &self.0.leader,
+                leader: &leader,
+                has_answered: false,
+            };
+            let result = Box::pin(attempt(leader.clone(), 0, LEADER_TIMEOUT.min(time_left() / 2))).await;
+            trial.has_answered = matches!(result, Ok(_) | Err(Failure::Final(_)));
+            drop(trial);
+            match result {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => record_failure(&mut attempts, failure, is_write)?,
             }
-            self.0.leader.lock().leave(&leader);
         }
         for round in 0..self.0.options.rounds.max(1) {
             if round > 0 {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{endpoints::Endpoint, transport::Call};
@@ -56,8 +57,23 @@ impl LeaderRoute {
     }
 
     /// Stops sending writes to `member` first, if they went there.
-    pub(crate) fn leave(&mut self, member: &Endpoint) {
+    fn leave(&mut self, member: &Endpoint) {
         self.leader.take_if(|leader| leader == member);
+    }
+}
+
+/// Leaves the leader when it is dropped, unless the leader has answered. So callers that cancel their calls leave too.
+pub(crate) struct LeaveUnlessAnswered<'a> {
+    pub(crate) route: &'a Mutex<LeaderRoute>,
+    pub(crate) leader: &'a Endpoint,
+    pub(crate) has_answered: bool,
+}
+
+impl Drop for LeaveUnlessAnswered<'_> {
+    fn drop(&mut self) {
+        if !self.has_answered {
+            self.route.lock().leave(self.leader);
+        }
     }
 }
 

@@ -183,6 +183,8 @@ pub(crate) const ALL_BATCHES_BYTES: usize = 128 << 20;
 pub(crate) const MIN_BATCH_BYTES: usize = 4 << 10;
 /// How many watchers of one token may be about to send at once. They keep every core busy, for under a millisecond.
 pub(crate) const MAX_READY_WATCHERS_PER_TOKEN: usize = 32;
+/// The most memory in the commits that a courier sends. Encoding larger ones would hold up the watchers after them.
+pub(crate) const MAX_COURIER_BYTES: usize = 16 << 10;
 /// How many commits a watcher looks at before it lets others run.
 pub(crate) const MAX_BATCH_COMMITS: usize = 2048;
 /// How many bytes a watcher reads from disk before it lets others run.
@@ -332,8 +334,14 @@ pub(crate) const MEMTABLE_BYTES: usize = 16 << 20;
 pub(crate) const BLOCK_CACHE_BYTES: usize = 8 << 20;
 /// How many files RocksDB may keep open, which is enough for a full default quota.
 pub(crate) const ROCKSDB_OPEN_FILES: i32 = 192;
-/// The most that one trim of the commit log reads, which bounds the pause that it gives writes.
+/// The most of the commit log that one step reads, to trim it or to give versions their rows. It bounds the pause that the
+/// step gives writes.
 pub(crate) const MAX_TRIM_BYTES: u64 = 1 << 20;
+/// The most bytes of commits whose versions have no rows. A start replays those, so this bounds its time and memory. It is more
+/// than [`MAX_HISTORY_BYTES`], so that a busy section's versions are dropped first.
+pub(crate) const MAX_ROWLESS_BYTES: u64 = 320 << 20;
+/// What each change counts as in that, beyond its size.
+pub(crate) const ROWLESS_CHANGE_BYTES: u64 = 128;
 /// A segment is closed at this size. It is one of RocksDB's blocks, which is the least that a read costs anyway.
 pub(crate) const SEGMENT_BYTES: usize = 32 << 10;
 

@@ -99,11 +99,19 @@ impl Applier {
             let write_rows = || self.writer.write_all_rows(&self.state).or_stop();
             watchdog.state_writes.track(write_rows);
         }
+        let purges = self.state.data.purges;
         let mut output = Output::with_capacity(entries.iter().map(|entry| entry.commands.len()).sum());
         let outcomes = entries
             .into_iter()
             .map(|entry| self.apply_entry(entry, &mut output))
             .collect();
+        if self.state.data.purges != purges {
+            // Trimming the purged commits gives their other versions rows.
+            self.published
+                .watchdog
+                .batch_records
+                .fetch_add(self.writer.missing_rows(), Relaxed);
+        }
         let state_writes = &self.published.watchdog.state_writes;
         state_writes.track(|| self.writer.save(&self.state, &output).or_stop());
 

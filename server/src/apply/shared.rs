@@ -46,11 +46,17 @@ impl SharedApplier {
         })
     }
 
-    /// Exports what a backup needs, or returns `None` if nothing has been applied yet.
+    /// Exports what a backup needs.
     ///
-    /// A backup is read in the order of the names, so every version first gets its row. Writes go on meanwhile.
-    pub(crate) fn export_for_backup(&self) -> Option<Export> {
+    /// A backup is read in the order of the names, so every version first gets its row. Writes go on meanwhile. It is refused
+    /// if those rows might fill the disk, which would stop the member.
+    pub(crate) fn export_for_backup(&self) -> Result<Export, ApiError> {
         let mut applier = self.lock();
+        let missing_mib = applier.writer.missing_space().div_ceil(1 << 20);
+        if missing_mib > 0 {
+            let why = format!("this member's disk needs {missing_mib} MiB more free space to prepare a backup");
+            return Err(ApiError::unavailable(&why));
+        }
         for _ in 0..CATCH_UP_ROUNDS {
             let goal = applier.state.data.cursor.commit();
             while applier.writer.rows_through() < goal {
@@ -60,6 +66,7 @@ impl SharedApplier {
             }
         }
         let Applier { writer, state, .. } = &mut *applier;
-        writer.export_for_backup(state).or_stop()
+        let export = writer.export_for_backup(state).or_stop();
+        export.ok_or_else(|| ApiError::unavailable("this member has no data yet"))
     }
 }

@@ -96,9 +96,13 @@ impl Chunks {
         }
     }
 
-    /// Returns all the bytes, if there are so few that none are shared.
-    pub(crate) fn as_small(&self) -> Option<&[u8]> {
-        (self.len < SHARE_FROM_BYTES).then_some(&self.tail)
+    /// Whether there are so few bytes that none are shared.
+    pub(crate) fn is_small(&self) -> bool {
+        self.len < SHARE_FROM_BYTES
+    }
+
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.parts.iter().map(|part| &part[..]).chain([&self.tail[..]])
     }
 
     pub(crate) fn into_parts(mut self) -> Vec<Bytes> {

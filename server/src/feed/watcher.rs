@@ -8,7 +8,9 @@ use super::{
     Condition, Courier, Entry, Feed, Snapshot,
     index::{Registration, Signal},
 };
-use crate::limits::{ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MIN_BATCH_BYTES};
+use crate::limits::{
+    ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MAX_COURIER_BYTES, MIN_BATCH_BYTES,
+};
 
 /// The commits after the watcher's cursor are gone. It needs a snapshot.
 #[derive(Debug, PartialEq)]
@@ -131,11 +133,13 @@ impl Watcher {
         let _ = self.signal.courier.set(Registration { courier, token });
     }
 
-    /// Does what [`Self::advance`] does, if the commits are in memory and `may_send` holds after they are read. Otherwise
+    /// Does what [`Self::advance`] does, if the commits are small and in memory, and `may_send` holds after they are read. Otherwise
     /// it passes no matching commit, and returns `None`.
     pub(crate) fn try_advance(&mut self, may_send: impl FnOnce(&Feed) -> bool) -> Option<Vec<Arc<Entry>>> {
         let (head, batch) = self.read_ring().ok()?;
-        let batch = batch.filter(|_| may_send(&self.feed))?;
+        let is_small =
+            |batch: &Batch| batch.entries.iter().map(|entry| entry.footprint()).sum::<usize>() <= MAX_COURIER_BYTES;
+        let batch = batch.filter(|batch| is_small(batch) && may_send(&self.feed))?;
         Some(self.pass(batch, head))
     }
 

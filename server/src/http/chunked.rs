@@ -45,19 +45,19 @@ pub(super) async fn end(connection: &mut Connection) -> io::Result<()> {
     connection.shutdown().await
 }
 
-/// Returns the whole chunk in one buffer, if it is small. The kernel has a shorter path for that.
-pub(super) fn small_chunk(chunks: &Chunks) -> Option<Vec<u8>> {
-    let small = chunks.as_small()?;
-    let mut chunk = Vec::with_capacity(small.len() + 16);
-    write!(chunk, "{:x}\r\n", small.len()).expect("memory takes any write");
-    chunk.extend_from_slice(small);
+/// Returns the whole chunk in one buffer.
+pub(super) fn joined(chunks: &Chunks) -> Vec<u8> {
+    let mut chunk = Vec::with_capacity(chunks.len() + 16);
+    write!(chunk, "{:x}\r\n", chunks.len()).expect("memory takes any write");
+    chunks.pieces().for_each(|piece| chunk.extend_from_slice(piece));
     chunk.extend_from_slice(b"\r\n");
-    Some(chunk)
+    chunk
 }
 
 pub(super) async fn send_chunk(connection: &mut Connection, chunks: Chunks) -> io::Result<()> {
-    if let Some(chunk) = small_chunk(&chunks) {
-        return connection.write_all(&chunk).await;
+    // The kernel has a shorter path for one buffer.
+    if chunks.is_small() {
+        return connection.write_all(&joined(&chunks)).await;
     }
     let size = format!("{:x}\r\n", chunks.len());
     let parts = [vec![size.into()], chunks.into_parts(), vec!["\r\n".into()]].concat();

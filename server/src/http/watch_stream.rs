@@ -31,14 +31,8 @@ struct WatchStream {
     encoder: Encoder,
     /// When the last event went out.
     sent_at: Instant,
-    /// What the courier has left for the task. Nothing else may be sent before it.
-    unsent: Option<Box<Unsent>>,
-}
-
-enum Unsent {
-    Chunk(Chunks),
-    /// The rest of a chunk. It is empty if only the flush is left.
-    Rest(Vec<u8>),
+    /// The rest of a chunk that the courier has begun. It is empty if only the flush is left.
+    unsent: Option<Vec<u8>>,
 }
 
 /// Sends `head` and then the watch, until either side ends it.
@@ -69,10 +63,8 @@ impl Shared {
     /// Sends all that there is to send. Returns what to wait for next, or `None` at the end of the stream.
     async fn work(self: &Arc<Self>) -> io::Result<Option<(impl Future<Output = ()> + use<>, Instant)>> {
         let stream = &mut *self.0.lock().await;
-        match stream.unsent.take().map(|unsent| *unsent) {
-            Some(Unsent::Chunk(chunks)) => chunked::send_chunk(&mut stream.connection, chunks).await?,
-            Some(Unsent::Rest(bytes)) => stream.connection.write_all(&bytes).await?,
-            None => {}
+        if let Some(rest) = stream.unsent.take() {
+            stream.connection.write_all(&rest).await?;
         }
         stream.connection.flush().await?;
         while !stream.encoder.has_ended {
@@ -114,17 +106,15 @@ impl WatchStream {
     }
 
     /// Writes as much of `chunks` as the socket takes at once, and returns what is left. The task meets any error again.
-    fn try_send(&mut self, chunks: Chunks) -> Option<Unsent> {
-        let Some(mut chunk) = chunked::small_chunk(&chunks) else {
-            return Some(Unsent::Chunk(chunks));
-        };
+    fn try_send(&mut self, chunks: &Chunks) -> Option<Vec<u8>> {
+        let mut chunk = chunked::joined(chunks);
         let context = &mut Context::from_waker(Waker::noop());
         let mut connection = Pin::new(&mut self.connection);
         if let Poll::Ready(Ok(written)) = connection.as_mut().poll_write(context, &chunk) {
             chunk.drain(..written);
         }
         let is_sent = chunk.is_empty() && matches!(connection.poll_flush(context), Poll::Ready(Ok(())));
-        (!is_sent).then_some(Unsent::Rest(chunk))
+        (!is_sent).then_some(chunk)
     }
 }
 
@@ -141,7 +131,7 @@ impl Courier for Shared {
         };
         if !entries.is_empty() {
             let chunks = stream.encoder.commits(&entries);
-            stream.unsent = stream.try_send(chunks).map(Box::new);
+            stream.unsent = stream.try_send(&chunks);
             stream.sent_at = Instant::now();
         }
         stream.unsent.is_none() && stream.encoder.is_idle()

@@ -21,7 +21,10 @@ use crate::{
     limits::{COMMIT_TIMEOUT, SMALL_BODY_BYTES},
     raft::{EncodedCommand, Leadership, NOT_LEADER, Proposed, Submitted},
     runtime::Throttle,
-    state::{Action, Command, Txn, features, is_quick_to_resolve, needs_resolving, resolve, resolve_pipelined},
+    state::{
+        Action, Command, Txn, features, is_bound_to_fail, is_quick_to_resolve, needs_resolving, resolve,
+        resolve_pipelined,
+    },
     transport::messages::Response,
     workers::{KeyedPermit, Workers, key_of},
 };
@@ -168,6 +171,7 @@ impl Writer {
         let previous = self.pipelines.latest(name);
         let pending = previous.as_ref().map(|previous| previous.value.clone());
         let data = leadership.applied().data();
+        let may_apply = !is_bound_to_fail(&data, &txn.ops[0]);
         let is_quick = is_quick_to_resolve(&data, txn, pending.as_ref());
         let work = move |txn: &mut Txn| resolve_pipelined(&data, txn, pending.as_ref());
         let Some(resolved) = self.resolve(write, is_quick, deadline, work).await else {
@@ -175,7 +179,7 @@ impl Writer {
         };
         let result = txn_of(&resolved.command)
             .map(|txn| &txn.ops[0])
-            .filter(|op| op.refusal.is_none());
+            .filter(|op| may_apply && op.refusal.is_none());
         let in_pipeline = result.map(|op| self.pipelines.add(name, &op.value, previous.as_ref()));
         drop(previous);
         let submitted = leadership

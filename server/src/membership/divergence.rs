@@ -58,10 +58,11 @@ pub(super) fn stop(member: &LocalMember, cause: &str) -> ! {
 }
 
 fn save_backup(member: &LocalMember, path: &Path) -> io::Result<()> {
-    let export = member
+    let raft = member
         .raft_if_started()
-        .and_then(|raft| raft.applier().export_for_backup());
-    let mut pieces = export.into_iter().flat_map(backup::pieces);
+        .ok_or_else(|| io::Error::other("they are not loaded"))?;
+    let export = raft.applier().export_for_backup();
+    let mut pieces = backup::pieces(export.map_err(|refusal| io::Error::other(refusal.0.detail))?);
     let write = |file: &mut File| pieces.try_for_each(|piece| file.write_all(&piece));
     waypost_client::files::replace(path, &path.with_extension("new"), write).map(drop)
 }

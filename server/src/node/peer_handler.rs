@@ -78,6 +78,7 @@ impl Handler for PeerHandler {
             Request::PreVote(request) => rpc.pre_vote(request).await,
             Request::Vote(request) => rpc.vote(request).await,
             Request::TransferLeader(request) => rpc.transfer_leader(request).await,
+            Request::IsLeaderDead(id) => Ok(rpc.is_leader_dead(id).await),
             Request::ReadIndex(()) => rpc.read_index().await,
             Request::SnapshotPiece(piece) => rpc.snapshot_piece(piece, &session.snapshot).await,
             Request::SnapshotEnd(end) => {

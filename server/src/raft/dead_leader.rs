@@ -1,19 +1,23 @@
 //! Replaces a leader whose process has died, without waiting for the election timeout.
 //!
 //! The kernel closes a dead process's connections and refuses new ones, which is better evidence than silence. A follower
-//! that sees both stops backing that leader and asks for a pre-vote. The others grant that only if they have seen the
-//! same, so a firewall that rejects one member deposes nobody. A machine that loses power gives no such sign.
+//! that sees both asks the others whether they are refused too, so a firewall that rejects one member changes nothing. If a
+//! majority is, it stops backing that leader and stands for election. A machine that loses power gives no such sign.
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use openraft::{async_runtime::WatchReceiver, raft::TransferLeaderRequest};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{elections::ElectionGate, leader_client::KnownLeader, machine::Raft, types::NOBODY};
-use crate::transport::{Dialer, messages::Peer};
+use super::{elections::ElectionGate, leader_client::KnownLeader, machine::Raft, members::Membership, types::NOBODY};
+use crate::transport::{
+    Dialer,
+    messages::{Peer, Request, Response},
+};
 
-/// The pauses before each try to connect. A dying process may close its listener a moment after its connections.
-const PROBE_PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(5), Duration::from_millis(25)];
+/// The pauses between the tries to connect. A dying process may close its listener a moment after its connections.
+const PROBE_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(25)];
 /// How long the first follower waits, so that the others have seen the refusal too.
 const FIRST_TURN: Duration = Duration::from_millis(3);
 /// The followers stand for election in turn, this far apart, so that they do not split the vote.
@@ -28,12 +32,12 @@ pub(super) struct DeadLeaderWatch {
     pub(super) dialer: Arc<Dialer>,
     pub(super) elections: Arc<ElectionGate>,
     /// This is notified when a connection from a leader has ended.
-    pub(super) suspicion: Arc<Notify>,
+    pub(super) suspicion: Notify,
 }
 
 impl DeadLeaderWatch {
     /// Checks on the leader after each suspicion. It never returns.
-    pub(super) async fn run(self) {
+    pub(super) async fn run(self: Arc<Self>) {
         loop {
             self.suspicion.notified().await;
             self.replace_if_dead().await;
@@ -49,10 +53,14 @@ impl DeadLeaderWatch {
             return;
         };
         let is_still_leader = || metrics.borrow_watched().vote == before.vote;
-        if !self.is_dead(&leader).await || !is_still_leader() {
+        if !self.is_dead(&leader).await {
             return;
         }
         tracing::info!(leader = leader.node.name, "the leader refuses connections");
+        let membership = Membership(before.membership_config.membership().clone());
+        if !self.majority_agrees(&membership, leader.id).await || !is_still_leader() {
+            return;
+        }
         // A transfer to nobody ends the time in which this member refuses its vote to others.
         let _ = self
             .raft
@@ -77,13 +85,46 @@ impl DeadLeaderWatch {
         }
     }
 
+    /// Whether a majority of the voters, this one included, is refused by the leader `leader_id`.
+    async fn majority_agrees(&self, membership: &Membership, leader_id: u64) -> bool {
+        let ask = |peer: Peer| async move {
+            if peer.id == self.own_id {
+                return Ok(Response::Done(()));
+            }
+            self.dialer
+                .lasting_client(&peer)
+                .call(Request::IsLeaderDead(leader_id))
+                .await
+        };
+        let followers = membership
+            .peers()
+            .filter(|peer| peer.id != leader_id && membership.is_voter(peer.id));
+        let mut answers: FuturesUnordered<_> = followers.map(ask).collect();
+        let mut missing = membership.voters().len() / 2 + 1;
+        while missing > 0
+            && let Some(answer) = answers.next().await
+        {
+            missing -= usize::from(matches!(answer, Ok(Response::Done(()))));
+        }
+        missing == 0
+    }
+
+    /// Whether this member follows the leader `id`, and is refused by it.
+    pub(super) async fn confirm(&self, id: u64) -> bool {
+        let leader = self.leader.borrow().clone();
+        match leader.filter(|leader| leader.id == id) {
+            Some(leader) => self.is_dead(&leader).await,
+            None => false,
+        }
+    }
+
     async fn is_dead(&self, leader: &Peer) -> bool {
         for pause in PROBE_PAUSES {
-            sleep(pause).await;
             if self.dialer.is_refused_by(leader).await {
                 return true;
             }
+            sleep(pause).await;
         }
-        false
+        self.dialer.is_refused_by(leader).await
     }
 }

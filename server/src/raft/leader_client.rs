@@ -35,8 +35,6 @@ pub(crate) enum CallKind {
     /// A small request that is safe to repeat: a read index, or a lease renewal. It is abandoned and sent again as soon
     /// as the leader changes.
     Query,
-    /// A query for the read index of clients' reads, which is sent from their own runtime.
-    ClientRead,
     /// A command for the log. If it may have been applied, it is sent again only if it has an idempotency key.
     Write { has_key: bool },
     /// A change of members, which is safe to repeat. It may itself move the leadership, so it is never abandoned.
@@ -56,11 +54,10 @@ pub(crate) enum CallError {
     OutcomeUnknown,
 }
 
-/// This member's connections to one leader. There are several, so that nothing small waits behind a large write.
+/// This member's connections to one leader. There are three, so that nothing small waits behind a large write.
 struct Connections {
     leader: Peer,
     queries: PeerClient,
-    client_reads: PeerClient,
     small_writes: PeerClient,
     large_writes: PeerClient,
 }
@@ -108,14 +105,11 @@ impl LeaderClient {
         let connections = connections.get_or_insert_with(|| Connections {
             leader: leader.clone(),
             queries: self.dialer.client(leader),
-            client_reads: self.dialer.client_on(&self.client_runtime, leader, COMMIT_TIMEOUT),
             small_writes: self.dialer.client_on(&self.client_runtime, leader, COMMIT_TIMEOUT),
             large_writes: self.dialer.client_on(&self.client_runtime, leader, COMMIT_TIMEOUT),
         });
         if kind == CallKind::Query {
             connections.queries.clone()
-        } else if kind == CallKind::ClientRead {
-            connections.client_reads.clone()
         } else if request.encoded_len() <= SMALL_BODY_BYTES {
             connections.small_writes.clone()
         } else {
@@ -232,7 +226,7 @@ impl LeaderCall<'_> {
 /// Waits until it is time to abandon an attempt. `is_here` says whether this member is the leader that serves it.
 async fn time_to_give_up(kind: CallKind, is_here: bool, leader: &mut KnownLeader) {
     match kind {
-        CallKind::Query | CallKind::ClientRead => leader_changed(leader).await,
+        CallKind::Query => leader_changed(leader).await,
         // This member's own Raft says what became of the write, even after it has lost the leadership.
         CallKind::Write { .. } if is_here => sleep(COMMIT_TIMEOUT).await,
         CallKind::Write { .. } => {

@@ -55,7 +55,7 @@ pub(crate) struct RaftNode {
     applied: Arc<AppliedState>,
     applier: SharedApplier,
     leader_client: Arc<LeaderClient>,
-    suspicion: Arc<Notify>,
+    pub(super) dead_leader_watch: Arc<DeadLeaderWatch>,
     pub(super) raft: Raft,
     pub(super) store: Arc<Store>,
     pub(super) leader: KnownLeader,
@@ -66,8 +66,8 @@ pub(crate) struct RaftNode {
 }
 
 impl RaftNode {
-    /// Starts Raft on the current runtime, for the member with the Raft id `id`. Clients' requests to the leader are sent
-    /// from `client_runtime`.
+    /// Starts Raft on the current runtime, for the member with the Raft id `id`. Clients' reads and forwarded writes are
+    /// served on `client_runtime`.
     pub(crate) async fn start(
         id: u64,
         config: &RaftConfig,
@@ -91,16 +91,15 @@ impl RaftNode {
         tokio::spawn(track_leader(raft.clone(), leader_sender));
         tokio::spawn(purge::run(raft.clone(), log, applied.clone(), config.log_entries));
         tokio::spawn(scrub::run(raft.clone(), store.clone(), applied.clone()));
-        let suspicion = Arc::new(Notify::new());
-        let dead_leader_watch = DeadLeaderWatch {
+        let dead_leader_watch = Arc::new(DeadLeaderWatch {
             own_id: id,
             raft: raft.clone(),
             leader: leader.clone(),
             dialer: dialer.clone(),
             elections: elections.clone(),
-            suspicion: suspicion.clone(),
-        };
-        tokio::spawn(dead_leader_watch.run());
+            suspicion: Notify::new(),
+        });
+        tokio::spawn(dead_leader_watch.clone().run());
         let leader_client = Arc::new(LeaderClient::new(id, leader.clone(), dialer, client_runtime.clone()));
         Ok(Self {
             id,
@@ -116,7 +115,7 @@ impl RaftNode {
             applied,
             applier,
             leader_client,
-            suspicion,
+            dead_leader_watch,
             raft,
             store,
             leader,
@@ -151,7 +150,7 @@ impl RaftNode {
 
     /// Checks whether the leader's process has died, and if so starts an election. Call it when a leader's connection ends.
     pub(crate) fn suspect_leader(&self) {
-        self.suspicion.notify_one();
+        self.dead_leader_watch.suspicion.notify_one();
     }
 
     /// Returns a future that ends at the next change of leader after this call.

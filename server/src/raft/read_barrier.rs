@@ -75,16 +75,8 @@ impl ReadBarrier {
             rounds,
             compared_term: AtomicU64::new(0),
         });
-        tokio::spawn(
-            barrier
-                .clone()
-                .run_requests(leader_client.clone(), CallKind::Query, own_queue),
-        );
-        client_runtime.spawn(
-            barrier
-                .clone()
-                .run_requests(leader_client, CallKind::ClientRead, client_queue),
-        );
+        tokio::spawn(barrier.clone().run_requests(leader_client.clone(), own_queue));
+        client_runtime.spawn(barrier.clone().run_requests(leader_client, client_queue));
         barrier
     }
 
@@ -123,20 +115,15 @@ impl ReadBarrier {
     }
 
     /// Gets read indexes for this member's reads, one request at a time.
-    async fn run_requests(
-        self: Arc<Self>,
-        leader_client: Arc<LeaderClient>,
-        kind: CallKind,
-        mut queue: mpsc::Receiver<Waiter>,
-    ) {
+    async fn run_requests(self: Arc<Self>, leader_client: Arc<LeaderClient>, mut queue: mpsc::Receiver<Waiter>) {
         let mut waiters = Vec::new();
         while queue.recv_many(&mut waiters, QUEUE_LENGTH).await > 0 {
-            if kind == CallKind::ClientRead && waiters.len() > 1 {
+            if waiters.len() > 1 {
                 // Under load, the requests that have already arrived get to join, since a round costs as much as ten reads.
                 yield_now().await;
                 waiters.extend(std::iter::from_fn(|| queue.try_recv().ok()));
             }
-            let mut call = leader_client.call(kind);
+            let mut call = leader_client.call(CallKind::Query);
             while !waiters.is_empty() {
                 if let Some(read_index) = self.request_read_index(&mut call).await {
                     answer_all(&mut waiters, read_index);

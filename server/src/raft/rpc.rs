@@ -107,6 +107,14 @@ impl RaftRpc<'_> {
         Ok(Response::Done(()))
     }
 
+    pub(crate) async fn is_leader_dead(&self, id: u64) -> Response {
+        if self.0.dead_leader_watch.confirm(id).await {
+            Response::Done(())
+        } else {
+            Response::Pending(())
+        }
+    }
+
     pub(crate) async fn read_index(&self) -> anyhow::Result<Response> {
         self.0.read_barrier.serve_read_index().await
     }

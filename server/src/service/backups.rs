@@ -47,7 +47,7 @@ impl BackupApi<'_> {
             })?;
         let applier = self.0.member.applier()?.clone();
         let (export, permit) = blocking(move || (applier.export_for_backup(), permit)).await;
-        let export = export.ok_or_else(|| ApiError::unavailable("this member has no data yet"))?;
+        let export = export?;
         let cursor = export.cursor;
         let next = |mut pieces: Box<dyn Iterator<Item = Vec<u8>> + Send>| {
             blocking(move || Some((Bytes::from(pieces.next()?), pieces)))

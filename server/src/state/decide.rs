@@ -125,6 +125,14 @@ fn decide_op(data: &Data, op: &TxnOp, present: Option<&Section>, plan: &mut Plan
     Ok(())
 }
 
+/// Whether `op` names a lease that is gone, or is behind its section's fence.
+pub(crate) fn is_bound_to_fail(data: &Data, op: &TxnOp) -> bool {
+    op.lease
+        .as_deref()
+        .is_some_and(|id| !data.leases.contains_key(&LeaseId::from(id)))
+        || fences::check(data, &Name::trusted(&op.name), op).is_err()
+}
+
 /// Whether all that the leader read to resolve `op` is unchanged. `present` is the op's section.
 fn guards_hold(data: &Data, op: &TxnOp, present: Option<&Section>) -> bool {
     if op

@@ -206,12 +206,12 @@ impl History {
         HistorySerials { own: serial, previous }
     }
 
-    /// Gives the next serial to a version that is on disk already. The caller must then call [`Self::limit`].
+    /// Gives the next serial to a version, and asks nothing of the disk. The caller must then call [`Self::limit`].
     pub(super) fn enter(&mut self, summary: VersionSummary) -> HistorySerials {
         self.insert(self.next_serial, summary)
     }
 
-    /// Enters a version, has its row written, and returns its serial.
+    /// Enters a version, has the disk record its serial, and returns that.
     pub(super) fn keep(&mut self, past: HistoricalVersion, effects: &mut Vec<Effect>) -> u64 {
         let serials = self.enter((&past).into());
         let serial = serials.own;

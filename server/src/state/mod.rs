@@ -47,7 +47,7 @@ pub(crate) use self::{
         RestorePiece, Roster, TokenChange, TokenCommand, TokenEdit,
     },
     data::Data,
-    decide::{Rejection, decide},
+    decide::{Rejection, decide, is_bound_to_fail},
     event::Event,
     event_log::Events,
     history::{History, max_history_bytes},

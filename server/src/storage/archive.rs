@@ -138,11 +138,8 @@ impl Archive {
                 version..=version,
                 Order::Ascending,
                 |_, commit| {
-                    let commit = CommitRecord::decode(commit)?;
-                    found = commit
-                        .written(version, |other| other == name.as_str())
-                        .next()
-                        .map(|it| it.record);
+                    let commit = CommitRecord::decode_only(commit, name)?;
+                    found = commit.written(version, |_| true).next().map(|it| it.record);
                     GO_ON
                 },
             )?;

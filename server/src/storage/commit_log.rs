@@ -109,12 +109,7 @@ impl CommitLog<'_> {
             ..
         } = *self;
         let first = self.head.oldest + 1;
-        let mut rows = RowMaker {
-            store,
-            generation,
-            state,
-            batch: WriteBatch::default(),
-        };
+        let mut rows = RowMaker::new(store, generation, state);
         let mut excerpt = Excerpt::default();
         let mut filter = Filter::default();
         let mut read_bytes = 0;

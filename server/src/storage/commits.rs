@@ -17,7 +17,10 @@ use super::{
     store::Store,
     versions::VersionRecord,
 };
-use crate::state::{Committed, Origin, Succession};
+use crate::{
+    limits::ROWLESS_CHANGE_BYTES,
+    state::{Committed, Origin, Succession},
+};
 
 /// Visits the encoded record of each of the numbered commits that is kept, until the visitor breaks off.
 pub(super) fn scan(
@@ -101,6 +104,15 @@ pub(super) struct CommitRecord {
     changes: Vec<ChangeRecord>,
 }
 
+/// A [`CommitRecord`] whose changes are still encoded.
+#[derive(Clone, PartialEq, Message)]
+struct Undecoded {
+    #[prost(message, required, tag = 2)]
+    origin: Origin,
+    #[prost(bytes = "bytes", repeated, tag = 3)]
+    changes: Vec<Bytes>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 struct ChangeRecord {
     #[prost(string, tag = 1)]
@@ -163,6 +175,28 @@ impl CommitRecord {
             origin: Origin::clone(origin),
             changes: commit.changes.iter().zip(successions).map(record).collect(),
         }
+    }
+
+    /// Decodes a record with only its change to `name`. That is quick even if the commit is large.
+    pub(super) fn decode_only(encoded: &[u8], name: &Name) -> Result<Self> {
+        let Undecoded { origin, changes } = Undecoded::decode(Bytes::copy_from_slice(encoded))?;
+        // The name is a change's first field.
+        let start = ChangeRecord {
+            name: name.to_string(),
+            ..ChangeRecord::default()
+        };
+        let start = start.encode_to_vec();
+        let change = changes.into_iter().find(|change| change.starts_with(&start));
+        Ok(Self {
+            origin,
+            changes: Vec::from_iter(change.map(ChangeRecord::decode).transpose()?),
+            ..Self::default()
+        })
+    }
+
+    /// Returns what the commit counts as while its versions have no rows.
+    pub(super) fn weight(&self) -> u64 {
+        self.encoded_len() as u64 + ROWLESS_CHANGE_BYTES * self.changes.len() as u64
     }
 
     pub(super) fn time_ms(&self) -> u64 {

@@ -108,3 +108,17 @@ pub(super) fn stretches(
     stretches.extend((next <= last).then_some(next..=last));
     Ok(stretches)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With other bits, watchers would skip commits in the blocks that are on disk.
+    #[test]
+    fn a_name_sets_the_bits_that_format_2_has_for_it() {
+        let mut filter = Filter::default();
+        filter.add("services/api/1");
+        let set = Vec::from_iter(filter.0.into_iter().enumerate().filter(|(_, bits)| *bits != 0));
+        assert_eq!(set, [(126, 128), (599, 16), (645, 1), (696, 1)]);
+    }
+}

@@ -164,6 +164,9 @@ pub(super) struct Head {
     pub(super) first_outcome: u64,
     #[prost(uint64, tag = 18)]
     pub(super) next_history_serial: u64,
+    /// The [weight](super::commits::CommitRecord::weight) of the commits after `rows_through`.
+    #[prost(uint64, tag = 19)]
+    pub(super) rowless_bytes: u64,
 }
 
 /// One record of a state on its way to another member.

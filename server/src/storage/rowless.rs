@@ -6,11 +6,13 @@
 //!
 //! A commit cannot show that its version has been dropped since, so each batch also lists the rowless versions that it drops.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
 
 use prost::Message;
 use rocksdb::WriteBatch;
-use waypost_api::Name;
 
 use super::{
     commits::{self, CommitRecord, Written},
@@ -67,17 +69,24 @@ pub(super) fn load(store: &Store, generation: Generation, head: &Head, state: &m
     let Some(rows_through) = head.rows_through else {
         return Ok(());
     };
-    let mut dropped = HashSet::new();
+    // There may be millions, so each name is kept as a hash. The key is random, so nobody can make two collide.
+    let hasher = RandomState::new();
+    let mut dropped = Vec::new();
     store.scan(
         Family::Commits,
         generation.table(Table::Dropped),
         Order::Ascending,
         |_, row| {
             let Dropped { names, versions } = Dropped::decode(row)?;
-            dropped.extend(versions.into_iter().zip(names.iter().map(|name| Name::trusted(name))));
+            dropped.extend(
+                versions
+                    .into_iter()
+                    .zip(names.iter().map(|name| hasher.hash_one(name.as_str()))),
+            );
             GO_ON
         },
     )?;
+    dropped.sort_unstable();
     commits::scan(
         store,
         generation,
@@ -85,7 +94,9 @@ pub(super) fn load(store: &Store, generation: Generation, head: &Head, state: &m
         Order::Ascending,
         |number, commit| {
             for written in CommitRecord::decode(commit)?.written(number, |_| true) {
-                let is_kept = !dropped.contains(&(number, written.name.clone()));
+                let is_kept = dropped
+                    .binary_search(&(number, hasher.hash_one(written.name.as_str())))
+                    .is_err();
                 replay(state, written, is_kept);
             }
             GO_ON
@@ -125,15 +136,28 @@ fn replay(
 
 /// Gives rows to the versions of old commits. `state` must be the one that is on disk.
 pub(super) struct RowMaker<'a> {
-    pub(super) store: &'a Store,
-    pub(super) generation: Generation,
-    pub(super) state: &'a State,
-    pub(super) batch: WriteBatch,
+    store: &'a Store,
+    generation: Generation,
+    state: &'a State,
+    batch: WriteBatch,
+    /// The weight of the commits that have been added.
+    weight: u64,
 }
 
-impl RowMaker<'_> {
+impl<'a> RowMaker<'a> {
+    pub(super) fn new(store: &'a Store, generation: Generation, state: &'a State) -> Self {
+        Self {
+            store,
+            generation,
+            state,
+            batch: WriteBatch::default(),
+            weight: 0,
+        }
+    }
+
     /// Writes the rows of those of the commit's versions that are still kept.
     pub(super) fn add(&mut self, number: u64, commit: &CommitRecord) {
+        self.weight += commit.weight();
         let State { data, history, .. } = self.state;
         let is_kept = |name: &str| {
             history.serial_of(name, number).is_some()
@@ -171,6 +195,7 @@ impl RowMaker<'_> {
     pub(super) fn finish(mut self, head: &mut Head, through: u64) -> WriteBatch {
         if let Some(old) = head.rows_through.filter(|old| *old < through) {
             head.rows_through = Some(through);
+            head.rowless_bytes = head.rowless_bytes.saturating_sub(self.weight);
             let [start, end] = [old + 1, through + 1].map(|number| self.generation.numbered(Table::Dropped, number));
             self.batch
                 .delete_range_cf(self.store.family(Family::Commits), start, end);

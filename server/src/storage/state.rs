@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use rocksdb::WriteBatch;
+use rustix::fs::statvfs;
 use waypost_api::Epoch;
 
 use super::{
@@ -23,7 +24,10 @@ use super::{
     store::{GENERATION, Store},
     transfer::{Export, Staging},
 };
-use crate::state::{Committed, Output, RestorePiece, Roster, State, features};
+use crate::{
+    limits::{MAX_ROWLESS_BYTES, ROWLESS_CHANGE_BYTES},
+    state::{Committed, Output, RestorePiece, Roster, State, features},
+};
 
 /// Writes the state to disk. A store has only one of these.
 pub(crate) struct StateWriter {
@@ -77,25 +81,21 @@ impl StateWriter {
         self.head.rows_through.unwrap_or(self.head.commit)
     }
 
-    /// Estimates how many rows [`Self::write_all_rows`] would write.
+    /// Returns the most rows that [`Self::write_all_rows`] may write.
     pub(crate) fn missing_rows(&self) -> u64 {
-        const SMALL_CHANGE_BYTES: u64 = 64;
-        if self.rows_through() < self.head.commit {
-            self.head.commit_bytes / SMALL_CHANGE_BYTES
-        } else {
-            0
-        }
+        self.head.rowless_bytes / ROWLESS_CHANGE_BYTES
+    }
+
+    /// Returns how many more bytes the disk would need for those rows, or 0 if it has room.
+    pub(crate) fn missing_space(&self) -> u64 {
+        let free_bytes = statvfs(&self.store.dir).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        // The rows are in the write-ahead log and in tables at once.
+        (2 * self.head.rowless_bytes).saturating_sub(free_bytes)
     }
 
     /// Gives rows to some more of the versions that have none, which takes milliseconds. `state` must have been saved.
     pub(crate) fn write_some_rows(&mut self, state: &State) -> Result<()> {
-        let rows = RowMaker {
-            store: &self.store,
-            generation: self.generation,
-            state,
-            batch: WriteBatch::default(),
-        };
-        let batch = rows.advance(&mut self.head)?;
+        let batch = RowMaker::new(&self.store, self.generation, state).advance(&mut self.head)?;
         self.write(batch)
     }
 
@@ -180,7 +180,11 @@ impl StateWriter {
         let family = self.store.family(Family::Commits);
         let mut segment = Segment::new(has_segments);
         for (index, committed) in commits.iter().enumerate() {
-            self.head.commit_bytes += segment.push(&CommitRecord::new(committed, have_rows));
+            let record = CommitRecord::new(committed, have_rows);
+            self.head.commit_bytes += segment.push(&record);
+            if !have_rows {
+                self.head.rowless_bytes += record.weight();
+            }
             segment.write_if_full(index + 1 == commits.len(), |row| {
                 let number = committed.commit.cursor.commit();
                 batch.put_cf(family, generation.numbered(Table::Commits, number), row);
@@ -237,10 +241,13 @@ impl StateWriter {
         }
     }
 
-    /// Drops the commits that are over the retention, or that a purge covers.
+    /// Drops the commits that are over the retention, or that a purge covers, and limits the rowless versions.
     fn trim(&mut self, state: &State) -> Result<()> {
         while let Some(batch) = self.commit_log(state).next_trim()? {
             self.write(batch)?;
+        }
+        while self.head.rowless_bytes > MAX_ROWLESS_BYTES && self.rows_through() < self.head.commit {
+            self.write_some_rows(state)?;
         }
         Ok(())
     }

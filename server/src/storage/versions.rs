@@ -1,6 +1,6 @@
 //! The rows of the sections and their history.
 //!
-//! A row is written once, at a time that [`rowless`](super::rowless) decides. Its version enters history with no further
+//! A row is written at a time that [`rowless`](super::rowless) decides. Its version enters history with no further
 //! write, because the next version records that. Add fields, and never reuse a tag.
 
 use std::sync::Arc;

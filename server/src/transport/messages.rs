@@ -22,7 +22,7 @@ pub(crate) struct RequestFrame {
     #[prost(fixed64, tag = 3)]
     pub(crate) recipient: u64,
     /// This is `None` if the request is of a kind that a later release added.
-    #[prost(oneof = "Request", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Request", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub(crate) request: Option<Request>,
 }
 
@@ -60,6 +60,9 @@ pub(crate) enum Request {
     Digest(Digest),
     #[prost(message, tag = 17)]
     Status(()),
+    /// Asks whether the leader with this Raft id refuses the recipient's connections too. The response is `Done` if so.
+    #[prost(fixed64, tag = 18)]
+    IsLeaderDead(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -22,6 +22,8 @@ use crate::{
 
 /// A request below this size takes microseconds to handle.
 const SMALL_REQUEST_BYTES: usize = 4096;
+/// Beyond this many requests under way, a connection's writes are a flood that Raft must not queue behind.
+const MAX_STAYING_WRITES: usize = 256;
 
 /// Answers the requests of other members. An error is sent as [`Response::Refused`], so it must mean that nothing was done.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -42,8 +44,7 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn handle_forwarded(&self, frame: RequestFrame) -> impl Future<Output = anyhow::Result<Response>> + Send;
 }
 
-/// Where the large writes and the lease requests run that members forward for their clients. Raft must not queue behind the
-/// former, and the latter must not queue behind anything.
+/// Where the requests run that members forward for their clients, unless they are a few small writes.
 #[derive(Clone)]
 pub(crate) struct Runtimes {
     pub(crate) writes: Handle,
@@ -97,12 +98,13 @@ async fn run_connection<H: Handler>(
             };
             if matches!(frame.request, Some(Request::Write(_) | Request::Lease(_))) {
                 // Small writes stay on the thread that queues them for the log. Moving one costs more than handling it.
-                let is_small = frame.encoded_len() < SMALL_REQUEST_BYTES;
+                let stays = frame.encoded_len() < SMALL_REQUEST_BYTES
+                    && MAX_PEER_REQUESTS - responses.capacity() <= MAX_STAYING_WRITES;
                 let is_lease = matches!(frame.request, Some(Request::Lease(_)));
                 let task = async move { respond(handler.handle_forwarded(frame).await) };
                 if is_lease {
                     runtimes.leases.spawn(task);
-                } else if is_small {
+                } else if stays {
                     tokio::spawn(task);
                 } else {
                     runtimes.writes.spawn(task);

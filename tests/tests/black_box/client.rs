@@ -221,6 +221,7 @@ async fn a_local_read_is_never_behind_what_the_client_has_seen() {
     let urls = [leader, behind, third].map(|index| group[index].url());
     let client = client_of(&urls, Duration::from_secs(30));
     until_ok("the write is through", async || client.put("a", &2).await).await;
+    assert_eq!(group[third].read("a").await.ok()["value"], 2);
 
     group[leader].kill();
     assert_eq!(group[behind].read("a?consistency=local").await.ok()["value"], 1);

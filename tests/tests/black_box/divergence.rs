@@ -77,12 +77,12 @@ async fn group_with_an_odd_member() -> (Group, [usize; 3]) {
     group.client().put("a", &1).await.unwrap();
     group.converged().await;
     let roles @ [_, odd, _] = group.roles().await;
-    lose_the_only_row(&mut group[odd], "va\0\0\0\0\0\0\0\0\x01").await;
+    lose_the_only_row(&mut group[odd], "commits", "c\0\0\0\0\0\0\0\x01").await;
     (group, roles)
 }
 
-/// Stops `member`, and deletes the one row of its state that its digest covers.
-async fn lose_the_only_row(member: &mut Member, row: &str) {
+/// Stops `member`, and deletes the one row, in the column family `family`, that its digest covers.
+async fn lose_the_only_row(member: &mut Member, family: &str, row: &str) {
     member.stop().await;
     let path = member.data_dir().join("rocksdb");
     let db = rocksdb::DB::open_cf(&Default::default(), path, ["raft-log", "state", "commits"]).unwrap();
@@ -96,7 +96,7 @@ async fn lose_the_only_row(member: &mut Member, row: &str) {
         [db.get_cf(state, key("H")).unwrap().unwrap(), zero_digest].concat(),
     )
     .unwrap();
-    db.delete_cf(state, key(row)).unwrap();
+    db.delete_cf(db.cf_handle(family).unwrap(), key(row)).unwrap();
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn a_follower_that_has_lost_only_a_token_stops() {
     group[odd].shows("feature_level 1").await;
     group[leader].post("/v1/tokens", json!({"name": "app"})).await.ok();
     group[odd].get("/v1/tokens").await.ok();
-    lose_the_only_row(&mut group[odd], "tapp").await;
+    lose_the_only_row(&mut group[odd], "state", "tapp").await;
     group[odd].start();
     group[odd].exit().await.failed(&["digest mismatch", "has diverged"]);
 }

@@ -472,8 +472,13 @@ async fn a_crowd_that_patches_one_section_holds_up_no_other_write() {
     let crowd = Crowd::at(group[0].address, Some(&greedy)).await;
     let answered = AtomicU64::new(0);
     let patch = async |number| {
+        // Patches in txns take a round each, so the crowd lasts.
+        let ops = json!([
+            {"op": "patch", "name": "app/hot", "merge": {"n": number}},
+            {"op": "check", "name": "app/absent", "if_version": 0},
+        ]);
         let status = crowd
-            .open("PATCH", "/v1/sections/app/hot", format!(r#"{{"n":{number}}}"#))
+            .open("POST", "/v1/txn", json!({"ops": ops}).to_string())
             .await
             .status();
         assert!([200, 429].contains(&status.as_u16()), "{status}");

@@ -107,7 +107,11 @@ async fn a_busy_client_writes_to_the_leader_and_goes_on_when_that_freezes() {
     .await;
 
     group[leader].process().signal(Signal::STOP);
-    client.put("b", &1).if_version(0).await.unwrap();
+    until("a write gets through, although its caller gives up early", async || {
+        let written = timeout(Duration::from_millis(300), client.put("b", &1).into_future()).await;
+        written.is_ok_and(|written| written.is_ok())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -91,6 +91,7 @@ fn every_version_and_outcome_survives_any_batching_trimming_and_restart_across_t
                 member.writer.write_all_rows(&member.state).unwrap();
                 assert_eq!(member.rows_in(Family::State, Table::Versions), rows.len());
                 assert_eq!(member.rows_in(Family::Commits, Table::Dropped), 0);
+                assert_eq!(member.writer.missing_rows(), 0);
             }
             if rng.u8(..4) == 0 {
                 (member.writer, member.state) =

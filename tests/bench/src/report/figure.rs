@@ -13,6 +13,7 @@ pub(crate) enum Target {
     AtLeast(&'static [(f64, Kind)]),
     /// An upper limit in the figure's own unit.
     Under(f64),
+    Over(f64),
     Zero,
 }
 
@@ -25,7 +26,8 @@ impl Target {
         match self {
             Self::AtMost(ratios) => format!("at most {}", list(ratios)),
             Self::AtLeast(ratios) => format!("at least {}", list(ratios)),
-            Self::Under(limit) => format!("under {limit} {unit}"),
+            Self::Under(limit) => format!("under {limit} {unit}").trim_end().into(),
+            Self::Over(limit) => format!("over {limit} {unit}").trim_end().into(),
             Self::Zero => "none".into(),
         }
     }
@@ -42,6 +44,7 @@ impl Target {
             Self::AtMost(ratios) => all(ratios, f64::le),
             Self::AtLeast(ratios) => all(ratios, f64::ge),
             Self::Under(limit) => Some(ours < limit),
+            Self::Over(limit) => Some(ours > limit),
             Self::Zero => Some(ours == 0.0),
         }
     }

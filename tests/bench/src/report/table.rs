@@ -56,5 +56,9 @@ pub(super) fn markdown(report: &Report) -> String {
             .chain(verdict(row))
             .collect()
     };
-    table(&columns, &compared, beside) + &table(&["Waypost"], &alone, |row| vec![cell(row, Kind::Waypost)])
+    let by_itself = |row: &Row| {
+        let [_, target, is_met] = verdict(row);
+        vec![cell(row, Kind::Waypost), target, is_met]
+    };
+    table(&columns, &compared, beside) + &table(&["Waypost", "Target", "Met"], &alone, by_itself)
 }

@@ -10,8 +10,8 @@ use super::REPLICATION_DELAY;
 use crate::{
     group::{Group, MEMBERS},
     options::Options,
-    report::{Figure, grouped},
-    systems::Registry,
+    report::{Figure, Target, grouped},
+    systems::{Kind, Registry},
     tasks::Tasks,
     wire::{Dns, Http},
 };
@@ -132,7 +132,7 @@ pub(super) async fn run<S: Registry>(group: &Group, options: &Options) -> anyhow
             "/s",
             queries,
         ),
-        Figure::new("the servers' CPU for one query", "µs", spread_us),
+        Figure::new("the servers' CPU for one query", "µs", spread_us).target(Target::AtMost(&[(0.25, Kind::Consul)])),
         Figure::new(
             "the same, always for one of those services, with no writes",
             "µs",

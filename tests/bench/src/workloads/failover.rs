@@ -42,7 +42,7 @@ async fn longest_gap_ms<S: System>(group: &mut Group, options: &Options, signal:
             started.elapsed() < FAILOVER_TIMEOUT,
             "the leader did not stop, or writes did not resume"
         );
-        let was_gone = is_signalled && group.servers.0[leader].has_ended()?;
+        let was_gone = is_signalled && (signal == Signal::STOP || group.servers.0[leader].has_ended()?);
         let attempt = async {
             let mut client = match connection.take() {
                 Some(client) => client,
@@ -100,6 +100,12 @@ pub(super) async fn killed_at_matched_timeouts<S: System>(
         Figure::new("longest gap at kill -9, with etcd at Waypost's timeouts", "ms", gap)
             .target(Target::AtMost(&[(0.7, Kind::Etcd)])),
     ])
+}
+
+/// A frozen leader closes no connection, like one whose machine has lost power.
+pub(super) async fn frozen<S: System>(group: &mut Group, options: &Options) -> anyhow::Result<Vec<Figure>> {
+    let gap = longest_gap_ms::<S>(group, options, Signal::STOP).await?;
+    Ok(vec![Figure::new("the same, for a leader that falls silent", "ms", gap)])
 }
 
 pub(super) async fn terminated<S: System>(group: &mut Group, options: &Options) -> anyhow::Result<Vec<Figure>> {

@@ -58,6 +58,8 @@ pub(crate) enum Workload {
     Failover,
     /// The same, with etcd at Waypost's timeouts
     FailoverMatched,
+    /// The same, with SIGSTOP
+    FailoverSilent,
     /// The gap in writes at SIGTERM of the leader
     Handover,
     /// Registration, DNS and long polls of a service
@@ -96,7 +98,7 @@ impl Workload {
             Self::Reads => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Consul),
             // Consul's blocking queries skip versions.
             Self::Burst => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Nats),
-            Self::FailoverMatched => matches!(kind, Kind::Waypost | Kind::Etcd),
+            Self::FailoverMatched | Self::FailoverSilent => matches!(kind, Kind::Waypost | Kind::Etcd),
             Self::Discovery => matches!(kind, Kind::Waypost | Kind::Consul),
             Self::Views
             | Self::Patches
@@ -113,7 +115,12 @@ impl Workload {
         let part = match self {
             Self::FanOut | Self::Burst | Self::Large => 0,
             Self::Writes => 1,
-            Self::Latency | Self::Reads | Self::Failover | Self::FailoverMatched | Self::Handover => 2,
+            Self::Latency
+            | Self::Reads
+            | Self::Failover
+            | Self::FailoverMatched
+            | Self::FailoverSilent
+            | Self::Handover => 2,
             _ => 3,
         };
         (part, self as usize)
@@ -129,7 +136,7 @@ impl Workload {
             Self::Idle | Self::Latency | Self::Reads | Self::Writes | Self::Failover | Self::Handover => {
                 Tuning::Durable
             }
-            Self::FailoverMatched => Tuning::QuickElections,
+            Self::FailoverMatched | Self::FailoverSilent => Tuning::QuickElections,
             Self::Discovery => Tuning::Dns,
             _ => Tuning::Usual,
         }
@@ -145,7 +152,12 @@ impl Workload {
     fn needs_no_election(self) -> bool {
         !matches!(
             self,
-            Self::Failover | Self::FailoverMatched | Self::Handover | Self::Growth | Self::Leases
+            Self::Failover
+                | Self::FailoverMatched
+                | Self::FailoverSilent
+                | Self::Handover
+                | Self::Growth
+                | Self::Leases
         )
     }
 }
@@ -175,6 +187,7 @@ async fn figures<S: System>(
         Workload::Large => large::run::<S>(group, options).await,
         Workload::Failover => failover::killed::<S>(group, options).await,
         Workload::FailoverMatched => failover::killed_at_matched_timeouts::<S>(group, options).await,
+        Workload::FailoverSilent => failover::frozen::<S>(group, options).await,
         Workload::Handover => failover::terminated::<S>(group, options).await,
         Workload::Discovery if S::KIND == Kind::Consul => discovery::run::<Consul>(group, options).await,
         Workload::Discovery => discovery::run::<Waypost>(group, options).await,

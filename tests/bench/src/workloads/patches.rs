@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::{
     group::Group,
     options::Options,
-    report::Figure,
+    report::{Figure, Target},
     script::value,
     systems::{Client, Edit, System, Waypost},
     tasks::Tasks,
@@ -68,6 +68,6 @@ pub(super) async fn run(group: &Group, options: &Options) -> anyhow::Result<Vec<
             patches,
         ),
         Figure::new("their puts to sections of their own", "/s", puts),
-        Figure::new("the patches' rate over that of the puts", "", patches / puts),
+        Figure::new("the patches' rate over that of the puts", "", patches / puts).target(Target::Over(0.6)),
     ])
 }

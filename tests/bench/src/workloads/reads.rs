@@ -51,6 +51,6 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
             .headline(format!("Linearizable reads, {count} clients")),
         Figure::new("the servers' CPU for one read", "µs", cpu * 1e6 / reads)
             .target(Target::AtMost(&[(0.2, Kind::Etcd)])),
-        Figure::new("the clients' CPU for one read", "µs", own_cpu * 1e6 / reads),
+        Figure::new("the clients' CPU for one read", "µs", own_cpu * 1e6 / reads).target(Target::Under(15.0)),
     ])
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     group::Group,
     options::Options,
-    report::{Figure, grouped},
+    report::{Figure, Target, grouped},
     systems::{Client, System, Waypost},
     wire::{EventStream, Http},
 };
@@ -132,6 +132,12 @@ pub(super) async fn run(group: &Group, options: &Options) -> anyhow::Result<Vec<
             Figure::new(format!("{title}: bytes to a plain watcher"), "", watch_bytes),
             Figure::new(format!("{title}: CPU for a view reader"), "µs", view_us),
             Figure::new(format!("{title}: CPU for a plain watcher"), "µs", watch_us),
+            Figure::new(
+                format!("{title}: the larger of the two ratios"),
+                "",
+                (view_bytes / watch_bytes).max(view_us / watch_us),
+            )
+            .target(Target::Under(2.0)),
         ]);
     }
     Ok(figures)

@@ -125,6 +125,7 @@ pub(super) async fn run<S: System>(group: &Group, options: &Options) -> anyhow::
             "ms",
             percentile(all.iter().map(|(_, took)| *took), 99),
         ),
-        Figure::new("the clients' CPU for one write", "µs", own_cpu * 1e6 / all.len() as f64),
+        Figure::new("the clients' CPU for one write", "µs", own_cpu * 1e6 / all.len() as f64)
+            .target(Target::Under(15.0)),
     ])
 }
