@@ -289,7 +289,7 @@ pub enum ByeReason {
     Unknown,
 }
 
-/// The default of `complete`, which an older server does not send.
+/// The default of a flag that is true unless it is sent, such as `complete`.
 pub(crate) fn yes() -> bool {
     true
 }

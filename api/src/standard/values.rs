@@ -11,10 +11,6 @@ fn one<T: From<u8>>() -> T {
     1.into()
 }
 
-fn yes() -> bool {
-    true
-}
-
 /// `services/{service}/{id}`: one place where a service listens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -41,7 +37,7 @@ pub struct Registration {
     #[serde(default)]
     pub tls: bool,
     /// Whether it can serve.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::commit::yes")]
     pub healthy: bool,
     /// Why not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
