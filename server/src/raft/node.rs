@@ -66,8 +66,8 @@ pub(crate) struct RaftNode {
 }
 
 impl RaftNode {
-    /// Starts Raft on the current runtime, for the member with the Raft id `id`. Clients' reads and forwarded writes are
-    /// served on `client_runtime`.
+    /// Starts Raft on the current runtime, for the member with the Raft id `id`. Forwarded writes are sent from
+    /// `client_runtime`.
     pub(crate) async fn start(
         id: u64,
         config: &RaftConfig,
@@ -100,18 +100,12 @@ impl RaftNode {
             suspicion: Notify::new(),
         });
         tokio::spawn(dead_leader_watch.clone().run());
-        let leader_client = Arc::new(LeaderClient::new(id, leader.clone(), dialer, client_runtime.clone()));
+        let leader_client = Arc::new(LeaderClient::new(id, leader.clone(), dialer, client_runtime));
         Ok(Self {
             id,
             quota_bytes: config.quota_bytes,
             proposer: Proposer::start(raft.clone(), config.quota_bytes),
-            read_barrier: ReadBarrier::start(
-                raft.clone(),
-                applied.clone(),
-                leader.clone(),
-                leader_client.clone(),
-                &client_runtime,
-            ),
+            read_barrier: ReadBarrier::start(raft.clone(), applied.clone(), leader.clone(), leader_client.clone()),
             applied,
             applier,
             leader_client,

@@ -7,9 +7,6 @@
 //! the leader, the requests that are waiting share one quorum round. A read that arrives after a request or a round has
 //! begun must wait for the next one, because the answer to the current one may miss a write that was acknowledged
 //! before the read arrived.
-//!
-//! Clients' reads have a queue of their own, which is served on their runtime. So one wake-up from another thread answers
-//! all reads of a round, and no load from clients delays the member's own.
 
 use std::sync::{
     Arc,
@@ -19,9 +16,7 @@ use std::sync::{
 use anyhow::Context;
 use openraft::{ReadPolicy, async_runtime::WatchReceiver};
 use tokio::{
-    runtime::{self, Handle},
     sync::{mpsc, oneshot},
-    task::yield_now,
     time::Instant,
 };
 
@@ -44,10 +39,7 @@ pub(super) struct ReadBarrier {
     raft: Raft,
     applied: Arc<AppliedState>,
     /// This member's reads, which wait for the next request to the leader.
-    own_reads: mpsc::Sender<Waiter>,
-    /// The same for the reads that are made on `client_runtime`.
-    client_reads: mpsc::Sender<Waiter>,
-    client_runtime: runtime::Id,
+    reads: mpsc::Sender<Waiter>,
     /// The requests of all members, which wait for this leader's next quorum round.
     rounds: mpsc::Sender<Waiter>,
     /// The latest term whose leader's log has been found to agree with this member's. It never falls.
@@ -60,23 +52,18 @@ impl ReadBarrier {
         applied: Arc<AppliedState>,
         leader: KnownLeader,
         leader_client: Arc<LeaderClient>,
-        client_runtime: &Handle,
     ) -> Arc<Self> {
-        let (own_reads, own_queue) = mpsc::channel(QUEUE_LENGTH);
-        let (client_reads, client_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (reads, read_queue) = mpsc::channel(QUEUE_LENGTH);
         let (rounds, round_queue) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(run_quorum_rounds(raft.clone(), leader, round_queue));
         let barrier = Arc::new(Self {
             raft,
             applied,
-            own_reads,
-            client_reads,
-            client_runtime: client_runtime.id(),
+            reads,
             rounds,
             compared_term: AtomicU64::new(0),
         });
-        tokio::spawn(barrier.clone().run_requests(leader_client.clone(), own_queue));
-        client_runtime.spawn(barrier.clone().run_requests(leader_client, client_queue));
+        tokio::spawn(barrier.clone().run_requests(leader_client, read_queue));
         barrier
     }
 
@@ -95,13 +82,7 @@ impl ReadBarrier {
 
     /// Returns the number of entries that were committed at some time after the call.
     pub(super) async fn read_index(&self) -> Option<u64> {
-        let is_for_client = Handle::current().id() == self.client_runtime;
-        enqueue(if is_for_client {
-            &self.client_reads
-        } else {
-            &self.own_reads
-        })
-        .await
+        enqueue(&self.reads).await
     }
 
     /// Answers a request for a read index. It fails unless this member leads.
@@ -118,11 +99,6 @@ impl ReadBarrier {
     async fn run_requests(self: Arc<Self>, leader_client: Arc<LeaderClient>, mut queue: mpsc::Receiver<Waiter>) {
         let mut waiters = Vec::new();
         while queue.recv_many(&mut waiters, QUEUE_LENGTH).await > 0 {
-            if waiters.len() > 1 {
-                // Under load, the requests that have already arrived get to join, since a round costs as much as ten reads.
-                yield_now().await;
-                waiters.extend(std::iter::from_fn(|| queue.try_recv().ok()));
-            }
             let mut call = leader_client.call(CallKind::Query);
             while !waiters.is_empty() {
                 if let Some(read_index) = self.request_read_index(&mut call).await {

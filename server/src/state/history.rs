@@ -169,6 +169,12 @@ impl History {
         slots.map(|slot| slot.version).collect()
     }
 
+    /// Whether history has a later version of `name` than `version`, which is then not the current one.
+    pub(crate) fn has_later(&self, name: &str, version: u64) -> bool {
+        let latest = self.by_name.get(name).and_then(VecDeque::back);
+        latest.is_some_and(|slot| slot.version > version)
+    }
+
     /// Returns the serial of a version, if history has it.
     pub(crate) fn serial_of(&self, name: &str, version: u64) -> Option<u64> {
         let slots = self.by_name.get(name)?;

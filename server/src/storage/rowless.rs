@@ -159,10 +159,11 @@ impl<'a> RowMaker<'a> {
     pub(super) fn add(&mut self, number: u64, commit: &CommitRecord) {
         self.weight += commit.weight();
         let State { data, history, .. } = self.state;
-        let is_kept = |name: &str| {
-            history.serial_of(name, number).is_some()
-                || data.section(name).is_some_and(|section| section.version == number)
+        // Asking history first saves most searches of the sections, which are far slower.
+        let is_current = |name: &str| {
+            !history.has_later(name, number) && data.section(name).is_some_and(|section| section.version == number)
         };
+        let is_kept = |name: &str| history.serial_of(name, number).is_some() || is_current(name);
         for Written { name, mut record, .. } in commit.written(number, is_kept) {
             record.serial = history.serial_of(name.as_str(), number);
             let key = self.generation.version(&name, number);

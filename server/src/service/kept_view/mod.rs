@@ -37,7 +37,7 @@ pub(super) enum Tracker {
     Service(ViewTracker<ServiceQuery>),
     /// A service that is filtered by tags follows the view of the whole service, and not the feed.
     Filtered(Service),
-    Cluster(ViewTracker<ClusterQuery>),
+    Cluster(Box<ViewTracker<ClusterQuery>>),
     Rollout(ViewTracker<RolloutQuery>),
     /// A summary is computed anew after each change, and is kept only as JSON.
     Summary,
@@ -48,7 +48,7 @@ impl Tracker {
         match subject {
             Subject::Service(query) if !query.tags.is_empty() => Self::Filtered(query.empty()),
             Subject::Service(query) => Self::Service(ViewTracker::new(query.clone())),
-            Subject::Cluster(query) => Self::Cluster(ViewTracker::new(query.clone())),
+            Subject::Cluster(query) => Self::Cluster(Box::new(ViewTracker::new(query.clone()))),
             Subject::Rollout(query) => Self::Rollout(ViewTracker::new(query.clone())),
             Subject::Services(_) | Subject::Clusters(_) => Self::Summary,
         }
