@@ -34,6 +34,8 @@ pub(crate) struct Processes {
 struct Process {
     child: Child,
     was_sent_sigterm: bool,
+    /// The length of the host's log when the process was started.
+    log_start: u64,
 }
 
 impl Processes {
@@ -60,6 +62,7 @@ impl Processes {
             .create(true)
             .append(true)
             .open(log_path(&self.logs, host))?;
+        let log_start = log.metadata()?.len();
         let child = lab::on_host(host, &self.program)
             .args(arguments)
             .args(["--listen", &format!("0.0.0.0:{HTTP_PORT}"), "--name", &lab::name(host)])
@@ -72,6 +75,7 @@ impl Processes {
             Process {
                 child,
                 was_sent_sigterm: false,
+                log_start,
             },
         );
         Ok(())
@@ -122,12 +126,15 @@ impl Processes {
                 continue;
             };
             let was_sent_sigterm = process.was_sent_sigterm;
+            let has_logged = fs::metadata(log_path(&self.logs, host))?.len() > process.log_start;
             self.by_host.remove(&host);
 
             let log_tail = self.log_tail(host)?;
-            let is_expected = if lab::is_relay(host) {
-                // A relay that has only just started has no signal handler yet.
-                was_sent_sigterm && (status.success() || status.signal() == Some(Signal::TERM.as_raw()))
+            let is_expected = if status.signal() == Some(Signal::TERM.as_raw()) {
+                // A server takes over its signals before it logs anything. Until then it has no handler.
+                was_sent_sigterm && !has_logged
+            } else if lab::is_relay(host) {
+                was_sent_sigterm && status.success()
             } else {
                 self.is_expected_of_member(host, status, &log_tail)
             };
