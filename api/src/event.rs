@@ -90,9 +90,9 @@ pub enum EventKind {
     Deregistered,
     /// A section went, because its lease was not renewed.
     Expired,
-    /// An endpoint can serve again.
+    /// An endpoint can serve again, or an instance is no longer down.
     Healthy,
-    /// An endpoint says that it cannot serve.
+    /// An endpoint says that it cannot serve, or an instance is down.
     Unhealthy,
     /// An endpoint was taken out of use.
     Drained,

@@ -34,8 +34,8 @@ pub use operations::{Member, Members, PeerStatus, Purges, Role, Status};
 pub use problem::{Code, FieldError, Problem};
 pub use section::{NameList, Section, SectionInfo, Snapshot, SnapshotPage, SnapshotReason};
 pub use standard::{
-    Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Standard,
-    Topology, Zones,
+    Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, Failover, FailoverMode, InstanceRole,
+    InstanceState, Position, Registration, Report, Standard, Topology, Zones,
 };
 pub use token::{RestoredTokens, Token, TokenLimits, TokenList, TokenSecret, secret_lines};
 pub use usage::{Refusals, TokenUsage, Usage};

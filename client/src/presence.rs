@@ -77,6 +77,12 @@ impl Presence {
         self.reconciler.last_error.lock().clone()
     }
 
+    /// Returns how long the lease certainly lasts from now, which is zero if there is none.
+    #[doc(hidden)]
+    pub fn time_left(&self) -> Duration {
+        self.reconciler.time_left()
+    }
+
     /// Removes the sections. If this fails, they go within the TTL.
     pub async fn stop(self) -> Result<(), Error> {
         drop(self.task);

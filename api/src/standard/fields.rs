@@ -1,8 +1,13 @@
 //! The fields that each kind of standard section may have. A topology's are in `topology.rs`.
 
-use super::shape::{Field, Shape, optional, required};
+use super::{
+    InstanceRole, Report,
+    shape::{Errors, Field, Shape, optional, required},
+};
+use crate::Json;
 
 pub(super) const TEXT: Shape = Shape::Text;
+const COUNT: Shape = Shape::Whole(0, u64::MAX);
 const SRV_NUMBER: Shape = Shape::Whole(0, u16::MAX as u64);
 pub(super) const ADDRESS: Field = required("address", Shape::Address);
 pub(super) const EXTERNAL_ADDRESS: Field = optional("external_address", Shape::Address);
@@ -23,11 +28,42 @@ pub(super) const DRAIN: &[Field] = &[optional("reason", TEXT)];
 pub(super) const REPORT: &[Field] = &[
     required("replicaset", Shape::Segment),
     ADDRESS,
-    required("role", Shape::OneOf(&["master", "replica"])),
-    optional("term", Shape::Whole(0, u64::MAX)),
+    required("role", Shape::OneOf(&["master", "replica", "unknown"])),
+    optional("term", COUNT),
     EXTERNAL_ADDRESS,
     ZONE,
+    optional("state", Shape::OneOf(&["up", "syncing", "down"])),
+    optional("detail", TEXT),
+    optional("uuid", TEXT),
+    optional("replicaset_uuid", TEXT),
+    optional("position", Shape::Object(POSITION)),
+    optional("lag", COUNT),
+    optional("upstream", Shape::Address),
+    optional("replica_lags", Shape::Map(&TEXT, &COUNT)),
+    optional("blocked", TEXT),
+    SIDECAR,
 ];
-pub(super) const CLAIM: &[Field] = &[required("instance", Shape::Segment)];
+const POSITION: &[Field] = &[
+    required("lineage", TEXT),
+    required("offset", COUNT),
+    optional("vclock", Shape::Map(&TEXT, &COUNT)),
+    optional("parent_lineage", TEXT),
+    optional("parent_offset", COUNT),
+];
+/// What sidecars tell each other. It is free-form, so that they can be upgraded apart from the members.
+const SIDECAR: Field = optional("sidecar", Shape::Map(&TEXT, &Shape::Any));
+pub(super) const CLAIM: &[Field] = &[required("instance", Shape::Segment), SIDECAR];
 pub(super) const BUCKETS: &[Field] = &[required("ranges", Shape::List(&Shape::BucketRange))];
-pub(super) const ACK: &[Field] = &[required("version", Shape::Whole(0, u64::MAX)), optional("error", TEXT)];
+pub(super) const ACK: &[Field] = &[required("version", COUNT), optional("error", TEXT)];
+
+/// Checks that a report has a role exactly when its instance is up. So a reader that goes by the role alone never uses
+/// an instance that cannot serve.
+pub(super) fn check_role_and_state(report: &Json, errors: &mut Errors) {
+    if errors.0.is_empty()
+        && let Ok(report) = report.decode::<Report>()
+        && report.is_up() == (report.role == InstanceRole::Unknown)
+    {
+        let rule = r#"must be "unknown" if the state is syncing or down, and otherwise "master" or "replica""#;
+        errors.add("/role", rule);
+    }
+}

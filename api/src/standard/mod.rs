@@ -1,12 +1,14 @@
 //! Standard sections: the names that Waypost gives a meaning, their values, and their checks.
 
 mod fields;
+mod replication;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod topology;
 mod values;
 
+pub use self::replication::{Failover, FailoverMode, InstanceState, Position};
 use self::shape::{Errors, Shape};
 pub use self::values::{
     Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, InstanceRole, Registration, Report, Topology,
@@ -110,8 +112,10 @@ impl<'a> Standard<'a> {
         };
         let mut errors = Errors::default();
         Shape::Object(fields).check("", value.as_str(), &mut errors);
-        if matches!(self, Self::Topology { .. }) {
-            topology::check_relations(value.as_str(), &mut errors);
+        match self {
+            Self::Topology { .. } => topology::check_relations(value.as_str(), &mut errors),
+            Self::Report { .. } => fields::check_role_and_state(value, &mut errors),
+            _ => {}
         }
         errors.0
     }

@@ -25,6 +25,7 @@ impl Errors {
 
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
+    Any,
     Text,
     Boolean,
     /// A whole number between these two bounds, inclusive.

@@ -54,7 +54,7 @@ fn a_bad_topology_gets_every_error_with_its_path() {
         "/replicasets/a~1b/weight: must be a number that is not negative",
         r#"/replicasets/rs1/instances/rs1-b/adress: unknown field; did you mean "address"?"#,
         "/replicasets/rs1/instances/rs1-b/address: is required",
-        "/replicasets/rs2/colour: unknown field; the fields here are weight, master, uuid, instances, meta",
+        "/replicasets/rs2/colour: unknown field; the fields here are weight, master, failover, uuid, instances, meta",
         "/replicasets/rs2/instances/rs1-a/external_address: must be host:port, with an IPv6 host in brackets",
         "/replicasets/rs2/meta: must be an object",
         "/zones/east/west: must be a number that is not negative",
@@ -95,6 +95,17 @@ fn a_range_of_buckets_is_two_numbers_in_order() {
             .collect::<Vec<_>>(),
         (1..=6).map(|at| format!("/ranges/{at}")).collect::<Vec<_>>()
     );
+}
+
+#[test]
+fn a_report_has_a_role_exactly_when_it_is_up() {
+    for state in ["up", "syncing", "down"] {
+        for role in ["master", "replica", "unknown"] {
+            let report = json!({"replicaset": "rs", "address": "h:1", "role": role, "state": state});
+            let is_valid = faults("clusters/c/instances/a", &report).is_empty();
+            assert_eq!(is_valid, (state == "up") == (role != "unknown"), "{report}");
+        }
+    }
 }
 
 /// Replaces or removes one part of `value`.
@@ -149,7 +160,7 @@ fn whatever_passes_the_check_reads_as_its_type_and_passes_again_when_written_bac
         }
     }
     let instance = json!({"address": "h:1", "external_address": "e:1", "zone": "z", "uuid": "1", "meta": {}});
-    let replicaset = json!({"weight": 0.5, "master": "a", "uuid": "2", "meta": {}, "instances": {"a": instance}});
+    let replicaset = json!({"weight": 0.5, "master": "a", "failover": {"mode": "auto", "max_lag_ms": 5000, "cooldown_ms": 0}, "uuid": "2", "meta": {}, "instances": {"a": instance}});
     run::<Topology>(
         "clusters/c/topology",
         json!({"bucket_count": 9, "zones": {"z": {"y": 1}}, "meta": {}, "replicasets": {"rs": replicaset}}),
@@ -160,10 +171,15 @@ fn whatever_passes_the_check_reads_as_its_type_and_passes_again_when_written_bac
     );
     run::<Report>(
         "clusters/c/instances/a",
-        json!({"replicaset": "rs", "address": "h:1", "role": "master", "term": 1, "external_address": "e:1", "zone": "z", "meta": {}}),
+        json!({"replicaset": "rs", "address": "h:1", "role": "master", "term": 1, "external_address": "e:1", "zone": "z", "meta": {},
+            "state": "up", "detail": "d", "uuid": "1", "replicaset_uuid": "2", "lag": 0, "upstream": "h:2", "replica_lags": {"h:3": 1},
+            "position": {"lineage": "l", "offset": 2, "vclock": {"1": 2}, "parent_lineage": "k", "parent_offset": 1}, "blocked": "b", "sidecar": {"a": 1}}),
     );
     run::<Drain>("drains/s/a", json!({"reason": "r", "meta": {}}));
-    run::<Claim>("clusters/c/leaders/rs", json!({"instance": "a", "meta": {}}));
+    run::<Claim>(
+        "clusters/c/leaders/rs",
+        json!({"instance": "a", "sidecar": {"a": 1}, "meta": {}}),
+    );
     run::<Buckets>("clusters/c/buckets/rs", json!({"ranges": [[1, 2]], "meta": {}}));
     run::<Ack>("acks/a/b", json!({"version": 1, "error": "e", "meta": {}}));
 }

@@ -16,9 +16,17 @@ use crate::{
 
 const INSTANCE: Shape = Shape::Object(&[ADDRESS, EXTERNAL_ADDRESS, ZONE, optional("uuid", TEXT)]);
 
+const FAILOVER: Shape = Shape::Object(&[
+    required("mode", Shape::OneOf(&["auto", "manual"])),
+    // Replicas acknowledge once a second, so a lower bound could not be measured.
+    optional("max_lag_ms", Shape::Whole(3_000, 600_000)),
+    optional("cooldown_ms", Shape::Whole(0, 86_400_000)),
+]);
+
 const REPLICASET: Shape = Shape::Object(&[
     optional("weight", Shape::Amount),
     optional("master", TEXT),
+    optional("failover", FAILOVER),
     optional("uuid", TEXT),
     required("instances", Shape::Map(&Shape::Segment, &INSTANCE)),
 ]);

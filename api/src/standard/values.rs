@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
+use super::{Failover, InstanceState, Position};
 use crate::{Address, Json};
 
 fn one<T: From<u8>>() -> T {
@@ -107,6 +108,9 @@ pub struct DeclaredReplicaset {
     /// One of its instances, or `"auto"`, which is the same as none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub master: Option<String>,
+    /// Lets its sidecars change roles. Without it, they only report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
     /// Its UUID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
@@ -117,11 +121,23 @@ pub struct DeclaredReplicaset {
     pub meta: Option<Json>,
 }
 
+impl DeclaredReplicaset {
+    /// Returns the instance that counts as master while nothing else says. With `failover` there is none, because the
+    /// instances stay read-only until one is claimed.
+    pub(crate) fn standing_master(&self) -> Option<String> {
+        match &self.master {
+            Some(master) if master != "auto" && self.failover.is_none() => Some(master.clone()),
+            _ => None,
+        }
+    }
+}
+
 impl Default for DeclaredReplicaset {
     fn default() -> Self {
         Self {
             weight: one(),
             master: None,
+            failover: None,
             uuid: None,
             instances: BTreeMap::new(),
             meta: None,
@@ -172,7 +188,7 @@ pub enum InstanceRole {
     Master,
     /// It does not.
     Replica,
-    /// Something that a later release added.
+    /// It is syncing or down, or has a role that a later release added.
     #[serde(other)]
     Unknown,
 }
@@ -196,6 +212,36 @@ pub struct Report {
     /// Its zone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// Whether it can serve. None means that it is up. In any other state its role is unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<InstanceState>,
+    /// What is wrong with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// Its UUID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// Its replicaset's UUID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicaset_uuid: Option<String>,
+    /// How far it has got.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<Position>,
+    /// How many seconds it is behind its master, as far as it can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
+    /// The instance that it replicates from, while it hears that instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Address>,
+    /// On a master, how many seconds each replica is behind, by the replica's UUID or else its address.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub replica_lags: BTreeMap<String, u64>,
+    /// Why its sidecar cannot give the replicaset a master.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
+    /// What its sidecar tells the other sidecars.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sidecar: Option<Json>,
     /// Anything else that you want to say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub meta: Option<Json>,
@@ -211,8 +257,35 @@ impl Report {
             term: None,
             external_address: None,
             zone: None,
+            state: None,
+            detail: None,
+            uuid: None,
+            replicaset_uuid: None,
+            position: None,
+            lag: None,
+            upstream: None,
+            replica_lags: BTreeMap::new(),
+            blocked: None,
+            sidecar: None,
             meta: None,
         }
+    }
+
+    /// Says that the instance is syncing or down, and so has no role.
+    pub fn set_not_up(&mut self, state: InstanceState) {
+        self.state = Some(state);
+        self.role = InstanceRole::Unknown;
+    }
+
+    /// Whether the instance can serve.
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, None | Some(InstanceState::Up))
+    }
+
+    /// Returns the name by which its master knows it: its UUID, or else its address.
+    #[doc(hidden)]
+    pub fn replica_id(&self) -> &str {
+        self.uuid.as_deref().unwrap_or(self.address.as_str())
     }
 }
 
@@ -223,6 +296,9 @@ impl Report {
 pub struct Claim {
     /// The instance.
     pub instance: String,
+    /// What the sidecars of a replicaset with `failover` keep here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sidecar: Option<Json>,
     /// Anything else that you want to say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub meta: Option<Json>,
@@ -233,6 +309,7 @@ impl Claim {
     pub fn new(instance: impl Into<String>) -> Self {
         Self {
             instance: instance.into(),
+            sidecar: None,
             meta: None,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
-use crate::{Address, Cursor, InstanceRole, Json, Zones};
+use crate::{Address, Cursor, Failover, InstanceRole, InstanceState, Json, Position, Zones};
 
 /// A sharded cluster, with the master of each replicaset worked out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,12 @@ pub struct Replicaset {
     pub master_source: Option<MasterSource>,
     /// The highest term in its claim and its reports, or 0.
     pub term: u64,
+    /// The instance that its claim names, whether or not that is master yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+    /// How its sidecars change roles, if they do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
     /// Its UUID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
@@ -59,6 +65,8 @@ impl Default for Replicaset {
             master: None,
             master_source: None,
             term: 0,
+            claim: None,
+            failover: None,
             uuid: None,
             meta: None,
             buckets: None,
@@ -100,12 +108,24 @@ pub struct Instance {
     /// Whatever else is said of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub meta: Option<Json>,
-    /// The role that it reports. Route by the replicaset's master, and not by this.
+    /// The role that it reports while it is up. Route by the replicaset's master, and not by this.
     pub role: Option<InstanceRole>,
     /// Whether the topology has it.
     pub declared: bool,
-    /// Whether it reports.
+    /// Whether it answers its sidecar, which it does while it is up or syncing.
     pub reporting: bool,
+    /// Whether it can serve.
+    #[serde(default)]
+    pub state: InstanceState,
+    /// What is wrong with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// How far it has got, if its sidecar has a driver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<Position>,
+    /// How many seconds it is behind the master, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
 }
 
 /// Something about a cluster that an operator should look at.
@@ -160,6 +180,18 @@ pub enum AlertCode {
     BucketOverlap,
     /// No replicaset lists some buckets.
     BucketsUnassigned,
+    /// The claimed or declared master is down.
+    MasterDown,
+    /// Nobody reports for the master, so it may be alive or dead.
+    MasterNotReporting,
+    /// The claim names an instance that the replicaset does not have.
+    UnknownClaim,
+    /// The sidecars cannot give the replicaset a master.
+    FailoverBlocked,
+    /// Some other instance than the master is down.
+    InstanceDown,
+    /// An instance is running, and says why it does not replicate as it should.
+    NotReplicating,
     /// Something that a later release added.
     #[serde(other)]
     Unknown,

@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, iter};
 use super::{
     Alert, AlertCode, Cluster, Instance, Replicaset,
     cluster_inputs::ClusterInputs,
+    instance_alerts,
     master::{self, Evidence},
     patch::ViewPatch,
     query::{Sealed, ViewQuery, prefixes, read, segment, set},
 };
 use crate::{
-    Claim, DeclaredInstance, Name, NameError, Prefixes, Report, Section, Standard,
+    Claim, DeclaredInstance, InstanceState, Name, NameError, Prefixes, Report, Section, Standard,
     json::tree::{child_path, quote},
 };
 
@@ -61,24 +62,33 @@ impl ClusterQuery {
             role: None,
             declared: true,
             reporting: false,
+            state: InstanceState::Unknown,
+            detail: None,
+            position: None,
+            lag: None,
         }
     }
 
     /// Describes an instance that reports. The topology fills in what the report leaves out.
     fn reporting_instance(&self, report: Report, declared: Option<DeclaredInstance>) -> Instance {
         let is_declared = declared.is_some();
+        let state = report.state.unwrap_or(InstanceState::Up);
         let declared = declared.unwrap_or_else(|| DeclaredInstance::new(report.address.clone()));
         let merged = DeclaredInstance {
             address: report.address,
             external_address: report.external_address.or(declared.external_address),
             zone: report.zone.or(declared.zone),
             meta: report.meta.or(declared.meta),
-            uuid: declared.uuid,
+            uuid: report.uuid.or(declared.uuid),
         };
         Instance {
-            role: Some(report.role),
+            role: (state == InstanceState::Up).then_some(report.role),
             declared: is_declared,
-            reporting: true,
+            reporting: state != InstanceState::Down,
+            state,
+            detail: report.detail,
+            position: report.position,
+            lag: report.lag,
             ..self.declared_instance(merged)
         }
     }
@@ -94,7 +104,10 @@ impl ClusterQuery {
         if declared.is_none() && reporters.is_none() && claim.is_none() && !inputs.lists.contains_key(name) {
             return None;
         }
-        let mut replicaset = Replicaset::default();
+        let mut replicaset = Replicaset {
+            claim: claim.map(|(instance, _)| instance.clone()),
+            ..Replicaset::default()
+        };
         let mut evidence = Evidence {
             claim: claim.cloned(),
             ..Evidence::default()
@@ -103,7 +116,8 @@ impl ClusterQuery {
             replicaset.weight = declared.weight.clone();
             replicaset.uuid = declared.uuid.clone();
             replicaset.meta = declared.meta.clone();
-            evidence.declared = declared.master.clone().filter(|master| master != "auto");
+            replicaset.failover = declared.failover.clone();
+            evidence.declared = declared.standing_master();
             // An instance that reports belongs to the replicaset that its report names.
             let silent = declared
                 .instances
@@ -118,6 +132,9 @@ impl ClusterQuery {
             evidence.reports.push((name, report.role, report.term));
             let instance = self.reporting_instance(report.clone(), inputs.declaration(name).cloned());
             replicaset.instances.insert(name.clone(), instance);
+            if replicaset.uuid.is_none() {
+                replicaset.uuid.clone_from(&report.replicaset_uuid);
+            }
         }
 
         let has_instance = |instance: &str| replicaset.instances.contains_key(instance);
@@ -125,20 +142,28 @@ impl ClusterQuery {
         replicaset.term = resolution.term;
         replicaset.master = resolution.master;
         replicaset.master_source = resolution.source;
+        add_what_the_master_knows(&mut replicaset, inputs);
         replicaset.buckets = self
             .buckets
             .then(|| inputs.assignment.held.get(name).cloned().unwrap_or_default());
-        for (id, instance) in &replicaset.instances {
-            let (code, message) = if !instance.declared && inputs.topology.is_some() {
-                (AlertCode::UndeclaredInstance, "reports, and is not in the topology")
-            } else if !instance.reporting && !inputs.reports.is_empty() {
-                (AlertCode::NotReporting, "is in the topology, and does not report")
-            } else {
-                continue;
-            };
-            alerts.push(Alert::new(code, Some(name), Some(id), format!("{id} {message}")));
-        }
+        instance_alerts::raise(name, &replicaset, resolution.appointed.as_deref(), inputs, alerts);
         Some(replicaset)
+    }
+}
+
+/// Takes the replicaset's UUID and the replicas' lags from the master's report. A replica cannot tell how much it has
+/// yet to receive, and one that was wiped may have founded another replicaset.
+fn add_what_the_master_knows(replicaset: &mut Replicaset, inputs: &ClusterInputs) {
+    let Some(master) = replicaset.master.as_ref().and_then(|name| inputs.reports.get(name)) else {
+        return;
+    };
+    if master.replicaset_uuid.is_some() {
+        replicaset.uuid.clone_from(&master.replicaset_uuid);
+    }
+    for (name, instance) in &mut replicaset.instances {
+        let id = inputs.reports.get(name).map(Report::replica_id);
+        let measured = id.and_then(|id| master.replica_lags.get(id)).copied();
+        instance.lag = instance.lag.max(measured);
     }
 }
 

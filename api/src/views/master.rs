@@ -21,6 +21,8 @@ pub(super) struct Resolution {
     pub(super) term: u64,
     pub(super) master: Option<String>,
     pub(super) source: Option<MasterSource>,
+    /// The instance that the claim or the topology names, if no instance reports master at the term.
+    pub(super) appointed: Option<String>,
 }
 
 /// Finds the term and the master of the replicaset `name`. Where the evidence allows two masters, there is none:
@@ -62,6 +64,7 @@ pub(super) fn resolve(
         }
     }
 
+    let mut appointed = None;
     let master = match masters[..] {
         [only] => {
             if let Some(declared) = evidence.declared.as_deref().filter(|declared| *declared != only) {
@@ -84,6 +87,7 @@ pub(super) fn resolve(
                 (None, Some(instance)) if term == 0 => Some((instance, MasterSource::Declared)),
                 (None, _) => None,
             };
+            appointed = candidate.map(|(instance, _)| instance.into());
             let may_lead = |instance| {
                 let denies_it =
                     |(name, role, _): &(&str, InstanceRole, _)| *name == instance && *role != InstanceRole::Master;
@@ -118,5 +122,6 @@ pub(super) fn resolve(
         term,
         master: master.map(|(instance, _)| instance.into()),
         source: master.map(|(_, source)| source),
+        appointed,
     }
 }

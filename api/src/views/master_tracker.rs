@@ -91,7 +91,7 @@ impl ClusterEvidence {
             self.touched.insert(name.clone());
         }
         for (name, declared) in topology.unwrap_or_default().replicasets {
-            self.touch(&name).declared_master = declared.master.filter(|master| master != "auto");
+            self.touch(&name).declared_master = declared.standing_master();
             for instance in declared.instances.into_keys() {
                 self.declared_in.insert(instance, name.clone());
             }
@@ -160,7 +160,7 @@ mod tests {
             }
             1 => (format!("leaders/{replicaset}"), json!({"instance": instance(rng)})),
             _ => {
-                let role = rng.choice(["master", "replica"]).unwrap();
+                let role = rng.choice(["master", "replica", "unknown"]).unwrap();
                 let term = rng.choice([None, Some(1), Some(2)]).unwrap();
                 let report = json!({"replicaset": replicaset, "address": "h:1", "role": role, "term": term});
                 (format!("instances/{}", instance(rng)), report)

@@ -5,6 +5,7 @@ mod buckets;
 mod cluster;
 mod cluster_inputs;
 mod cluster_query;
+mod instance_alerts;
 mod master;
 mod master_tracker;
 mod patch;

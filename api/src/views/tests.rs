@@ -23,6 +23,13 @@ fn report(instance: &str, role: &str, term: Option<u64>) -> Section {
     )
 }
 
+fn not_up(instance: &str, state: &str) -> Section {
+    section(
+        &format!("clusters/c/instances/{instance}"),
+        json!({"replicaset": "rs", "address": format!("{instance}:2"), "role": "unknown", "state": state}),
+    )
+}
+
 fn claim(instance: &str, term: u64) -> Section {
     Section {
         term: Some(term),
@@ -39,7 +46,7 @@ fn each_rule_of_master_resolution_holds() {
     let master = |name, term| report(name, "master", term);
     let replica = |name, term| report(name, "replica", term);
     let cases = [
-        (vec![topology("a")], Some(("a", Declared)), 0, vec![]),
+        (vec![topology("a")], Some(("a", Declared)), 0, vec![MasterNotReporting]),
         (vec![topology("auto")], None, 0, vec![NoMaster]),
         (
             vec![topology("a"), replica("a", None), replica("b", None)],
@@ -89,12 +96,17 @@ fn each_rule_of_master_resolution_holds() {
             3,
             vec![MultipleMasters],
         ),
-        (vec![topology("a"), claim("b", 3)], Some(("b", Claimed)), 3, vec![]),
+        (
+            vec![topology("a"), claim("b", 3)],
+            Some(("b", Claimed)),
+            3,
+            vec![MasterNotReporting],
+        ),
         (
             vec![topology("a"), claim("b", 3), master("a", None)],
             Some(("b", Claimed)),
             3,
-            vec![StaleMaster, NotReporting],
+            vec![StaleMaster, NotReporting, MasterNotReporting],
         ),
         (
             vec![topology("a"), claim("b", 3), replica("b", None)],
@@ -108,7 +120,31 @@ fn each_rule_of_master_resolution_holds() {
             4,
             vec![NoMaster, NotReporting],
         ),
-        (vec![topology("a"), claim("nobody", 3)], None, 3, vec![NoMaster]),
+        (
+            vec![topology("a"), claim("nobody", 3)],
+            None,
+            3,
+            vec![NoMaster, UnknownClaim],
+        ),
+        (
+            vec![topology("a"), not_up("a", "down"), replica("b", None)],
+            None,
+            0,
+            vec![NoMaster, MasterDown],
+        ),
+        (
+            vec![not_up("a", "down"), replica("b", None), claim("a", 2)],
+            None,
+            2,
+            vec![NoMaster, MasterDown],
+        ),
+        (vec![not_up("a", "syncing"), claim("a", 2)], None, 2, vec![NoMaster]),
+        (
+            vec![topology("a"), not_up("a", "down"), master("b", None)],
+            Some(("b", Reported)),
+            0,
+            vec![ConfigOutdated, InstanceDown],
+        ),
         (
             vec![
                 topology("auto"),
@@ -221,9 +257,9 @@ fn a_report_wins_over_the_topology_which_fills_in_the_rest() {
     ];
     let expected = json!({"name": "c", "bucket_count": 30, "zones": {}, "alerts": [], "replicasets": {
         "new": {"weight": 0, "master": "b", "master_source": "reported", "term": 0,
-                "instances": {"b": {"address": "b:2", "zone": "west", "role": "master", "declared": true, "reporting": true}}},
+                "instances": {"b": {"address": "b:2", "zone": "west", "role": "master", "declared": true, "reporting": true, "state": "up"}}},
         "rs": {"weight": 1, "master": "a", "master_source": "reported", "term": 0,
-               "instances": {"a": {"address": "a:2", "zone": "east", "uuid": "u", "role": "master", "declared": true, "reporting": true}}},
+               "instances": {"a": {"address": "a:2", "zone": "east", "uuid": "u", "role": "master", "declared": true, "reporting": true, "state": "up"}}},
     }});
     assert_eq!(json!(cluster(&sections)), expected);
 
@@ -287,7 +323,16 @@ fn buckets_go_where_a_plain_array_of_owners_puts_them() {
             (has_overlap, owners[1..].contains(&None))
         );
     }
-    assert_eq!(query.compute([&topology("a")]).alerts, []);
+    assert_eq!(
+        query
+            .compute([
+                &topology("a"),
+                &report("a", "master", None),
+                &report("b", "replica", None)
+            ])
+            .alerts,
+        []
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
 };
 use waypost_api::{Code, Json, LeaseId, Name, Problem};
@@ -16,7 +16,7 @@ use waypost_api::{Code, Json, LeaseId, Name, Problem};
 use super::ownership;
 use crate::{
     Client, Error,
-    lease::{KeepAlive, Reachability},
+    lease::{BootInstant, KeepAlive, Reachability},
 };
 
 /// How soon a failed write or check is tried again, on top of the client's own retries.
@@ -35,6 +35,8 @@ pub(super) struct Reconciler {
     /// were asked for.
     state: tokio::sync::Mutex<State>,
     pub(super) last_error: Mutex<Option<Error>>,
+    /// The time until which the latest lease lasts. It is apart from `state`, so that reading it never waits.
+    safe_until: Mutex<Option<watch::Receiver<Option<BootInstant>>>>,
     changed: Notify,
     reachability: Reachability,
 }
@@ -167,6 +169,7 @@ impl Reconciler {
             ttl,
             state: Default::default(),
             last_error: Mutex::new(None),
+            safe_until: Mutex::new(None),
             changed: Notify::new(),
             reachability: Reachability::default(),
         }
@@ -191,6 +194,11 @@ impl Reconciler {
             }
             Err(error) => Err(error),
         }
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        let until = self.safe_until.lock().as_ref().and_then(|until| *until.borrow());
+        until.map_or(Duration::ZERO, BootInstant::time_left)
     }
 
     pub(super) async fn take_lease(&self) -> Option<KeepAlive> {
@@ -280,6 +288,7 @@ impl Reconciler {
         if std::mem::take(&mut state.has_lost_lease) {
             tracing::info!(lease = lease.id.as_str(), "took a new lease");
         }
+        *self.safe_until.lock() = Some(lease.safe_until.clone());
         Ok(state.lease.insert(lease).id.clone())
     }
 

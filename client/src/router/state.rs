@@ -8,7 +8,7 @@ use std::{
 };
 
 use tokio::time::Instant;
-use waypost_api::{Alert, Cluster, Cursor, Instance, Replicaset, limits::BUCKETS};
+use waypost_api::{Alert, Cluster, Cursor, Instance, InstanceState, Replicaset, limits::BUCKETS};
 
 use super::{
     Storage,
@@ -106,6 +106,7 @@ impl<S: Storage> ClusterState<S> {
     pub(super) fn apply_view(&mut self, view: Arc<Cluster>, cursor: Option<Cursor>) -> Result<RoutingTable<S>, Error> {
         let bucket_count = self.bucket_count_for(&view)?;
         let mut old_view = self.view.replace(view.clone());
+        let is_same_epoch = self.cursor.map(Cursor::epoch) == cursor.map(Cursor::epoch);
         self.cursor = cursor;
         if bucket_count != self.owners.bucket_count() {
             // The old buckets mean nothing now, so every replicaset is treated as new.
@@ -129,6 +130,10 @@ impl<S: Storage> ClusterState<S> {
             let route = self.build_route(id, new, &view);
             let replicaset = &mut self.replicasets[id];
             replicaset.route = Some(Arc::new(route));
+            // An operator who deletes the claim hands the choice of master back to the database.
+            if is_same_epoch && new.term == 0 && old.is_some_and(|old| old.claim.is_some()) && new.claim.is_none() {
+                replicaset.tracker.forget_terms();
+            }
             replicaset
                 .tracker
                 .apply_view(new, own_alerts.map_or(&[][..], Vec::as_slice), cursor);
@@ -211,7 +216,7 @@ impl<S: Storage> ClusterState<S> {
         let replicaset = &self.replicasets[id];
         let old_nodes = replicaset.route.as_ref().map_or(&[][..], |route| &route.nodes);
         let nodes = instances.into_iter().map(|(name, instance)| {
-            match old_nodes
+            let node = match old_nodes
                 .iter()
                 .find(|node| node.name == *name && node.address == instance.address)
             {
@@ -221,7 +226,10 @@ impl<S: Storage> ClusterState<S> {
                     name.clone(),
                     instance.address.clone(),
                 )),
-            }
+            };
+            let is_unready = matches!(instance.state, InstanceState::Syncing | InstanceState::Down);
+            node.is_unready.store(is_unready, Relaxed);
+            node
         });
         Route::new(nodes.collect())
     }

@@ -110,7 +110,8 @@ impl<S: Storage> Route<S> {
     /// Picks the instance for a call, among those that `is_free` accepts. A read that finds no healthy
     /// instance falls back to the master. If that is no better, it takes a suspected one.
     pub(super) fn pick_among(&self, mode: Mode, is_free: impl Fn(&Node<S>) -> bool) -> Option<&Arc<Node<S>>> {
-        let master = self.master().filter(|master| is_free(master));
+        let may_serve = |master: &Node<S>| mode == Mode::Write || !master.is_unready.load(Relaxed);
+        let master = self.master().filter(|master| is_free(master) && may_serve(master));
         let readers = || self.readers(mode).filter(|node| is_free(node));
         let answering = || readers().filter(|node| !node.health.is_suspected());
         let reader = match mode {
@@ -144,7 +145,9 @@ impl<S: Storage> Route<S> {
             .enumerate()
             .filter(move |(index, _)| includes_master || *index != master)
             .map(|(_, node)| node)
-            .filter(|node| !node.is_down.load(Relaxed) && !node.is_deposed.load(Relaxed))
+            .filter(|node| {
+                !node.is_down.load(Relaxed) && !node.is_deposed.load(Relaxed) && !node.is_unready.load(Relaxed)
+            })
     }
 }
 
@@ -167,6 +170,9 @@ pub(super) struct Node<S: Storage> {
     /// Whether the instance is the master of an earlier term. If so it gets no calls, and its writes
     /// in flight are cancelled.
     pub(super) is_deposed: AtomicBool,
+    /// Whether the view says that the instance is syncing or down. It then gets no reads, because it
+    /// may answer them from data that it does not have yet.
+    pub(super) is_unready: AtomicBool,
 }
 
 impl<S: Storage> Node<S> {
@@ -180,6 +186,7 @@ impl<S: Storage> Node<S> {
             is_down: AtomicBool::new(false),
             health: Arc::default(),
             is_deposed: AtomicBool::new(false),
+            is_unready: AtomicBool::new(false),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use rustls::pki_types::ServerName;
 use waypost_api::limits::LEASE_TTL;
 
 pub(super) use crate::tools::report::Usage;
@@ -17,6 +18,19 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     } else {
         Ok(duration)
     }
+}
+
+pub(super) fn positive(text: &str) -> Result<Duration, String> {
+    let duration = duration(text)?;
+    if duration.is_zero() {
+        Err("use more than 0".into())
+    } else {
+        Ok(duration)
+    }
+}
+
+pub(super) fn server_name(text: &str) -> Result<ServerName<'static>, &'static str> {
+    ServerName::try_from(text.to_owned()).map_err(|_| "use a host name or an IP address")
 }
 
 pub(super) fn ttl(text: &str) -> Result<Duration, String> {

@@ -6,6 +6,7 @@ mod clusters;
 mod commit;
 mod completions;
 mod connect;
+mod database;
 mod delete;
 mod demo;
 mod diff;
@@ -42,6 +43,7 @@ mod server_flags;
 mod services;
 mod show;
 mod status;
+mod switchover;
 mod token;
 mod token_usage;
 mod topology;
@@ -124,6 +126,10 @@ enum Command {
     Clusters(clusters::Clusters),
     /// Show a cluster's masters, instances and alerts
     Topology(topology::Topology),
+    /// Hand a replicaset from its live master to a replica, and lose no write
+    Switchover(switchover::Switchover),
+    /// Replace a master that is gone
+    Failover(switchover::Failover),
     /// Show a key's bucket, replicaset and master
     Route(route::Route),
     /// Show who has applied a section
@@ -230,6 +236,8 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::Elect(command) => return command.run(&connect).await,
             Command::ElectGuard => elect::run_guard().await,
             Command::Topology(command) => command.run(&connect).await,
+            Command::Switchover(command) => command.run(&connect).await,
+            Command::Failover(command) => command.run(&connect).await,
             Command::Route(command) => command.run(&connect).await,
             Command::Rollout(command) => command.run(&connect).await,
             Command::Drain(command) => command.run(&connect).await,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::Serialize;
-use waypost_api::{Change, Commit};
+use waypost_api::{Alert, Change, Commit};
 
 use crate::tools::report::Faults;
 pub(super) use crate::tools::report::{count, word};
@@ -88,6 +88,10 @@ pub(super) fn change(change: &Change) -> String {
         Some(value) => format!("put {} {value}", change.name),
         None => format!("{} {}", word(change.op), change.name),
     }
+}
+
+pub(super) fn alert(alert: &Alert) -> String {
+    format!("! {}: {}", word(alert.code), alert.message)
 }
 
 pub(super) fn yes_or_no(answer: bool) -> String {

@@ -8,8 +8,9 @@ use rustix::process::Signal;
 use rustls::pki_types::ServerName;
 use waypost_api::{Address, Json};
 
-use super::{connect::Connect, flags, logging::Logging};
+use super::{connect::Connect, database::Database, flags, logging::Logging};
 use crate::tools::{
+    failover::{Store, run_sidecar},
     register::{Check, HttpCheck, Sidecar, Target, parse_url},
     signals::{Signals, Stop},
 };
@@ -20,14 +21,16 @@ pub(super) struct Register {
     #[arg(required_unless_present = "cluster", conflicts_with = "cluster", value_parser = flags::segment)]
     service: Option<String>,
     /// The cluster that this is an instance of
-    #[arg(long, value_parser = flags::segment, requires_all = ["replicaset", "role_cmd"])]
+    #[arg(long, value_parser = flags::segment, requires_all = ["replicaset", "role"])]
     cluster: Option<String>,
     /// The instance's replicaset
     #[arg(long, value_parser = flags::segment, conflicts_with = "service")]
     replicaset: Option<String>,
-    /// A shell command whose first line is "master" or "replica", and perhaps a term
-    #[arg(long, value_name = "COMMAND", conflicts_with = "service", value_parser = shell_command)]
+    /// A shell command whose first line is "master", "replica" or "syncing", and perhaps a term
+    #[arg(long, value_name = "COMMAND", group = "role", conflicts_with = "service", value_parser = shell_command)]
     role_cmd: Option<String>,
+    #[command(flatten)]
+    database: Database,
     /// The endpoint's id, or the instance's name
     #[arg(long, value_parser = flags::segment)]
     id: String,
@@ -65,7 +68,7 @@ pub(super) struct Register {
     #[arg(long, value_name = "FILE", requires = "check_http", conflicts_with_all = ["check_tcp", "check_cmd"])]
     check_ca: Option<PathBuf>,
     /// The name in that certificate [default: the URL's host]
-    #[arg(long, value_name = "NAME", requires = "check_http", conflicts_with_all = ["check_tcp", "check_cmd"], value_parser = server_name)]
+    #[arg(long, value_name = "NAME", requires = "check_http", conflicts_with_all = ["check_tcp", "check_cmd"], value_parser = flags::server_name)]
     check_server_name: Option<ServerName<'static>>,
     /// Healthy if this accepts a connection
     #[arg(long, value_name = "HOST:PORT", group = "check")]
@@ -73,11 +76,11 @@ pub(super) struct Register {
     /// Healthy if this shell command exits 0
     #[arg(long, value_name = "COMMAND", group = "check", value_parser = shell_command)]
     check_cmd: Option<String>,
-    /// How often the check and the role command run
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = positive)]
+    /// How often the check, the role command or the driver runs
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = flags::positive)]
     check_interval: Duration,
     /// How long each may take
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = positive)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = flags::positive)]
     check_timeout: Duration,
     /// How many passes in a row make it healthy
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..))]
@@ -119,19 +122,6 @@ fn meta(text: &str) -> Result<Json, String> {
     }
 }
 
-fn positive(text: &str) -> Result<Duration, String> {
-    let duration = flags::duration(text)?;
-    if duration.is_zero() {
-        Err("use more than 0".into())
-    } else {
-        Ok(duration)
-    }
-}
-
-fn server_name(text: &str) -> Result<ServerName<'static>, &'static str> {
-    ServerName::try_from(text.to_owned()).map_err(|_| "use a host name or an IP address")
-}
-
 impl Register {
     pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
         let stop = Stop::listen()?;
@@ -139,8 +129,25 @@ impl Register {
         // This client gives up quickly, so that a wrong endpoint is logged at once. The presence retries by itself.
         let client = connect.client()?;
         let check = self.check(connect)?;
+        let driver = self.database.driver(&self.address, self.check_timeout)?;
         self.logging.start();
-        self.into_sidecar().run(&client, check, hangups, stop).await
+        let sidecar = self.into_sidecar();
+        match (driver, &sidecar.target) {
+            (
+                Some(driver),
+                Target::Instance {
+                    cluster, replicaset, ..
+                },
+            ) => {
+                let store = Store {
+                    client: &client,
+                    cluster,
+                    replicaset,
+                };
+                run_sidecar(&sidecar, store, driver, stop).await
+            }
+            _ => sidecar.run(&client, check, hangups, stop).await,
+        }
     }
 
     fn check(&self, connect: &Connect) -> anyhow::Result<Option<Check>> {
@@ -165,7 +172,7 @@ impl Register {
                 weight: self.weight,
                 tls: self.tls,
             },
-            // Without a service, the parser requires all three of these flags.
+            // Without a service, the parser requires these flags. Only a driver needs no command.
             None => Target::Instance {
                 cluster: self.cluster.unwrap_or_default(),
                 replicaset: self.replicaset.unwrap_or_default(),

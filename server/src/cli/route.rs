@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use waypost_api::Replicaset;
+use waypost_api::{Alert, AlertCode, InstanceState, Replicaset};
 use waypost_client::router::bucket_of;
 
 use super::{connect::Connect, exit::Absent, flags, output};
@@ -25,6 +25,9 @@ struct Answer<'a> {
     bucket: u32,
     replicaset: Option<&'a String>,
     master: Option<&'a String>,
+    /// The alerts that explain why there is no master, or why it is in doubt.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    alerts: Vec<&'a Alert>,
 }
 
 impl Route {
@@ -50,11 +53,18 @@ impl Route {
         };
         let holder = cluster.replicasets.iter().find(|(_, replicaset)| holds(replicaset));
         let master = holder.and_then(|(_, replicaset)| replicaset.instances.get_key_value(replicaset.master.as_ref()?));
+        let is_in_doubt = master.is_none_or(|(_, instance)| instance.state != InstanceState::Up);
+        let explains = |alert: &&Alert| {
+            let is_ours = holder.is_some_and(|(name, _)| alert.replicaset.as_ref() == Some(name));
+            is_in_doubt && is_ours && alert.code != AlertCode::NotReporting
+        };
+        let alerts: Vec<&Alert> = cluster.alerts.iter().filter(explains).collect();
         if connect.json {
             return output::json(&Answer {
                 bucket,
                 replicaset: holder.map(|(name, _)| name),
                 master: master.map(|(name, _)| name),
+                alerts,
             });
         }
         output::line(match (holder, master) {
@@ -66,6 +76,7 @@ impl Route {
             }
             (Some((replicaset, _)), None) => format!("bucket {bucket} is in {replicaset}, which has no master"),
             (None, _) => format!("bucket {bucket} is in no replicaset's bucket section"),
-        })
+        })?;
+        alerts.into_iter().map(output::alert).try_for_each(output::line)
     }
 }

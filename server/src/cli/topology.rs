@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::ensure;
-use waypost_api::{Cluster, Instance, Replicaset};
+use waypost_api::{Cluster, Instance, InstanceRole, InstanceState, Replicaset};
 
 use super::{connect::Connect, exit::Absent, flags, output};
 use crate::tools::signals::Stop;
@@ -99,19 +99,14 @@ fn tree(cluster: &Cluster) -> Vec<String> {
                 .zone
                 .as_ref()
                 .map_or_else(String::new, |zone| format!("{zone}  "));
-            let role = role(name, instance, replicaset);
+            let condition = condition(name, instance, replicaset);
             lines.push(format!(
-                "{trunk} {branch} {name:name_width$}  {:address_width$}  {zone:zone_width$}{role}",
+                "{trunk} {branch} {name:name_width$}  {:address_width$}  {zone:zone_width$}{condition}",
                 instance.address
             ));
         }
     }
-    lines.extend(
-        cluster
-            .alerts
-            .iter()
-            .map(|alert| format!("! {}: {}", output::word(alert.code), alert.message)),
-    );
+    lines.extend(cluster.alerts.iter().map(output::alert));
     lines
 }
 
@@ -119,6 +114,9 @@ fn summary(replicaset: &Replicaset) -> String {
     let mut parts = vec![format!("weight {}", replicaset.weight)];
     if replicaset.term > 0 {
         parts.push(format!("term {}", replicaset.term));
+    }
+    if let Some(failover) = &replicaset.failover {
+        parts.push(format!("failover {}", output::word(failover.mode)));
     }
     if let Some(ranges) = &replicaset.buckets {
         let count: u32 = ranges.iter().map(|[first, last]| last - first + 1).sum();
@@ -130,15 +128,28 @@ fn summary(replicaset: &Replicaset) -> String {
     parts.join(", ")
 }
 
-fn role(name: &str, instance: &Instance, replicaset: &Replicaset) -> String {
-    if replicaset.master.as_deref() == Some(name)
-        && let Some(source) = replicaset.master_source
-    {
-        return format!("MASTER ({})", output::word(source));
+/// Describes an instance's role or state, and how far it has got.
+fn condition(name: &str, instance: &Instance, replicaset: &Replicaset) -> String {
+    let mut parts = Vec::new();
+    match (replicaset.master_source, instance.role) {
+        (Some(source), _) if replicaset.master.as_deref() == Some(name) => {
+            parts.push(format!("MASTER ({})", output::word(source)));
+        }
+        (_, Some(InstanceRole::Master)) => parts.push("says master".into()),
+        (_, Some(role)) => parts.push(output::word(role)),
+        (_, None) => {}
     }
-    match instance.role {
-        Some(waypost_api::InstanceRole::Master) => "says master".into(),
-        Some(role) => output::word(role),
-        None => "not reporting".into(),
+    match instance.state {
+        InstanceState::Up => {}
+        InstanceState::Syncing => parts.push("syncing".into()),
+        InstanceState::Down => parts.push("DOWN".into()),
+        _ => parts.push("not reporting".into()),
     }
+    if let Some(position) = &instance.position {
+        parts.push(format!("at {position}"));
+    }
+    if let Some(lag) = instance.lag {
+        parts.push(format!("lag {lag}s"));
+    }
+    parts.join(", ")
 }

@@ -93,7 +93,12 @@ fn of_service(service: &ServiceSummary) -> Option<Finding> {
 fn of_cluster(cluster: Cluster) -> impl Iterator<Item = Finding> {
     cluster.alerts.into_iter().map(move |alert| Finding {
         severity: match alert.code {
-            AlertCode::NoMaster | AlertCode::MultipleMasters | AlertCode::BucketsUnassigned => Severity::Down,
+            AlertCode::NoMaster
+            | AlertCode::MultipleMasters
+            | AlertCode::MasterDown
+            | AlertCode::UnknownClaim
+            | AlertCode::FailoverBlocked
+            | AlertCode::BucketsUnassigned => Severity::Down,
             _ => Severity::Degraded,
         },
         name: format!("clusters/{}", cluster.name),

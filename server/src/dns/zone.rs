@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use waypost_api::{Address, Cluster, InstanceRole, Replicaset, Service, dns::ip_of};
+use waypost_api::{Address, Cluster, Instance, InstanceRole, InstanceState, Replicaset, Service, dns::ip_of};
 
 use crate::service::Directory;
 
@@ -110,21 +110,19 @@ fn in_cluster(cluster: &Cluster, labels: &str) -> Option<Found> {
     Some(Found::Places(Places::Instances(addresses)))
 }
 
-/// Returns the replicas' addresses. If any instance of the cluster reports, those that do not are taken for dead.
+/// Returns the addresses of the replicas that are up. In a cluster that seems to have no sidecars, it returns those of
+/// all instances but the master.
 fn replicas(cluster: &Cluster, replicaset: &Replicaset) -> Vec<Address> {
-    let mut everybody = cluster
-        .replicasets
-        .values()
-        .flat_map(|replicaset| replicaset.instances.values());
-    let wanted = everybody
-        .any(|instance| instance.reporting)
-        .then_some(InstanceRole::Replica);
+    let has_sidecars = cluster.replicasets.values().any(|replicaset| {
+        let has_report = |instance: &Instance| instance.state != InstanceState::Unknown;
+        replicaset.failover.is_some() || replicaset.instances.values().any(has_report)
+    });
     let others = replicaset
         .instances
         .iter()
         .filter(|(name, _)| replicaset.master.as_ref() != Some(name));
     others
-        .filter(|(_, instance)| instance.role == wanted)
+        .filter(|(_, instance)| !has_sidecars || instance.role == Some(InstanceRole::Replica))
         .map(|(_, instance)| instance.address.clone())
         .collect()
 }

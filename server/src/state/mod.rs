@@ -5,6 +5,7 @@
 
 mod admin;
 mod backup_item;
+mod claims;
 mod clock;
 mod command;
 mod data;

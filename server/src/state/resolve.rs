@@ -3,12 +3,12 @@
 //! The leader alone does this, so that `apply` never depends on how a release patches or validates. An op that read the
 //! state gets a guard for what it read.
 
-use waypost_api::{Claim, FieldError, Json, Name, Patch, Section, Standard, Topology};
+use waypost_api::{FieldError, Json, Name, Patch, Section, Standard, Topology};
 
 use super::{
+    claims::{check_succession, refuse_unknown_instance},
     data::Data,
     digest::hash_value,
-    fences::stale_term,
     txn::{Txn, TxnOp, Verb},
     validate::{invalid_section, validate},
 };
@@ -37,6 +37,8 @@ pub(crate) fn is_quick_to_resolve(data: &Data, txn: &Txn, pending: Option<&Json>
     op.verb() != Verb::Patch
         && op.value.len() + present_bytes <= QUICK_BYTES
         && op.schema_prefix().is_none()
+        // A claim is checked against the topology, which may be large.
+        && !matches!(op.standard(), Some(Standard::Claim { .. }))
         && data.schemas.applying_to(&op.name).is_empty()
 }
 
@@ -54,6 +56,7 @@ pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
         }
         room = room.saturating_sub(op.value.len());
     }
+    refuse_unknown_instance(data, txn);
     validate(data, txn);
 }
 
@@ -127,25 +130,6 @@ fn resolve_op(op: &mut TxnOp, present: Option<&Section>, room: usize) -> Result<
     } else {
         Err(invalid_section(&name, errors))
     }
-}
-
-/// Refuses a claim that names another instance without raising the term, since routers could not tell two masters of
-/// one term apart.
-fn check_succession(op: &TxnOp, name: &Name, present: Option<&Section>, value: &Json) -> Result<(), ApiError> {
-    if !op.clear_fence
-        && let Some(Section {
-            term: Some(term),
-            value: old_value,
-            ..
-        }) = present
-        && let (Ok(old), Ok(new)) = (old_value.decode::<Claim>(), value.decode::<Claim>())
-        && old.instance != new.instance
-        && op.term <= Some(*term)
-    {
-        let advice = format!("to name another instance than {:?}, use a higher term", old.instance);
-        return Err(stale_term(name, *term, &advice));
-    }
-    Ok(())
 }
 
 fn changed_bucket_count(old: &Json, new: &Json) -> Option<FieldError> {

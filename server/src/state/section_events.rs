@@ -12,6 +12,7 @@ use super::{event::Event, sections::Origin};
 struct Fields {
     address: Option<String>,
     healthy: Option<bool>,
+    state: Option<String>,
     detail: Option<String>,
     reason: Option<String>,
 }
@@ -22,7 +23,7 @@ impl Fields {
     }
 
     fn is_healthy(&self) -> bool {
-        self.healthy != Some(false)
+        self.healthy != Some(false) && self.state.as_deref() != Some("down")
     }
 }
 

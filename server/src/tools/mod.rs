@@ -5,9 +5,11 @@
 //! along the way goes to a [`report::Notify`] callback, or to the log.
 
 pub(crate) mod apply;
+pub(crate) mod drivers;
 pub(crate) mod edits;
 pub(crate) mod elect;
 pub(crate) mod export;
+pub(crate) mod failover;
 pub(crate) mod files;
 pub(crate) mod group_check;
 pub(crate) mod import;

@@ -17,13 +17,15 @@ import {
 } from "../lib/parts.js";
 import { viewPage } from "./views.js";
 
-/** @typedef {{address: string, zone?: string, role: string | null, declared: boolean, reporting: boolean}} Instance */
+/** @typedef {{address: string, zone?: string, role: string | null, declared: boolean, reporting: boolean, state: string}} Instance */
 /** @typedef {{weight: number, master: string | null, master_source: string | null, term: number | string, buckets?: number[][], instances: Record<string, Instance>}} Replicaset */
 /** @typedef {{code: string, message: string, replicaset?: string, instance?: string}} Alert */
 /** @typedef {{name: string, bucket_count: number | null, replicasets: Record<string, Replicaset>, alerts: Alert[]}} Cluster */
 /** @typedef {{at: Date, replicaset: string, from: string | null, to: string | null}} Failover */
 
-const GRAVE = ["no_master", "multiple_masters"];
+const GRAVE = ["no_master", "multiple_masters", "master_down", "unknown_claim", "failover_blocked"];
+/** @type {Record<string, () => HTMLElement>} */
+const NOT_UP = { down: () => badge("bad", "down"), syncing: () => badge("warn", "syncing") };
 const COLOURS = 6;
 const SHOWN = { alerts: 8, failovers: 6, ranges: 2000 };
 /** With no more cards than this, alerts go below them, so that nothing jumps in a failover. */
@@ -46,9 +48,9 @@ function instanceRow(name, instance, isMaster, isFresh) {
     ? ["master", badge("accent", "master")]
     : instance.role === "master"
       ? ["deposed", badge("warn", "claims master")]
-      : instance.reporting
+      : instance.state === "up"
         ? ["replica", badge("plain", "replica")]
-        : ["silent", badge("plain", "not reporting")];
+        : ["silent", NOT_UP[instance.state]?.() ?? badge("plain", "not reporting")];
   const remarks = [
     instance.address,
     instance.zone,

@@ -26,6 +26,9 @@ pub(crate) struct Options {
     /// The nats-server program
     #[arg(long, env = "NATS_SERVER")]
     nats_server: Option<PathBuf>,
+    /// The Redis or Valkey program, which is also run as Sentinel
+    #[arg(long, env = "REDIS_SERVER", default_value = "redis-server")]
+    pub(crate) redis_server: PathBuf,
 
     /// Run only these workloads
     #[arg(long, value_delimiter = ',', value_name = "A,B")]

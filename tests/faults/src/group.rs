@@ -30,6 +30,31 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    /// Starts a new group of `size` members, on hosts with empty disks and no faults.
+    pub(crate) fn found(
+        processes: Processes,
+        size: usize,
+        flags: Vec<String>,
+        access: Arc<Access>,
+    ) -> anyhow::Result<Self> {
+        let mut group = Self {
+            processes,
+            flags,
+            hosts: (0..size).collect(),
+            access,
+            slow: (0..lab::MEMBER_HOSTS).map(|_| Slow::new()).collect::<Result<_, _>>()?,
+        };
+        for host in 0..lab::MEMBER_HOSTS {
+            lab::set_drops(host, &[])?;
+            group.speed_up(host)?;
+        }
+        for host in 0..size {
+            lab::new_disk(host)?;
+            group.start(host)?;
+        }
+        Ok(group)
+    }
+
     /// Starts the host's member, unless it already runs.
     pub(crate) fn start(&mut self, host: usize) -> anyhow::Result<()> {
         let peers: Vec<String> = self

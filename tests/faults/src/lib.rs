@@ -4,6 +4,7 @@
 
 mod access;
 pub mod check;
+pub mod databases;
 mod group;
 pub mod history;
 pub mod lab;

@@ -4,14 +4,18 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::BufWriter,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use waypost_faults::{check, lab, run};
+use waypost_faults::{
+    check,
+    databases::{self, Findings},
+    lab, run,
+};
 
 /// The faults of one seed last this long.
 const FAULT_DURATION: Duration = Duration::from_secs(60);
@@ -44,12 +48,40 @@ struct Options {
     /// Go on with the next seed until this long has passed. With 0, run one seed
     #[arg(long, value_name = "M", default_value = "2")]
     minutes: u32,
+    /// Run Redis and Tarantool replicasets under faults, with their sidecars, and check their failovers
+    #[arg(long)]
+    databases: bool,
     /// The program under test
     #[arg(long, value_name = "FILE")]
     waypost: PathBuf,
     /// Where a failed run's logs and history are kept
     #[arg(long, value_name = "DIR", default_value = "target/faults")]
     keep: PathBuf,
+}
+
+/// Runs the members under one seed's faults, and adds to `longest_pauses`.
+async fn run_members(
+    program: &Path,
+    logs: &Path,
+    seed: u64,
+    longest_pauses: &mut BTreeMap<String, i64>,
+) -> anyhow::Result<Findings> {
+    let history = run::run(program, logs, seed, FAULT_DURATION).await?;
+    let mut violations = check::violations(&history);
+    let counts = run::counts(&history, logs);
+    for what in REQUIRED_OF_EACH_SEED {
+        if counts.get(what).is_none_or(|count| *count == 0) {
+            violations.push(("the load", format!("there were no {what} to check")));
+        }
+    }
+    if !violations.is_empty() {
+        serde_json::to_writer(BufWriter::new(File::create(logs.join("history.json"))?), &history)?;
+    }
+    for pause in history.pauses {
+        let longest = longest_pauses.entry(pause.fault).or_default();
+        *longest = pause.longest.max(*longest);
+    }
+    Ok(Findings { violations, counts })
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -71,39 +103,28 @@ fn main() -> anyhow::Result<ExitCode> {
             .tempdir_in(&options.keep)?
             .keep();
         let runtime = tokio::runtime::Runtime::new()?;
-        let history = runtime
-            .block_on(run::run(&program, &logs, seed, FAULT_DURATION))
-            .with_context(|| format!("seed {seed}, whose logs are in {logs:?}"))?;
+        let findings = if options.databases {
+            runtime.block_on(databases::run(&program, &logs, seed))
+        } else {
+            runtime.block_on(run_members(&program, &logs, seed, &mut longest_pauses))
+        };
         drop(runtime);
-        let mut violations = check::violations(&history);
-        let counts = run::counts(&history, &logs);
-        for what in REQUIRED_OF_EACH_SEED {
-            if counts.get(what).is_none_or(|count| *count == 0) {
-                violations.push(("the load", format!("there were no {what} to check")));
-            }
-        }
+        let Findings { violations, counts } =
+            findings.with_context(|| format!("seed {seed}, whose logs are in {logs:?}"))?;
         if !violations.is_empty() {
-            serde_json::to_writer(BufWriter::new(File::create(logs.join("history.json"))?), &history)?;
             for (check, why) in &violations {
                 println!("VIOLATION of {check}: {why}");
             }
+            let suite = if options.databases { " --databases" } else { "" };
             println!(
-                "seed {seed} failed. Its logs and history are in {}. To run it again: ./dev faults --seed {seed} --minutes 0",
+                "seed {seed} failed. Its logs and history are in {}. To run it again: ./dev faults{suite} --seed {seed} --minutes 0",
                 logs.display()
             );
             return Ok(ExitCode::FAILURE);
         }
-        println!(
-            "seed {seed} passed: {} commits, {} reads",
-            history.commits.len(),
-            history.reads.len()
-        );
+        println!("seed {seed} passed");
         for (what, count) in counts {
             *totals.entry(what).or_default() += count;
-        }
-        for pause in history.pauses {
-            let longest = longest_pauses.entry(pause.fault).or_default();
-            *longest = pause.longest.max(*longest);
         }
         *totals.entry("seeds".into()).or_default() += 1;
         fs::remove_dir_all(logs)?;
@@ -113,7 +134,7 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     for what in REQUIRED_OF_TEN_SEEDS {
         ensure!(
-            totals["seeds"] < 10 || totals.get(what) > Some(&0),
+            options.databases || totals["seeds"] < 10 || totals.get(what) > Some(&0),
             "there were no {what} to check"
         );
     }

@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{Child, ExitStatus, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
 };
 
 use anyhow::ensure;
@@ -31,7 +31,8 @@ pub(crate) struct Processes {
     pub(crate) may_stop: BTreeSet<usize>,
 }
 
-struct Process {
+/// A process that is killed when this is dropped.
+pub(crate) struct Process {
     child: Child,
     was_sent_sigterm: bool,
     /// The length of the host's log when the process was started.
@@ -58,26 +59,11 @@ impl Processes {
         if self.by_host.contains_key(&host) {
             return Ok(());
         }
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(log_path(&self.logs, host))?;
-        let log_start = log.metadata()?.len();
-        let child = lab::on_host(host, &self.program)
-            .args(arguments)
-            .args(["--listen", &format!("0.0.0.0:{HTTP_PORT}"), "--name", &lab::name(host)])
-            .envs(env)
-            .stdin(Stdio::null())
-            .stderr(log)
-            .spawn()?;
-        self.by_host.insert(
-            host,
-            Process {
-                child,
-                was_sent_sigterm: false,
-                log_start,
-            },
-        );
+        let mut command = lab::on_host(host, &self.program);
+        command.args(arguments).envs(env);
+        command.args(["--listen", &format!("0.0.0.0:{HTTP_PORT}"), "--name", &lab::name(host)]);
+        self.by_host
+            .insert(host, Process::start(&mut command, &log_path(&self.logs, host))?);
         Ok(())
     }
 
@@ -173,9 +159,28 @@ pub(crate) fn log_path(logs: &Path, host: usize) -> PathBuf {
 }
 
 impl Process {
+    /// Starts `command`, with its output appended to `log`.
+    pub(crate) fn start(command: &mut Command, log: &Path) -> anyhow::Result<Self> {
+        let log = File::options().create(true).append(true).open(log)?;
+        let log_start = log.metadata()?.len();
+        Ok(Self {
+            child: command
+                .stdin(Stdio::null())
+                .stdout(log.try_clone()?)
+                .stderr(log)
+                .spawn()?,
+            was_sent_sigterm: false,
+            log_start,
+        })
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
     /// Sends the signal unless the process has ended, because another process may then have its id.
-    fn signal(&mut self, signal: Signal) {
-        if matches!(self.child.try_wait(), Ok(None)) {
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        if !self.has_ended() {
             let _ = kill_process(Pid::from_child(&self.child), signal);
         }
     }

@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 use anyhow::ensure;
 use tokio::time::{Instant, sleep};
 use waypost_client::api::{Snapshot, Status};
-use waypost_slow::Slow;
 
 use crate::{
     access::Access,
@@ -34,24 +33,11 @@ pub async fn run(program: &Path, logs: &Path, seed: u64, duration: Duration) -> 
     } else {
         Access::open()
     });
-    let mut group = Group {
-        processes: Processes::new(program, logs),
-        flags: vec![
-            format!("--retain-commits={retained}"),
-            format!("--raft-log-entries={raft_entries}"),
-        ],
-        hosts: (0..size).collect(),
-        access: access.clone(),
-        slow: (0..lab::MEMBER_HOSTS).map(|_| Slow::new()).collect::<Result<_, _>>()?,
-    };
-    for host in 0..lab::MEMBER_HOSTS {
-        lab::set_drops(host, &[])?;
-        group.speed_up(host)?;
-    }
-    for host in group.hosts.clone() {
-        lab::new_disk(host)?;
-        group.start(host)?;
-    }
+    let flags = vec![
+        format!("--retain-commits={retained}"),
+        format!("--raft-log-entries={raft_entries}"),
+    ];
+    let mut group = Group::found(Processes::new(program, logs), size, flags, access.clone())?;
     let load = Load::new(
         History {
             retained,

@@ -3,9 +3,11 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use waypost_tests::{Folder, Group, Member, Process, in_project, until, until_ok};
+use waypost_tests::{Group, Member, Process, in_project, until};
 
-fn last_line(process: &Process) -> Value {
+use crate::masters::module::{ROUTER, tarantool};
+
+pub(crate) fn last_line(process: &Process) -> Value {
     process
         .stdout()
         .lines()
@@ -59,7 +61,7 @@ async fn python_and_lua_keep_their_copies_while_a_new_group_lacks_the_data() {
         .unwrap();
     let script = in_project("examples/python/follow.py");
     let python = Process::start(Command::new("python3").args([&script, "clusters", &member.url()]));
-    let (router, _dir) = tarantool(ROUTER, &[&member.url()]);
+    let (router, _dir) = tarantool(ROUTER, &["cache", &member.url()]);
     for follower in [&python, &router] {
         follower.prints("bucket_count").await;
     }
@@ -94,64 +96,4 @@ async fn python_and_lua_keep_their_copies_while_a_new_group_lacks_the_data() {
             follower.stdout()
         );
     }
-}
-
-fn tarantool(script: &str, arguments: &[&str]) -> (Process, Folder) {
-    let dir = Folder::with(&[("main.lua", script)]);
-    let mut command = Command::new("tarantool");
-    command
-        .env("LUA_PATH", in_project("examples/tarantool/?.lua;;"))
-        .current_dir(dir.root());
-    (Process::start(command.arg("main.lua").args(arguments)), dir)
-}
-
-const STORAGE: &str = "
-local url, name, address = ...
-box.cfg({feedback_enabled = false})
-box.cfg({read_only = name == 'b'})
-require('waypost').new({'http://' .. address, url}):report('my shop', name, {replicaset = 'rs', address = address})
-while not require('fio').path.exists('switch') do require('fiber').sleep(0.02) end
-box.cfg({read_only = not box.cfg.read_only})
-";
-const ROUTER: &str = "
-local waypost = require('waypost')
-waypost.new({...}):follow('my shop', function(cluster)
-    print(require('json').encode(waypost.router_cfg(cluster, 'user:secret')))
-    io.stdout:flush()
-end)
-";
-
-#[tokio::test]
-async fn tarantool_reports_its_role_and_turns_the_view_into_a_vshard_table() {
-    let mut member = Member::alone(&[]).await;
-    // Nothing listens at these, so each storage's first endpoint is a dead one.
-    let [a, b] = [(); 2].map(|()| waypost_tests::free_address().to_string());
-    let (router, _dir) = tarantool(ROUTER, &[&member.url()]);
-    let storages = [("a", &a), ("b", &b)].map(|(name, address)| tarantool(STORAGE, &[&member.url(), name, address]));
-    let shows = async |expected: Value| {
-        until_ok("the router has the table", async || {
-            Some(last_line(&router))
-                .filter(|last| *last == expected)
-                .ok_or(router.stdout())
-        })
-        .await
-    };
-    let uri = |address: &str| format!("user:secret@{address}");
-    let by_name = json!({"a": {"uri": uri(&a), "master": true}, "b": {"uri": uri(&b), "master": false}});
-    shows(json!({"identification_mode": "name_as_key", "sharding": {"rs": {"weight": 0, "replicas": by_name}}})).await;
-
-    member.kill();
-    storages.iter().for_each(|(_, dir)| drop(dir.write("switch", "")));
-    member.start();
-    let instances = json!({"a": {"address": a, "uuid": "ua", "zone": "e"}, "b": {"address": b, "uuid": "ub"}});
-    let zones = json!({"e": {"w": 10}});
-    let topology =
-        json!({"bucket_count": 30, "zones": zones, "replicasets": {"rs": {"uuid": "ur", "instances": instances}}});
-    member
-        .client()
-        .put("clusters/my shop/topology", &topology)
-        .await
-        .unwrap();
-    let by_uuid = json!({"ua": {"uri": uri(&a), "name": "a", "zone": "e", "master": false}, "ub": {"uri": uri(&b), "name": "b", "master": true}});
-    shows(json!({"bucket_count": 30, "weights": zones, "sharding": {"ur": {"weight": 1, "replicas": by_uuid}}})).await;
 }

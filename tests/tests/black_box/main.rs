@@ -26,6 +26,7 @@ mod incidents;
 mod large;
 mod leases;
 mod manual;
+mod masters;
 mod membership;
 mod mirror;
 mod mqtt;

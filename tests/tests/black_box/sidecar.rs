@@ -255,5 +255,10 @@ async fn promoting_a_real_redis_replica_shows_in_a_long_poll_and_two_masters_are
     a.follow(&b).await;
     polls_until(json!("b"), json!(["replica", "master"]), json!([])).await;
     drop(b);
-    polls_until(json!(null), json!(["replica", null]), json!(["no_master"])).await;
+    polls_until(
+        json!(null),
+        json!(["replica", null]),
+        json!(["no_master", "instance_down"]),
+    )
+    .await;
 }

@@ -166,6 +166,16 @@ impl MasterTracker {
         answer.is_master && is_credible
     }
 
+    /// Forgets all that terms have said, so that the next view starts afresh. The answers to role
+    /// checks that are in flight are not used.
+    pub(super) fn forget_terms(&mut self) {
+        self.outdate_pending_checks();
+        *self = Self {
+            pending_checks: std::mem::take(&mut self.pending_checks),
+            ..Self::default()
+        };
+    }
+
     /// Applies a view of the replicaset, with the alerts about it.
     pub(super) fn apply_view(&mut self, replicaset: &Replicaset, alerts: &[&Alert], cursor: Option<Cursor>) {
         let viewed = ViewedMaster::new(replicaset, alerts);

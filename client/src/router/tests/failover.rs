@@ -124,3 +124,42 @@ async fn a_late_answer_about_a_bucket_does_not_undo_a_newer_redirect() {
         assert_eq!(router.route(1, Mode::Write).unwrap().unwrap().replicaset(), "rs2");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_read_goes_to_an_instance_that_is_syncing_or_down_although_it_answers() {
+    let fake = Fake::new(1);
+    let router = fake.router(2).await;
+    let mut view = fake.view();
+    let instances = &mut view.replicasets.get_mut("rs1").unwrap().instances;
+    instances.get_mut("12").unwrap().state = waypost_api::InstanceState::Syncing;
+    instances.get_mut("13").unwrap().state = waypost_api::InstanceState::Down;
+    router.set_view(view).unwrap();
+    for mode in [
+        Mode::Read,
+        Mode::NearestReplica,
+        Mode::BalancedRead,
+        Mode::BalancedReplica,
+    ]
+    .repeat(3)
+    {
+        assert_eq!(fake.call(&router, 1, mode).await, Ok(11));
+    }
+    router.set_view(fake.view()).unwrap();
+    assert_eq!(fake.call(&router, 1, Mode::Read).await, Ok(12));
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_the_claim_is_deleted_the_router_follows_the_databases_own_choice() {
+    let fake = Fake::new(1);
+    let router = fake.router(2).await;
+    let mut claimed = fake.view();
+    let replicaset = claimed.replicasets.get_mut("rs1").unwrap();
+    replicaset.claim = Some("11".into());
+    replicaset.term = 1;
+    router.set_view(claimed).unwrap();
+    fake.0.lock().down.insert(11);
+    fake.0.lock().masters = [13].into();
+    assert!(fake.call(&router, 1, Mode::Write).await.is_err());
+    router.set_view(fake.view()).unwrap();
+    assert_eq!(fake.call(&router, 1, Mode::Write).await, Ok(13));
+}

@@ -6,11 +6,16 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 use waypost_client::{Client, Error, Presence};
 
-/// How often the masters of `rs1` change places.
+/// How often the master of `rs1` dies.
 pub(super) const FAILOVER_INTERVAL: Duration = Duration::from_secs(15);
 
+/// How long each step of that failover is shown. Real sidecars take milliseconds.
+const STEP: Duration = Duration::from_secs(2);
+
+const CLAIM: &str = "clusters/shop/leaders/rs1";
 const ZONES: [(&str, &str); 3] = [("a", "east"), ("b", "west"), ("c", "north")];
 const REPLICASETS: [usize; 3] = [1, 2, 3];
 const LIMITS: &str = "config/limits";
@@ -63,7 +68,7 @@ async fn subscribe(client: &Client, name: &str, delay: Duration) -> Result<(), E
     let mut updates = mirror.updates();
     loop {
         if let Some(limits) = mirror.get(LIMITS) {
-            tokio::time::sleep(delay).await;
+            sleep(delay).await;
             // If the user has killed too many members, the mirror sends it once they are back.
             let _ = mirror.acknowledge(LIMITS, limits.version).await;
         }
@@ -74,7 +79,6 @@ async fn subscribe(client: &Client, name: &str, delay: Duration) -> Result<(), E
 pub(super) struct Examples {
     client: Client,
     presence: Presence,
-    term: u64,
 }
 
 impl Examples {
@@ -98,34 +102,36 @@ impl Examples {
         let examples = Self {
             client: client.clone(),
             presence: client.presence(Duration::from_secs(10)),
-            term: 1,
         };
         for (name, registration) in endpoints() {
             examples.presence.put(format!("services/{name}"), &registration).await?;
         }
         for replicaset in REPLICASETS {
-            examples.report(replicaset).await?;
+            for (at, condition) in ["master", "replica", "replica"].into_iter().enumerate() {
+                examples.report(replicaset, at, condition).await?;
+            }
         }
+        examples.claim(0).await?;
         Ok(examples)
     }
 
-    /// Publishes the role of each instance of `replicaset`. The new master reports first, so that the old one shows as
-    /// stale for a moment.
-    async fn report(&self, replicaset: usize) -> Result<(), Error> {
-        let master = usize::from(self.term.is_multiple_of(2));
-        let mut result = Ok(());
-        for (at, role) in [(master, "master"), (1 - master, "replica"), (2, "replica")] {
-            let report = json!({"replicaset": format!("rs{replicaset}"), "address": address(replicaset, at), "role": role, "term": self.term});
-            result = result.and(
-                self.presence
-                    .put(
-                        format!("clusters/shop/instances/rs{replicaset}-{}", ZONES[at].0),
-                        &report,
-                    )
-                    .await,
-            );
+    /// Publishes an instance's condition, which is its role, or its state if it is not up.
+    async fn report(&self, replicaset: usize, at: usize, condition: &str) -> Result<(), Error> {
+        let mut report =
+            json!({"replicaset": format!("rs{replicaset}"), "address": address(replicaset, at), "role": condition});
+        if matches!(condition, "down" | "syncing") {
+            report["role"] = "unknown".into();
+            report["state"] = condition.into();
         }
-        result
+        let name = format!("clusters/shop/instances/rs{replicaset}-{}", ZONES[at].0);
+        self.presence.put(name, &report).await
+    }
+
+    /// Claims `rs1` for one of its instances, at the next term.
+    async fn claim(&self, at: usize) -> Result<(), Error> {
+        let term = self.client.get(CLAIM).await?.and_then(|claim| claim.term).unwrap_or(0);
+        let claim = json!({"instance": format!("rs1-{}", ZONES[at].0)});
+        self.client.put(CLAIM, &claim).term(term + 1).await.map(drop)
     }
 
     /// Plays the subscribers and the failovers, for ever.
@@ -136,12 +142,21 @@ impl Examples {
         tokio::join!(join_all(routers), self.keep_failing_over());
     }
 
-    async fn keep_failing_over(mut self) {
-        loop {
-            tokio::time::sleep(FAILOVER_INTERVAL).await;
-            self.term += 1;
-            // If the user has killed too many members, the presence writes it once they are back.
-            let _ = self.report(1).await;
+    /// Goes through what the sidecars show in a failover: the master is down, a replica takes over, and the old master
+    /// comes back as a replica. If the user has killed too many members, the reports are written once they are back.
+    async fn keep_failing_over(self) {
+        for [old, new] in [[0, 1], [1, 0]].into_iter().cycle() {
+            sleep(FAILOVER_INTERVAL - 3 * STEP).await;
+            let _ = self.report(1, old, "down").await;
+            sleep(STEP).await;
+            while self.claim(new).await.is_err() {
+                sleep(STEP).await;
+            }
+            let _ = self.report(1, new, "master").await;
+            for condition in ["syncing", "replica"] {
+                sleep(STEP).await;
+                let _ = self.report(1, old, condition).await;
+            }
         }
     }
 }

@@ -43,7 +43,7 @@ impl Check {
     }
 }
 
-/// An instance's role, and its term if it has one.
+/// An instance's role, and its term if it has one. The role is unknown while the instance is syncing.
 pub(super) type RoleAndTerm = (InstanceRole, Option<u64>);
 
 /// Runs the role command, and parses what it prints.
@@ -54,13 +54,16 @@ pub(super) async fn role(command: &str, timeout: Duration) -> Result<RoleAndTerm
     .await
 }
 
-/// Parses the role command's output. Only the first line counts, so `redis-cli role` serves as it is.
+/// Parses the role command's output. The first line has the role, so `redis-cli role` serves as it is.
 fn parse_role(output: &str) -> Result<RoleAndTerm, String> {
     let line = first_line(output).unwrap_or_default();
-    let wrong = || format!("expected master or replica, and perhaps a term, but it printed {line:?}");
+    let wrong = || format!("expected master, replica or syncing, and perhaps a term, but it printed {line:?}");
     let mut words = line.split_whitespace();
     let role = match words.next().map(str::to_ascii_lowercase).as_deref() {
         Some("master") => InstanceRole::Master,
+        // The fourth line of Redis's answer is the state of the replica's link.
+        Some("slave") if matches!(output.lines().nth(3), Some("handshake" | "sync")) => InstanceRole::Unknown,
+        Some("syncing") => InstanceRole::Unknown,
         Some("replica" | "slave") => InstanceRole::Replica,
         _ => return Err(wrong()),
     };
@@ -83,6 +86,12 @@ mod tests {
             Ok((InstanceRole::Master, None))
         );
         assert_eq!(parse_role("\r\n Replica  7 \r\n"), Ok((InstanceRole::Replica, Some(7))));
+        for (link, role) in [("sync", InstanceRole::Unknown), ("connected", InstanceRole::Replica)] {
+            assert_eq!(
+                parse_role(&format!("slave\n127.0.0.1\n6379\n{link}\n-1\n")),
+                Ok((role, None))
+            );
+        }
         for output in ["", "mastery", "master -1", "master 1 2", "LOADING Redis is loading"] {
             assert!(parse_role(output).is_err(), "{output}");
         }

@@ -17,7 +17,7 @@ pub(super) struct Health<T> {
     /// How many checks in a row have passed, or have failed.
     streak: u32,
     /// Whether a streak has ever reached `rise` or `fall`. Until then the verdict is only a default.
-    is_settled: bool,
+    pub(super) is_settled: bool,
     /// The number of checks that must run before the reason for being unhealthy may change.
     checks_until_new_reason: u32,
 }

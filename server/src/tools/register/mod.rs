@@ -8,5 +8,5 @@ mod sidecar;
 pub(crate) use self::{
     checks::Check,
     http::{HttpCheck, parse_url},
-    sidecar::{Sidecar, Target},
+    sidecar::{Sidecar, Target, deregister},
 };

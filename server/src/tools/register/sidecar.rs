@@ -6,7 +6,7 @@ use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval, sleep},
 };
-use waypost_api::{Address, Code, Json, Registration, Report, Section};
+use waypost_api::{Address, Code, InstanceRole, InstanceState, Json, Registration, Report, Section};
 use waypost_client::{Client, Error, Presence};
 
 use super::{
@@ -76,9 +76,11 @@ type SharedHealth = watch::Sender<Health<Option<RoleAndTerm>>>;
 fn update(health: &SharedHealth, name: &str, change: impl FnOnce(&mut Health<Option<RoleAndTerm>>)) {
     health.send_if_modified(|health| {
         let before = health.verdict.clone();
+        let was_settled = health.is_settled;
         change(health);
         match &health.verdict {
-            verdict if *verdict == before => return false,
+            verdict if *verdict == before => return health.is_settled != was_settled,
+            Some(Ok(Some((InstanceRole::Unknown, _)))) => tracing::info!(name, "syncing"),
             Some(Ok(Some((role, term)))) => tracing::info!(name, role = report::word(role), term, "healthy"),
             Some(Ok(None)) => tracing::info!(name, "healthy"),
             Some(Err(reason)) => tracing::warn!(name, reason, "not healthy"),
@@ -111,6 +113,19 @@ async fn read_entry(client: &Client, name: &str) -> Option<Section> {
     }
 }
 
+/// Removes the entry `name` of a sidecar that is stopping. A second request to stop cuts that short.
+pub(crate) async fn deregister(presence: Presence, name: &str, was_asked: bool, mut stop: Stop) {
+    let was_in_place = was_asked && presence.last_error().is_none();
+    tokio::select! {
+        stopped = presence.stop() => match stopped {
+            Ok(()) if was_in_place => tracing::info!(name, "deregistered"),
+            Ok(()) => tracing::info!(name, "stopped, and holds no entry"),
+            Err(error) => tracing::warn!(name, reason = error.to_string(), "cannot deregister; it goes when its lease ends"),
+        },
+        () = stop.asked() => {}
+    }
+}
+
 impl Sidecar {
     /// Keeps the entry current until `stop` is asked or the group refuses the entry, and then removes it. Each of
     /// `hangups` runs the checks at once.
@@ -134,15 +149,7 @@ impl Sidecar {
             Err(refused) = self.keep_publishing(client, &presence, &name, &health) => Err(refused.into()),
             () = stop.asked() => Ok(()),
         };
-        let was_in_place = result.is_ok() && presence.last_error().is_none();
-        tokio::select! {
-            stopped = presence.stop() => match stopped {
-                Ok(()) if was_in_place => tracing::info!(name, "deregistered"),
-                Ok(()) => tracing::info!(name, "stopped, and holds no entry"),
-                Err(error) => tracing::warn!(name, reason = error.to_string(), "cannot deregister; it goes when its lease ends"),
-            },
-            () = stop.asked() => {}
-        }
+        deregister(presence, &name, result.is_ok(), stop).await;
         result
     }
 
@@ -208,10 +215,12 @@ impl Sidecar {
                 // The presence has tried again by itself. Publishing once more confirms that the entry is in place.
                 () = sleep(PENDING_INTERVAL), if is_pending => if presence.last_error().is_some() { continue },
             }
-            let Some(verdict) = changes.borrow_and_update().verdict.clone() else {
-                continue;
+            let (verdict, is_settled) = {
+                let health = changes.borrow_and_update();
+                (health.verdict.clone(), health.is_settled)
             };
-            let sent = self.publish(presence, name, verdict).await;
+            let Some(verdict) = verdict else { continue };
+            let sent = self.publish(presence, name, verdict, is_settled).await;
             match sent {
                 Ok(true) if !was_registered => tracing::info!(name, "registered"),
                 Ok(false) if was_registered => tracing::warn!(name, "withdrew the report"),
@@ -231,7 +240,13 @@ impl Sidecar {
     }
 
     /// Writes or deletes the entry as `verdict` requires. Returns whether the entry is now in place.
-    async fn publish(&self, presence: &Presence, name: &str, verdict: Verdict) -> Result<bool, Error> {
+    async fn publish(
+        &self,
+        presence: &Presence,
+        name: &str,
+        verdict: Verdict,
+        is_settled: bool,
+    ) -> Result<bool, Error> {
         match (&self.target, verdict) {
             (
                 Target::Endpoint {
@@ -256,21 +271,41 @@ impl Sidecar {
                 presence.put(name, &registration).await?;
                 Ok(true)
             }
-            (Target::Instance { replicaset, .. }, Ok(Some((role, term)))) => {
-                let mut report = Report::new(replicaset.as_str(), self.address.clone(), role);
-                report.term = term;
-                report.external_address = self.external_address.clone();
-                report.zone = self.zone.clone();
-                report.meta = self.meta.clone();
-                presence.put(name, &report).await?;
-                Ok(true)
-            }
-            // An instance that cannot say what it is must not go on saying that it is master.
-            (Target::Instance { .. }, _) => {
-                presence.delete(name).await?;
-                Ok(false)
+            (Target::Instance { replicaset, .. }, verdict) => {
+                let mut report = self.blank_report(replicaset);
+                match verdict {
+                    Ok(Some((role, term))) => {
+                        report.role = role;
+                        report.term = term;
+                        if role == InstanceRole::Unknown {
+                            report.set_not_up(InstanceState::Syncing);
+                        }
+                    }
+                    Err(reason) if is_settled => {
+                        report.set_not_up(InstanceState::Down);
+                        report.detail = Some(reason);
+                    }
+                    // The checks have not decided yet, and to say "down" would take a master out of use.
+                    _ => return presence.delete(name).await.map(|()| false),
+                }
+                match presence.put(name, &report).await {
+                    // The members may be of a release that has no states. The instance must still not look alive.
+                    Err(error) if error.code() == Some(Code::InvalidSection) && !report.is_up() => {
+                        presence.delete(name).await.map(|()| false)
+                    }
+                    result => result.map(|()| true),
+                }
             }
         }
+    }
+
+    /// Returns a report with what the flags say of an instance, and no role.
+    pub(crate) fn blank_report(&self, replicaset: &str) -> Report {
+        let mut report = Report::new(replicaset, self.address.clone(), InstanceRole::Unknown);
+        report.external_address = self.external_address.clone();
+        report.zone = self.zone.clone();
+        report.meta = self.meta.clone();
+        report
     }
 
     /// Returns the verdict in `entry`, if an earlier run of this sidecar left that entry.
@@ -279,7 +314,8 @@ impl Sidecar {
         if let Target::Instance { replicaset, .. } = &self.target {
             let report: Report = entry.value.decode().ok()?;
             let is_ours = report.replicaset == *replicaset && self.is_at(&report.address, &report.external_address);
-            return is_ours.then_some(Ok(Some((report.role, report.term))));
+            let was_down = report.state == Some(InstanceState::Down);
+            return (is_ours && !was_down).then_some(Ok(Some((report.role, report.term))));
         }
         let registration: Registration = entry.value.decode().ok()?;
         if !self.is_at(&registration.address, &registration.external_address) {

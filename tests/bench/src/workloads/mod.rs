@@ -8,6 +8,7 @@ mod growth;
 mod large;
 mod latency;
 mod leases;
+mod masters;
 mod patches;
 mod prefixes;
 mod reads;
@@ -78,6 +79,8 @@ pub(crate) enum Workload {
     Leases,
     /// The router in Waypost's client
     Router,
+    /// Failovers and switchovers of Redis, by Waypost's sidecars and by Sentinel
+    Masters,
 }
 
 impl Workload {
@@ -106,7 +109,8 @@ impl Workload {
             | Self::Prefixes
             | Self::Relays
             | Self::Leases
-            | Self::Router => kind == Kind::Waypost,
+            | Self::Router
+            | Self::Masters => kind == Kind::Waypost,
         }
     }
 
@@ -198,6 +202,7 @@ async fn figures<S: System>(
         Workload::Relays => relays::run(group, options).await,
         Workload::Leases => leases::run(group, options.leases).await,
         Workload::Router => router::run(group).await,
+        Workload::Masters => masters::run(group, options).await,
     }
 }
 

@@ -1,2 +1,0 @@
-std = 'luajit'
-read_globals = {'box', 'table.copy'}

@@ -1,0 +1,2 @@
+std = 'luajit'
+read_globals = {'box', 'table.copy', 'table.deepcopy'}
