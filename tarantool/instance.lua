@@ -6,7 +6,7 @@
 local fio = require('fio')
 
 local function required(name)
-    return assert(os.getenv(name), name .. ' is not set')
+    return os.getenv(name) or error(name .. ' is not set', 0)
 end
 
 local file = assert(io.open(required('PASSWORD_FILE')))

@@ -104,7 +104,6 @@ function Follower:poll()
 end
 
 function Follower:run()
-    self.last = cache.load(self.client, self.cluster)
     local failures = 0
     while true do
         if self:poll() then
@@ -125,5 +124,6 @@ end
 -- Starts the fiber. `on_change` gets the view, and whether it may be out of date because it did not come just now.
 return function(client, cluster, on_change, subscriber)
     local follower = {client = client, cluster = cluster, on_change = on_change, subscriber = subscriber}
+    follower.last = cache.load(client, cluster)
     return fiber.create(Follower.run, setmetatable(follower, Follower))
 end

@@ -102,7 +102,8 @@ impl MirrorBuilder {
 
     /// Turns off the cache, and believes a new group even if it is empty. That suits a use in which
     /// old data is worse than none.
-    pub(crate) fn without_old_data(self) -> Self {
+    #[doc(hidden)]
+    pub fn without_old_data(self) -> Self {
         Self {
             keeps_old_data: false,
             ..self

@@ -172,6 +172,9 @@ fn parse_info(info: &str) -> Result<Observation, Probe> {
         _ => Link::Up,
     };
     let is_copying = text("master_sync_in_progress") == "1";
+    // A replica that its master turns away also starts a copy, again and again, and never gets a byte of it.
+    let is_receiving = is_loading || (is_copying && number("master_sync_read_bytes") > Some(0));
+    let advice = "unless it waits for a full copy, check the network, masterauth and tls-replication";
     let replicas = fields.iter().filter(|(name, _)| has_numbered(name, "slave"));
     let commands = ["cmdstat_replicaof", "cmdstat_slaveof", "cmdstat_failover"];
     Ok(Observation {
@@ -183,7 +186,7 @@ fn parse_info(info: &str) -> Result<Observation, Probe> {
         position: (!is_loading).then_some(position),
         upstream: (!is_master && upstream[1] != NOWHERE[1]).then(|| join_address(upstream[0], upstream[1])),
         link,
-        link_error: (!is_loading && !is_copying).then(|| "check the network, masterauth and tls-replication".into()),
+        link_error: (!is_receiving).then(|| advice.into()),
         lag_seconds: number("master_link_down_since_seconds"),
         followers: replicas.filter_map(|(_, entry)| parse_follower(entry)).collect(),
         obstacle: (text("redis_mode") == "cluster" || text("server_mode") == "cluster")

@@ -132,7 +132,7 @@ impl Controller {
         if self.upstream_age.of((database.upstream.clone(), is_down), now) >= LINK_WARNING_DELAY
             && let (true, Some(upstream), Some(why)) = (is_down, &database.upstream, &database.link_error)
         {
-            report.detail = Some(format!("it cannot replicate from {upstream}: {why}"));
+            report.detail = Some(format!("it has no link to {upstream}: {why}"));
         }
     }
 

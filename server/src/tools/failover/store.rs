@@ -78,11 +78,9 @@ impl Store<'_> {
     pub(super) async fn follow(&self, views: &watch::Sender<Option<View>>) -> Result<Infallible, Error> {
         let mut names = vec![self.topology_name()];
         loop {
-            let mirror = match names[1..]
-                .iter()
-                .fold(self.client.mirror(&names[0]), MirrorBuilder::prefix)
-                .await
-            {
+            // A claim from a group that is gone could never be changed, so a new group is believed at once.
+            let mirror = self.client.mirror(&names[0]).without_old_data();
+            let mirror = match names[1..].iter().fold(mirror, MirrorBuilder::prefix).await {
                 Err(Error::Unavailable(_)) if views.borrow().is_some() => {
                     sleep(RETRY_INTERVAL).await;
                     continue;
