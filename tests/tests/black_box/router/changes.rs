@@ -20,7 +20,7 @@ async fn write(router: &Router<RedisStorage>, bucket: u32, key: &str, timeout: D
 /// The default of a call, which is far less than the minute between two passes over all buckets.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Follows "A master failover" of `docs/recipes.md`, with the old master still running.
+/// Claims a replica and promotes it, with the old master still running.
 async fn fail_over(has_sidecars: bool) {
     let (member, old, new) = tokio::join!(Member::alone(&[]), Redis::start(), Redis::start());
     let client = member.client();
