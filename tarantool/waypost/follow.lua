@@ -1,11 +1,14 @@
 -- Follows a cluster's view by long polls, and acknowledges its topology.
 
+local are_equal = require('waypost.equal')
 local cache = require('waypost.cache')
 local fiber = require('fiber')
 local log = require('log')
 
 -- Polls are short, because only a late answer shows that a member has frozen.
 local WAIT = '1s'
+-- A view that differs only in these is not worth a write to the cache.
+local FLEETING = {position = true, lag = true, cursor = true}
 -- A restore or a recovery numbers its commits from the Unix time in milliseconds, and a new group from 1.
 local FIRST_RESTORED_COMMIT = 1e12
 
@@ -95,7 +98,8 @@ function Follower:poll()
         self:apply(self.is_holding)
     end
     if not self.is_holding then
-        if answer.changed then
+        if answer.changed and not are_equal(answer, self.saved, FLEETING) then
+            self.saved = answer
             cache.save(self.client, self.cluster, answer)
         end
         self:acknowledge(answer.cursor)

@@ -21,9 +21,9 @@ end
 
 -- Keeps a vshard router configured.
 function Waypost:router(cluster, options)
-    local apply = options.apply or require('vshard').router.cfg
+    local apply = sharding.only_changes(options.apply or require('vshard').router.cfg)
     return self:follow(cluster, function(view)
-        apply(sharding.router_cfg(view, options.login, options.zone))
+        apply(sharding.router_cfg(view, options))
     end, options.name)
 end
 
@@ -36,4 +36,4 @@ local function new(endpoints, token, options)
     return setmetatable({client = Client.new(endpoints, token, options or {})}, Waypost)
 end
 
-return {new = new, router_cfg = sharding.router_cfg}
+return {new = new}

@@ -1,4 +1,4 @@
--- A storage's side: it configures vshard and publishes its buckets. With no sidecar, it also reports and obeys the claim.
+-- A storage's side: it configures vshard and publishes its buckets. With no sidecar, it also reports and obeys claims.
 
 local fiber = require('fiber')
 local follow = require('waypost.follow')
@@ -6,6 +6,8 @@ local json = require('json')
 local sharding = require('waypost.sharding')
 
 local CHECK_SECONDS = 0.1
+-- How often a position that keeps moving is published.
+local REFRESH_SECONDS = 10
 local BUCKETS_CHECK_SECONDS = 0.5
 local BUCKETS_PER_PAGE = 1000
 -- The states in which a bucket's data is on this replicaset.
@@ -30,7 +32,7 @@ end
 local function report(client, cluster, name, instance)
     local section = ('clusters/%s/instances/%s'):format(cluster, name)
     return fiber.create(function()
-        local reported
+        local reported, reported_at, reported_offset, last_offset
         while true do
             local value = table.copy(instance)
             value.role = box.info.ro and 'replica' or 'master'
@@ -40,10 +42,14 @@ local function report(client, cluster, name, instance)
             -- With Raft elections, the term tells a new master from one that has yet to hear of it.
             value.term = holds_elections() and box.info.election.term or nil
             local standing = value.role .. tostring(value.term)
-            if standing ~= reported then
-                reported = standing
-                -- The position of a master that has just stepped down is what its successor waits for.
-                value.position = position()
+            value.position = position()
+            local offset = value.position.offset
+            -- A claimed instance waits for the others' positions, so one that has stopped on a replica is sent soon.
+            local has_stopped = box.info.ro and offset == last_offset
+            local age = reported_at and fiber.clock() - reported_at
+            last_offset = offset
+            if standing ~= reported or (offset ~= reported_offset and age > (has_stopped and 1 or REFRESH_SECONDS)) then
+                reported, reported_at, reported_offset = standing, fiber.clock(), offset
                 value.uuid, value.replicaset_uuid = box.info.uuid, value.position.lineage
                 client:keep(section, value)
             end
@@ -127,7 +133,7 @@ end
 local function run(client, cluster, options)
     local name = assert(options.name, 'a storage needs its name')
     local replicaset_name = assert(options.replicaset, 'a storage needs its replicaset')
-    local apply = options.apply or require('vshard').storage.cfg
+    local apply = sharding.only_changes(options.apply or require('vshard').storage.cfg)
     local instance = {replicaset = replicaset_name, address = options.address, zone = options.zone}
     local reporter = options.address and report(client, cluster, name, instance)
     fiber.create(publish_buckets, client, cluster, replicaset_name)
@@ -149,7 +155,7 @@ local function run(client, cluster, options)
         if replicaset.master == name and box.info.ro then
             replicaset.master, reason = nil, reason or 'it is still read-only'
         end
-        apply(sharding.storage_cfg(view, options.login), box.info.uuid)
+        apply(sharding.storage_cfg(view, options), box.info.uuid)
         if reason then
             error(('%s is not master yet: %s'):format(name, reason), 0)
         end

@@ -1,7 +1,7 @@
 //! Raises the alerts about the states of a replicaset's instances.
 
 use super::{Alert, AlertCode, Replicaset, cluster_inputs::ClusterInputs};
-use crate::{InstanceState, Report};
+use crate::{InstanceRole, InstanceState, Report};
 
 /// Adds the alerts of the replicaset `name`. `appointed` is the instance that is meant to be its master, if none reports
 /// that it is.
@@ -29,6 +29,12 @@ pub(super) fn raise(
             format!("{name} needs attention: {why}"),
         );
     }
+    let replicas = reports().filter(|report| report.role == InstanceRole::Replica).count();
+    let are_the_rest_replicas = replicas > 0
+        && replicas + 1 == replicaset.instances.len()
+        && appointed.is_none()
+        && replicaset.claim.is_none()
+        && replicaset.failover.is_none();
     for (id, instance) in &replicaset.instances {
         let mut alert = |code, problem: &str| alert(code, Some(id), format!("{id} {problem}"));
         let cause = || {
@@ -60,10 +66,10 @@ pub(super) fn raise(
                 if replicaset.master.as_ref() == Some(id) {
                     let problem = format!("is the master of {name}, and nobody reports whether it is alive");
                     alert(AlertCode::MasterNotReporting, &problem);
-                } else if replicaset.master.is_none() && reports().any(follows_it) {
+                } else if replicaset.master.is_none() && (reports().any(follows_it) || are_the_rest_replicas) {
                     alert(
                         AlertCode::MasterNotReporting,
-                        "has replicas that follow it, and nobody reports for it",
+                        "seems to be the master, and nobody reports for it",
                     );
                 }
             }

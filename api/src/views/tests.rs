@@ -58,7 +58,7 @@ fn each_rule_of_master_resolution_holds() {
             vec![topology("a"), replica("b", Some(1))],
             None,
             1,
-            vec![NoMaster, NotReporting],
+            vec![NoMaster, NotReporting, MasterNotReporting],
         ),
         (
             vec![topology("a"), replica("a", None), master("b", None)],

@@ -4,10 +4,12 @@
 //! the log once all have announced it. Until then members apply commands and write their disks as the older release
 //! does, so an upgrade can be rolled back. Release 0.1.0 announces nothing, which is level 0.
 
+use waypost_api::{Json, Standard, Topology};
+
 use super::{
     backup_item::{BackupItem, Saved},
     command::{Action, Command, TokenChange},
-    txn::Verb,
+    txn::{TxnOp, Verb},
 };
 
 /// The highest level that this release knows.
@@ -29,6 +31,8 @@ pub(super) const TOKEN_TIMES: u32 = 1;
 pub(crate) const PIPELINED_PATCHES: u32 = 1;
 /// From this level, the disk packs commits and outcomes into segments, and a version may be only in its commit.
 pub(crate) const SEGMENTS: u32 = 1;
+/// From this level, every member takes the reports and claims of sidecars that change roles.
+const FAILOVER: u32 = 1;
 
 /// The level that the group must have before `command` is sent to any member. An older member would
 /// drop the fields that it does not know, and apply the rest.
@@ -44,8 +48,20 @@ pub(crate) fn level_needed(command: &Command) -> u32 {
         Some(Action::RestorePiece(piece)) => piece.items.iter().map(level_of_item).max().unwrap_or(0),
         Some(Action::Purge(_) | Action::Roster(_)) => EVENTS,
         Some(Action::RevokeLeases(_)) => SHARES,
+        Some(Action::Txn(txn)) if txn.ops.iter().any(declares_failover) => FAILOVER,
         _ => 0,
     }
+}
+
+fn declares_failover(op: &TxnOp) -> bool {
+    let is_topology = op.name.ends_with("/topology") && matches!(op.standard(), Some(Standard::Topology { .. }));
+    let has_failover = |topology: Topology| {
+        topology
+            .replicasets
+            .values()
+            .any(|declared| declared.failover.is_some())
+    };
+    is_topology && op.value.contains("failover") && Json::trusted(&op.value).decode().is_ok_and(has_failover)
 }
 
 fn level_of_item(item: &BackupItem) -> u32 {

@@ -99,6 +99,8 @@ pub(crate) enum Command {
     Promote,
     /// Makes it a read-only replica of this address.
     Follow(Address),
+    /// Starts afresh on a link to this address that has stayed down, unless the database does that by itself.
+    Retry(Address),
     /// Closes a silent link, so that it sends no more acknowledgements over that link.
     Reconnect,
     /// Makes it refuse writes while it has fewer followers than this.

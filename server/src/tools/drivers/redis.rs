@@ -114,6 +114,7 @@ impl Redis {
                 pipeline.cmd("REPLICAOF").arg(&["NO", "ONE"])
             }
             Command::Follow(master) => pipeline.cmd("REPLICAOF").arg(master.host()).arg(master.port()),
+            Command::Retry(_) => return Ok(()),
             Command::Reconnect => pipeline.cmd("CLIENT").arg(&CLOSE_LINK),
             Command::RequireReplicas(count) => pipeline.cmd("CONFIG").arg(("SET", MIN_REPLICAS, count)),
         };

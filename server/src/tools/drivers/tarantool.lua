@@ -170,6 +170,8 @@ end
 
 function functions.follow(master)
     make_read_only()
+    -- Setting the same upstream again would do nothing.
+    replicate_from({})
     replicate_from({master})
 end
 

@@ -118,7 +118,7 @@ impl Tarantool {
             Command::Detach => ("detach", Value::Nil),
             Command::Promote => ("promote", Value::Nil),
             // A replica logs in to its master as the sidecar's user.
-            Command::Follow(master) => match (&login.user, login.password()) {
+            Command::Follow(master) | Command::Retry(master) => match (&login.user, login.password()) {
                 (Some(user), Some(password)) => ("follow", format!("{user}:{password}@{master}").into()),
                 (Some(user), None) => ("follow", format!("{user}@{master}").into()),
                 (None, _) => ("follow", master.as_str().into()),

@@ -53,6 +53,8 @@ pub(super) struct Controller {
     untrusted_run: Option<String>,
     /// A run of the database that has writes which the master lacks, and the message that says so.
     divergence: Option<(String, String)>,
+    /// When a link that stayed down was last tried afresh.
+    retried_at: Duration,
     was_managed: bool,
 }
 
@@ -94,6 +96,7 @@ impl Controller {
             upstream_age: Age::default(),
             untrusted_run: None,
             divergence: None,
+            retried_at: Duration::ZERO,
             was_managed: false,
         }
     }
@@ -116,7 +119,16 @@ impl Controller {
             self.explain_link(database, now, &mut report);
         }
         let action = match set {
-            Some(set) => self.manage(set, input, &mut report),
+            Some(set) => match set.peer(&self.name).map(|us| &us.address) {
+                // The sidecar may be talking to another instance's database.
+                Some(declared) if *declared != report.address => {
+                    report.detail = Some(format!(
+                        "it is not managed, since --address is not {declared} as in the topology"
+                    ));
+                    None
+                }
+                _ => self.manage(set, input, &mut report),
+            },
             None => database.and_then(|database| self.release(database)),
         };
         let is_moving = database.is_some_and(|database| database.is_master || database.link == Link::Up);
@@ -252,7 +264,7 @@ impl Controller {
             self.divergence = None;
             self.lead(database, set, claim, input)
         } else {
-            self.follow(database, set, claim)
+            self.follow(database, set, claim, input.now)
         };
         if !database.is_prepared && action != Some(Action::Run(Command::Detach)) {
             return Some(Action::Run(Command::Prepare));
@@ -339,10 +351,17 @@ impl Controller {
     }
 
     /// Does a replica's part.
-    fn follow(&mut self, database: &Observation, set: &Replicaset, claim: &ManagedClaim) -> Option<Action> {
+    fn follow(
+        &mut self,
+        database: &Observation,
+        set: &Replicaset,
+        claim: &ManagedClaim,
+        now: Duration,
+    ) -> Option<Action> {
         let master = set.peer(&claim.master)?;
         // A replica that stayed would copy whatever comes back at that address, even an empty database.
-        if election::has_lost_its_run(master, claim) {
+        // A link that is still up shows that the master's sidecar is wrong.
+        if election::has_lost_its_run(master, claim) && !(master.is_stopped() && database.link == Link::Up) {
             return detach_if_attached(database);
         }
         if let Some(Change::Switchover { to, .. }) = &claim.change
@@ -361,6 +380,11 @@ impl Controller {
             }
             if database.upstream.as_deref() != Some(master.address.as_str()) {
                 return Some(Action::Run(Command::Follow(master.address.clone())));
+            }
+            // The database may have given up, or be trying an old password.
+            if self.link.time_down(now).min(now - self.retried_at) >= LINK_WARNING_DELAY {
+                self.retried_at = now;
+                return Some(Action::Run(Command::Retry(master.address.clone())));
             }
         }
         (database.link == Link::Silent).then_some(Action::Run(Command::Reconnect))

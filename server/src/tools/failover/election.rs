@@ -53,7 +53,9 @@ pub(super) fn why_master_is_gone(set: &Replicaset, claim: &ManagedClaim) -> Opti
     let Some(master) = set.peer(name) else {
         return Some(format!("{name} has left the topology"));
     };
-    let is_heard = set.others(name).any(|replica| replica.hears(master));
+    // An address that is no replica's may be another spelling of the master's.
+    let mut upstreams = set.others(name).filter_map(Peer::upstream);
+    let is_heard = upstreams.any(|upstream| set.others(name).all(|replica| replica.address != *upstream));
     match master.state() {
         _ if !master.is_stopped() && has_lost_its_run(master, claim) => Some(format!("{name} has restarted")),
         InstanceState::Down if !is_heard => Some(format!("{name} is down")),
@@ -66,7 +68,7 @@ pub(super) fn why_master_is_gone(set: &Replicaset, claim: &ManagedClaim) -> Opti
 pub(super) fn predict<'a>(set: &'a Replicaset, claim: &ManagedClaim, election: &Election) -> Result<&'a Peer, String> {
     let master = &claim.master;
     if election.is_forced {
-        return choose_by_force(set, claim, election.to.as_deref());
+        return choose_by_force(set, claim, election);
     }
     let winner = choose(set, claim, election.to.as_deref())?;
     let can_leave = |peer: &Peer| {
@@ -124,12 +126,20 @@ fn is_witness(peer: &Peer, claim: &ManagedClaim) -> bool {
 fn choose<'a>(set: &'a Replicaset, claim: &ManagedClaim, to: Option<&str>) -> Result<&'a Peer, String> {
     let master = set.peer(&claim.master).filter(|master| master.is_candidate());
     let witnesses: Vec<&Peer> = set.peers.iter().filter(|peer| is_witness(peer, claim)).collect();
-    let is_back = |name: &String| set.peer(name).is_none_or(Peer::is_candidate);
+    let are_all_back = set.peers.iter().all(|peer| peer.position().is_some());
     let required = match master {
         Some(master) if is_witness(master, claim) => vec![master],
         _ if !witnesses.is_empty() => witnesses,
-        // Everybody has restarted, so what the master has saved is the best that there is.
-        Some(master) if !master.is_empty() && claim.in_sync.keys().all(is_back) => vec![master],
+        // The master has restarted from what it had saved, which may be old. So the winner must also have all that the
+        // others have. A Redis that has loaded its append-only file is at offset 0, and cannot be compared at all.
+        Some(master) if !master.is_empty() && are_all_back => {
+            let has_history =
+                |peer: &Peer| !peer.is_empty() && peer.position().is_some_and(|position| position.offset > 0);
+            let others = set
+                .others(&master.name)
+                .filter(|peer| peer.is_candidate() && has_history(peer));
+            others.chain([master]).collect()
+        }
         Some(_) if set.peers.iter().all(|peer| peer.is_candidate() && peer.is_empty()) => Vec::new(),
         _ => {
             let bound = humantime::format_duration(set.failover.max_lag());
@@ -143,18 +153,27 @@ fn choose<'a>(set: &'a Replicaset, claim: &ManagedClaim, to: Option<&str>) -> Re
     furthest(&pool, to, set.peer(&claim.master)).ok_or_else(|| "no instance can be promoted".into())
 }
 
-fn choose_by_force<'a>(set: &'a Replicaset, claim: &ManagedClaim, to: Option<&str>) -> Result<&'a Peer, String> {
-    if let Some(to) = to {
-        let target = set.peer(to).filter(|peer| peer.is_candidate());
-        return target.ok_or_else(|| format!("{to} cannot be promoted, since it is down, loading or not managed"));
+/// Returns the instances that a forced election may promote: `to`, or else those that have data.
+pub(super) fn forcible<'a>(set: &'a Replicaset, to: Option<&str>) -> Vec<&'a Peer> {
+    let is_offered = |peer: &&Peer| peer.is_candidate() && to.is_none_or(|to| to == peer.name);
+    let mut pool: Vec<&Peer> = set.peers.iter().filter(is_offered).collect();
+    if pool.iter().any(|peer| !peer.is_empty()) {
+        pool.retain(|peer| !peer.is_empty());
     }
-    choose(set, claim, None).or_else(|_| {
-        let mut pool: Vec<&Peer> = set.peers.iter().filter(|peer| peer.is_candidate()).collect();
-        if pool.iter().any(|peer| !peer.is_empty()) {
-            pool.retain(|peer| !peer.is_empty());
-        }
-        furthest(&pool, None, set.peer(&claim.master)).ok_or_else(|| "no instance can be promoted".into())
-    })
+    pool
+}
+
+fn choose_by_force<'a>(set: &'a Replicaset, claim: &ManagedClaim, election: &Election) -> Result<&'a Peer, String> {
+    let mut pool = forcible(set, election.to.as_deref());
+    pool.retain(|peer| peer.run().is_some_and(|run| election.accepted_runs.contains(run)));
+    let safest = choose(set, claim, None).ok().map(|peer| &*peer.name);
+    let winner = pool.iter().copied().find(|peer| Some(&*peer.name) == safest);
+    winner
+        .or_else(|| furthest(&pool, None, set.peer(&claim.master)))
+        .ok_or_else(|| {
+            let who = election.to.as_deref().unwrap_or("every instance");
+            format!("{who} is down, loading or not managed, or has restarted since the failover was forced")
+        })
 }
 
 /// Returns the candidates that have every write of each of `required`. It fails if there is none.
@@ -173,7 +192,7 @@ fn containing<'a>(set: &'a Replicaset, required: &[&Peer]) -> Result<Vec<&'a Pee
 
 /// Returns the instance that contains the most others. A tie goes to `preferred`, then to the old `master`, then to
 /// its zone, and then to the first name.
-pub(super) fn furthest<'a>(pool: &[&'a Peer], preferred: Option<&str>, master: Option<&Peer>) -> Option<&'a Peer> {
+fn furthest<'a>(pool: &[&'a Peer], preferred: Option<&str>, master: Option<&Peer>) -> Option<&'a Peer> {
     pool.iter().copied().max_by_key(|peer| {
         (
             pool.iter().filter(|other| peer.contains(other)).count(),
@@ -207,7 +226,7 @@ pub(super) fn first_master(set: &Replicaset) -> Result<&Peer, String> {
                 "its first master is chosen once all instances report, and {name} {lack}"
             ));
         }
-        if let Some(upstream) = peer.report.as_ref().and_then(|report| report.upstream.as_ref())
+        if let Some(upstream) = peer.upstream()
             && !set.peers.iter().any(|other| other.address == *upstream)
         {
             return Err(format!(
@@ -222,7 +241,16 @@ pub(super) fn first_master(set: &Replicaset) -> Result<&Peer, String> {
             "{} is writable and empty, while {} has data",
             master.name, holder.name
         )),
-        ([master], _) => Ok(master),
+        ([master], _) => match holders
+            .iter()
+            .find(|peer| !peer.hears(master) && !master.contains(peer))
+        {
+            Some(peer) => Err(format!(
+                "{} is writable, and its position does not compare with that of {}",
+                master.name, peer.name
+            )),
+            None => Ok(master),
+        },
         ([first, second, ..], _) => Err(format!("{} and {} are both writable", first.name, second.name)),
         ([], _) => {
             let preferred = set.claimed.as_deref().or(set.preferred.as_deref());

@@ -294,7 +294,7 @@ impl World {
             database.acks.clear();
         }
         let (is_master, upstream) = match command {
-            Command::Prepare => return,
+            Command::Prepare | Command::Retry(_) => return,
             Command::RequireReplicas(count) => return database.min_replicas = *count,
             Command::Reconnect => return database.heard = None,
             Command::Detach => (false, None),
@@ -447,12 +447,15 @@ impl World {
                 return true;
             }
         }
-        let is_explained = self
-            .truth
-            .peers
-            .iter()
-            .all(|peer| peer.report.as_ref().unwrap().blocked.is_some());
-        assert!(is_explained && !self.persists, "there is no master: {:#?}", self.truth);
+        for peer in &self.truth.peers {
+            // Databases that keep their data need a person only if their positions do not compare.
+            let is_explained = |why: &String| !self.persists || why.contains("do not compare");
+            assert!(
+                peer.report.as_ref().unwrap().blocked.as_ref().is_some_and(is_explained),
+                "there is no master: {:#?}",
+                self.truth
+            );
+        }
         false
     }
 }
@@ -546,4 +549,23 @@ fn a_second_automatic_failover_waits_for_the_cool_down() {
     }
     world.pass(20);
     assert_eq!(world.writers().len(), 1);
+}
+
+#[test]
+fn a_master_that_restarts_from_old_data_waits_for_the_replicas_that_it_had_lost() {
+    let mut world = World::new(1);
+    let master = world.master();
+    world.pass(5);
+    for (index, host) in world.hosts.iter_mut().enumerate() {
+        host.reaches_peers = index == master;
+        host.reaches_waypost = index == master;
+    }
+    world.pass(15);
+    world.hosts[master].database.log.truncate(1);
+    world.hosts[master].database.is_stopped = true;
+    world.heal_host(master);
+    world.pass(15);
+    assert!(world.writers().is_empty());
+    world.heal();
+    assert!(!world.settle());
 }

@@ -50,6 +50,9 @@ pub(super) struct Election {
     pub(super) is_manual: bool,
     /// Whether that person accepts lost writes, and vouches that the old master is gone.
     pub(super) is_forced: bool,
+    /// The runs that may win by force. One that starts later may be empty, which that person has not accepted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) accepted_runs: Vec<String>,
 }
 
 /// What a sidecar tells the others in its report.
@@ -76,6 +79,7 @@ pub(super) struct Status {
 #[derive(Clone, Debug)]
 pub(super) struct Peer {
     pub(super) name: String,
+    /// Its address in the topology, which stays the same whether or not it reports.
     pub(super) address: Address,
     pub(super) zone: Option<String>,
     pub(super) uuid: Option<String>,
@@ -92,9 +96,9 @@ impl Peer {
         let reported = report.as_ref();
         Some(Self {
             name: name.into(),
-            address: reported
+            address: declared
                 .map(|it| &it.address)
-                .or(declared.map(|it| &it.address))?
+                .or(reported.map(|it| &it.address))?
                 .clone(),
             zone: reported
                 .and_then(|it| it.zone.clone())
@@ -137,9 +141,14 @@ impl Peer {
         self.status.as_ref().is_some_and(|status| status.is_empty)
     }
 
+    /// Returns the address that it replicates from, if it has heard from there lately.
+    pub(super) fn upstream(&self) -> Option<&Address> {
+        self.report.as_ref()?.upstream.as_ref()
+    }
+
     /// Whether it replicates from `master`, and has heard from it lately.
     pub(super) fn hears(&self, master: &Self) -> bool {
-        self.report.as_ref().and_then(|report| report.upstream.as_ref()) == Some(&master.address)
+        self.upstream() == Some(&master.address)
     }
 
     /// Whether it certainly has every write of `other`.

@@ -52,6 +52,7 @@ pub(crate) async fn fail_over(
         to: to.map(Into::into),
         is_manual: true,
         is_forced,
+        accepted_runs: Vec::new(),
     };
     with_session(store, say, async |session| session.fail_over(&election).await).await
 }
@@ -125,6 +126,11 @@ fn target<'a>(set: &'a Replicaset, claim: &ManagedClaim, master: &Peer, to: Opti
 /// Returns the claim that asks for `election`, or why the election is refused.
 fn plan_failover(set: &Replicaset, election: &Election) -> anyhow::Result<ManagedClaim> {
     let to = election.to.as_deref().map(|name| named(set, name)).transpose()?;
+    let mut election = election.clone();
+    if election.is_forced {
+        let accepted = election::forcible(set, election.to.as_deref());
+        election.accepted_runs = accepted.iter().filter_map(|peer| peer.run().cloned()).collect();
+    }
     let mut next = match &set.claim {
         Some(claim) => claim.clone(),
         None if election.is_forced => ManagedClaim::default(),
@@ -149,7 +155,7 @@ fn plan_failover(set: &Replicaset, election: &Election) -> anyhow::Result<Manage
         "a replica still hears {}, so it is probably alive; restart its sidecar, or add --force",
         next.master
     );
-    let winner = election::predict(set, &next, election).map_err(|why| match election.is_forced {
+    let winner = election::predict(set, &next, &election).map_err(|why| match election.is_forced {
         true => anyhow!("no failover: {why}"),
         false => anyhow!("no failover: {why}. If the master is gone and writes may be lost, add --force"),
     })?;
@@ -164,7 +170,7 @@ fn plan_failover(set: &Replicaset, election: &Election) -> anyhow::Result<Manage
         // A claim has to name somebody. With no run in it, that instance is not trusted until it has won.
         next.master.clone_from(&winner.name);
     }
-    next.change = Some(Change::Election(election.clone()));
+    next.change = Some(Change::Election(election));
     Ok(next)
 }
 
@@ -283,7 +289,9 @@ impl Session<'_> {
                 _ => bail!("the claim changed as the switchover was given up; see 'waypost topology'"),
             };
             self.request("the switchover is withdrawn", withdraw).await?;
-            bail!("the sidecar of {old} did not answer, so the switchover is withdrawn");
+            bail!(
+                "the sidecar of {old} did not answer, so the switchover is withdrawn; {old} may be read-only until that sidecar runs again"
+            );
         };
         match &after.aborted {
             Some(why) if after.master == *old => bail!("the switchover was given up, and {old} stays master: {why}"),

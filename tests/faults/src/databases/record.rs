@@ -30,9 +30,9 @@ pub(super) struct Period {
     pub(super) refusals: [usize; 3],
     /// The instances that a fault has, at some time, killed, frozen, or hidden from Waypost.
     pub(super) unreachable: BTreeSet<usize>,
-    /// Whether a database has restarted without its data.
-    pub(super) has_lost_a_copy: bool,
-    /// Whether a failover was forced, which may lose any write.
+    /// The instances whose databases were killed.
+    pub(super) killed: BTreeSet<usize>,
+    /// Whether a failover was forced, which may lose any write of this period.
     pub(super) was_forced: bool,
     /// The master and its term, if no fault may change them.
     pub(super) fixed_master: Option<(usize, u64)>,
@@ -40,6 +40,8 @@ pub(super) struct Period {
 
 #[derive(Default)]
 pub(super) struct Record {
+    /// Whether a database restarts without its data.
+    pub(super) is_volatile: bool,
     pub(super) last_id: u64,
     /// Each instance's writes are in the order in which they were sent.
     pub(super) acks: Vec<Ack>,
@@ -67,16 +69,23 @@ impl Record {
         self.violations.push((check, why));
     }
 
-    /// Returns the ids that must survive: all that an instance held which stayed reachable.
+    /// Returns the ids that must survive: the older ones unless every copy was lost, and all that an instance held which
+    /// stayed reachable.
     pub(super) fn must_survive(&self) -> BTreeSet<u64> {
-        let reachable = (0..3).filter(|instance| !self.period.unreachable.contains(instance));
-        if self.period.was_forced {
-            return BTreeSet::new();
+        let mut required = BTreeSet::new();
+        if !self.is_volatile || self.period.killed.len() < 3 {
+            required.clone_from(&self.replicated);
         }
-        reachable
-            .flat_map(|instance| self.period.held[instance].iter().chain(&self.replicated))
-            .copied()
-            .collect()
+        if !self.period.was_forced {
+            let reachable = (0..3).filter(|instance| !self.period.unreachable.contains(instance));
+            required.extend(reachable.flat_map(|instance| &self.period.held[instance]));
+        }
+        required
+    }
+
+    /// Whether the faults explain a failover that is blocked for this reason.
+    pub(super) fn explains(&self, reason: &str) -> bool {
+        !self.period.killed.is_empty() && (self.is_volatile || reason.contains("do not compare"))
     }
 
     /// Checks a period that has ended with `master` at `term`. `required` was taken before `kept` was read from it.

@@ -141,10 +141,10 @@ async fn operate(
         .find(|alert| alert.code == AlertCode::FailoverBlocked && !alert.message.contains("cool-down"));
     match blocked {
         None => *unblocked_at = Instant::now(),
-        Some(alert) if unblocked_at.elapsed() > OPERATOR_DELAY && set.record.lock().period.has_lost_a_copy => {
+        Some(alert) if unblocked_at.elapsed() > OPERATOR_DELAY && set.record.lock().explains(&alert.message) => {
             set.record
                 .lock()
-                .note("failovers forced after data was lost", &alert.message);
+                .note("failovers forced after restarts", &alert.message);
             set.record.lock().period.was_forced = true;
             set.command("failover", &["--force"]).await?;
         }

@@ -122,6 +122,7 @@ impl<'a> Replicaset<'a> {
             lab::set_drops(host, &[])?;
             set.start_empty(instance, (instance > 0).then_some(0)).await?;
         }
+        set.record.lock().is_volatile = kind == Kind::Redis && !settings.redis_persists;
         // The first run of a Tarantool founder is writable.
         set.databases[0] = None;
         let declared = (0..3).map(|instance| (NAMES[instance], json!({"address": set.address(instance)})));
@@ -272,8 +273,9 @@ impl<'a> Replicaset<'a> {
             if !matches!(fault, CutFromPeers | DeafToPeers) {
                 record.period.unreachable.insert(victim);
             }
-            let is_volatile = self.kind == Kind::Redis && !self.settings.redis_persists;
-            record.period.has_lost_a_copy |= is_volatile && matches!(fault, KillDatabase | RestartDatabase | LoseHost);
+            if matches!(fault, KillDatabase | RestartDatabase | LoseHost) {
+                record.period.killed.insert(victim);
+            }
         }
         let peers = [(victim + 1) % 3, (victim + 2) % 3];
         if matches!(fault, CutFromPeers | LoseHost | Isolate) {

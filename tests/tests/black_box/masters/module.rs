@@ -12,7 +12,7 @@ use crate::examples::last_line;
 /// A router that prints each table that vshard would get. It takes its cache's folder, and then the endpoints.
 pub(crate) const ROUTER: &str = "
 local client = require('waypost').new({select(2, ...)}, nil, {cache_dir = (...)})
-client:router('my shop', {name = 'r1', login = 'user:secret', zone = 'e', apply = function(cfg)
+client:router('my shop', {name = 'r1', login = 'user:secret', zone = 'e', bucket_count = 30, apply = function(cfg)
     assert(cfg.bucket_count ~= 13, 'cannot reach user:secret@h:1')
     print(require('json').encode(cfg))
     io.stdout:flush()
@@ -57,9 +57,24 @@ async fn a_router_gets_a_table_that_vshard_takes_acknowledges_it_and_starts_from
     // With no topology every weight would be 0. The keys are UUIDs, as vshard needs before Tarantool 3.
     shows(
         &router,
-        &json!({"zone": "e", "sharding": {"ur": {"weight": 1, "replicas": replica(true)}}}),
+        &json!({"bucket_count": 30, "zone": "e", "sharding": {"ur": {"weight": 1, "replicas": replica(true)}}}),
     )
     .await;
+
+    // Neither a new position nor an instance that is syncing changes the table.
+    let syncing = json!({"replicaset": "rs", "address": "h:3", "role": "unknown", "state": "syncing", "uuid": "us"});
+    let moved = json!({"position": {"lineage": "ur", "offset": 7}});
+    client
+        .txn()
+        .put("clusters/my shop/instances/s", &syncing)
+        .merge("clusters/my shop/instances/a", &moved)
+        .await
+        .unwrap();
+    until("it has cached that view", async || {
+        cache.read("my%20shop.json").contains("syncing")
+    })
+    .await;
+    assert_eq!(router.stdout().matches("\"ua\"").count(), 1);
 
     // The router leaves a frozen member, and keeps the UUIDs of an instance whose report has gone.
     group[first].process().signal(Signal::STOP);

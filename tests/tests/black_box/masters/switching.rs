@@ -223,6 +223,30 @@ async fn in_manual_mode_a_person_fails_over_and_must_force_what_is_not_safe() {
     assert_eq!(managed.servers[3 - at].run(&["exists", "kept", "later"]).await, "2");
 }
 
+#[tokio::test]
+async fn a_sidecar_with_another_address_than_the_topologys_changes_nothing() {
+    let mut managed = Managed::start("redis-server", "auto").await;
+    // One names a port where nothing listens, and the other the master's.
+    for (at, id, address) in [
+        (0, "a", waypost_tests::free_address()),
+        (1, "b", managed.servers[0].address),
+    ] {
+        managed.sidecars[at] = None;
+        managed.sidecars[at] = Some(sidecar(&managed.member, id, address, &["--driver", "redis"]));
+    }
+    let has_said_so = |instance: &Value| {
+        instance["detail"]
+            .as_str()
+            .is_some_and(|detail| detail.contains("--address"))
+    };
+    let both_have = |view: &Value| ["a", "b"].iter().all(|id| has_said_so(&view["rs"]["instances"][id]));
+    assert_eq!(
+        view_where(&managed.member, "both say why", both_have).await["rs"]["term"],
+        1
+    );
+    managed.write(0, "still", 2).await;
+}
+
 /// Starts a server that has `key`, and then makes it read-only.
 async fn holding(key: &str) -> Redis {
     let server = Redis::start_with("redis-server", READ_ONLY).await;
@@ -243,7 +267,11 @@ async fn the_first_master_is_the_instance_with_data_and_a_person_chooses_between
     leads(&managed.member, "c", &["a", "b"]).await;
     assert_eq!(managed.servers[0].run(&["get", "only"]).await, "x");
 
-    let managed = Managed::of(vec![holding("one").await, holding("two").await], "auto").await;
+    let writable = holding("one").await;
+    writable.run(&["replicaof", "no", "one"]).await;
+    let managed = Managed::of(vec![writable, holding("two").await], "auto").await;
+    alerts(&managed.member, "failover_blocked", "does not compare with that of b").await;
+    managed.servers[0].run(&["replicaof", "127.0.0.1", "0"]).await;
     alerts(&managed.member, "failover_blocked", "a and b do not compare").await;
     managed
         .member

@@ -37,7 +37,7 @@ enum Fault {
     Switchover,
 }
 
-/// A refused connection needs no timeout in Waypost, so for a kill Sentinel gets 1 s, which is the interval of its pings.
+/// A refused connection needs no timeout in Waypost, so for a kill Sentinel gets the interval of the sidecars' probes.
 const SCENARIOS: [(Fault, Manager, &str); 8] = [
     (Fault::Kill, Manager::Waypost, "kill -9 of a Redis master"),
     (
@@ -47,8 +47,8 @@ const SCENARIOS: [(Fault, Manager, &str); 8] = [
     ),
     (
         Fault::Kill,
-        Manager::Sentinel(Some(1000)),
-        "the kill, with Sentinel at 1 s",
+        Manager::Sentinel(Some(200)),
+        "the kill, with Sentinel at 200 ms",
     ),
     (Fault::LoseHost, Manager::Waypost, "the loss of its host"),
     (
