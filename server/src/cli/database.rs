@@ -12,7 +12,7 @@ use crate::tools::drivers::{Dialer, Driver, Kind, Login, Tls};
 #[derive(clap::Args)]
 pub(super) struct Database {
     /// Ask the database at --address itself, and change its role if its replicaset has "failover"
-    #[arg(long, group = "role", conflicts_with_all = ["service", "check", "rise"])]
+    #[arg(long, group = "role", conflicts_with_all = ["service", "check", "rise"], value_name = "redis|tarantool", value_parser = driver)]
     driver: Option<Kind>,
     /// The user that the driver logs in as
     #[arg(long, value_name = "NAME", requires = "driver", conflicts_with_all = ["service", "role_cmd"])]
@@ -35,6 +35,14 @@ pub(super) struct Database {
     /// That certificate's key
     #[arg(long, value_name = "FILE", requires = "db_cert")]
     db_key: Option<PathBuf>,
+}
+
+fn driver(name: &str) -> Result<Kind, &'static str> {
+    match name {
+        "redis" | "valkey" => Ok(Kind::Redis),
+        "tarantool" => Ok(Kind::Tarantool),
+        _ => Err("use redis, valkey or tarantool; for another database, use --role-cmd"),
+    }
 }
 
 impl Database {

@@ -77,6 +77,9 @@ impl Route {
             (Some((replicaset, _)), None) => format!("bucket {bucket} is in {replicaset}, which has no master"),
             (None, _) => format!("bucket {bucket} is in no replicaset's bucket section"),
         })?;
-        alerts.into_iter().map(output::alert).try_for_each(output::line)
+        for alert in alerts {
+            output::notify(&output::alert(alert));
+        }
+        Ok(())
     }
 }

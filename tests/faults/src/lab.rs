@@ -124,11 +124,20 @@ pub fn build() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Replaces the host's rules for dropping incoming packets. Each rule is an nftables match.
+/// Replaces the host's rules for dropping packets. Each rule is an nftables match. One that starts with `ip daddr` is for
+/// outgoing packets, and the others are for incoming ones.
 pub(crate) fn set_drops(host: usize, rules: &[String]) -> anyhow::Result<()> {
-    let rules: String = rules.iter().map(|rule| format!("{rule} drop\n")).collect();
+    let chain = |hook: &str| {
+        let of_hook = rules
+            .iter()
+            .filter(|rule| rule.starts_with("ip daddr") == (hook == "output"));
+        let rules: String = of_hook.map(|rule| format!("{rule} drop\n")).collect();
+        format!("chain {hook} {{\ntype filter hook {hook} priority 0\n{rules}}}\n")
+    };
     let script = format!(
-        "flush ruleset\ntable ip faults {{\nchain input {{\ntype filter hook input priority 0\n{rules}}}\n}}\n"
+        "flush ruleset\ntable ip faults {{\n{}{}}}\n",
+        chain("input"),
+        chain("output")
     );
     run_with_input(on_host(host, Path::new("nft")).args(["-f", "-"]), &script)
 }

@@ -233,8 +233,8 @@ async fn a_long_poll_of_a_cluster_wakes_for_its_own_sections_and_for_buckets_onl
     });
     let alert = json!({"code": "not_reporting", "message": "b is in the topology, and does not report", "replicaset": "rs1", "instance": "b"});
     let instances = json!({
-        "a": {"address": "a.shop.example:3301", "zone": "east", "role": "master", "declared": true, "reporting": true},
-        "b": {"address": "127.0.0.1:3302", "zone": "west", "role": null, "declared": true, "reporting": false},
+        "a": {"address": "a.shop.example:3301", "zone": "east", "role": "master", "declared": true, "reporting": true, "state": "up"},
+        "b": {"address": "127.0.0.1:3302", "zone": "west", "role": null, "declared": true, "reporting": false, "state": "unknown"},
     });
     let rs1 = json!({"weight": 1, "master": "a", "master_source": "reported", "term": 0, "instances": instances});
     let cluster = json!({"name": "shop", "bucket_count": 3000, "zones": {"east": {"west": 10}}, "replicasets": {"rs1": rs1}, "alerts": [alert]});

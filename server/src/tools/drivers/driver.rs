@@ -8,12 +8,10 @@ use super::{Command, Dialer, Probe, redis::Redis, tarantool::Tarantool};
 use crate::tools::shell::mask_credentials;
 
 /// The databases that have a driver.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
-    /// Redis or Valkey
-    #[value(alias = "valkey")]
+    /// Redis or Valkey.
     Redis,
-    /// Tarantool
     Tarantool,
 }
 

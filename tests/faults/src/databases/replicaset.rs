@@ -67,7 +67,7 @@ pub(super) enum Fault {
     PauseDatabase,
     KillSidecar,
     PauseSidecar,
-    /// The sidecar gets no answers from the members.
+    /// The sidecar's requests reach the members, and their answers are lost.
     CutFromWaypost,
     /// The sidecar does not reach its own database.
     CutFromDatabase,
@@ -280,6 +280,9 @@ impl<'a> Replicaset<'a> {
         let peers = [(victim + 1) % 3, (victim + 2) % 3];
         if matches!(fault, CutFromPeers | LoseHost | Isolate) {
             peers.into_iter().try_for_each(|peer| self.cut(victim, peer))?;
+        }
+        if fault == Isolate {
+            self.drops[victim].extend((0..3).map(|member| format!("ip daddr {}", lab::ip(member))));
         }
         if matches!(fault, CutFromWaypost | LoseHost | Isolate) {
             self.drop_at(victim, 0..3)?;

@@ -10,7 +10,9 @@ end
 local function answer(line)
     local id = line:match('^ZADD log (%d+)')
     if id then
-        return pcall(box.space.log.insert, box.space.log, {tonumber(id)}) and ':1\r\n' or '-READONLY\r\n'
+        -- Tarantool logs each write that it refuses, which would bury the rest of its log.
+        local is_taken = not box.info.ro and pcall(box.space.log.insert, box.space.log, {tonumber(id)})
+        return is_taken and ':1\r\n' or '-READONLY\r\n'
     end
     local rows = line:match('^ZRANGE log 0') and box.space.log:select() or {box.space.log.index.id:max()}
     local lines = {('*%d\r\n'):format(#rows)}

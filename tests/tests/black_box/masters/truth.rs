@@ -37,7 +37,7 @@ async fn the_view_dns_and_route_tell_a_dead_master_from_a_dead_sidecar_and_leave
             let has_states = |view: &Value| ["a", "b"].map(|name| &view["rs"]["instances"][name]["state"]) == states;
             view_where(&member, &format!("the states are {states:?}"), has_states).await
         };
-        let route = async || member.cli(&["route", "c", "key"]).await.ok();
+        let route = async || member.cli(&["route", "c", "key"]).await.stderr;
 
         let (of_a, of_b) = (start("a", &a), start("b", &b));
         let view = shows(["up", "syncing"]).await;

@@ -105,7 +105,7 @@ async fn a_sidecar_that_is_killed_and_started_again_changes_nothing_but_the_leas
         let down = folder.write("down", "");
         until("the checks still count", async || {
             let now = entry(&member, name).await;
-            now.is_null() || now["value"]["healthy"] == false
+            now["value"]["state"] == "down" || now["value"]["healthy"] == false
         })
         .await;
         std::fs::remove_file(down).unwrap();
@@ -196,7 +196,7 @@ async fn a_presence_that_keeps_putting_one_section_still_repairs_the_others() {
 }
 
 #[tokio::test]
-async fn a_sidecar_with_a_piped_token_withdraws_its_report_through_a_relay_that_does_not_hold_it() {
+async fn a_sidecar_with_a_piped_token_reports_through_a_relay_that_does_not_hold_it() {
     let member = Member::alone(&[]).await;
     let files = Folder::with(&[("role", "master")]);
     let relay = Member::relay(&member.url(), &["--prefix", "config"]);
@@ -204,9 +204,16 @@ async fn a_sidecar_with_a_piped_token_withdraws_its_report_through_a_relay_that_
     let role = format!("--role-cmd=cat {}", files.path("role"));
     let flags = ["--address=h:1", "--token-file=/dev/stdin"];
     let running = sidecar(&relay, &["--cluster=c", "--replicaset=r", &role], &flags).with_input("a-token");
-    for (role, status) in [("master", 200), ("unknown", 404), ("replica", 200)] {
-        files.write("role", role);
-        member.answers("/v1/sections/clusters/c/instances/a", status).await;
+    for (printed, field, value) in [
+        ("master", "role", "master"),
+        ("?", "state", "down"),
+        ("syncing", "state", "syncing"),
+    ] {
+        files.write("role", printed);
+        until(value, async || {
+            entry(&member, "clusters/c/instances/a").await["value"][field] == value
+        })
+        .await;
     }
     stop(running).await;
 }
