@@ -139,6 +139,6 @@ fn changed_bucket_count(old: &Json, new: &Json) -> Option<FieldError> {
         bucket_count: Option<u64>,
     }
     let count = old.decode::<Topology>().ok()?.bucket_count?;
-    let message = "is set already, and changing it would move nearly every key; write with force=true if you mean it";
+    let message = "is set already, and changing it would move nearly every key; write with force=true, or --force, if you mean it";
     (new.decode::<Count>().ok()?.bucket_count != Some(count.into())).then(|| FieldError::new("/bucket_count", message))
 }

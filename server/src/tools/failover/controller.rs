@@ -20,6 +20,7 @@ use crate::tools::drivers::{Command, Link, Observation, Probe};
 pub(super) const FENCE_TIME: Duration = Duration::from_millis(4500);
 /// A replica that has had no link for this long says so. Redis waits 5 s before it starts a full copy.
 const LINK_WARNING_DELAY: Duration = Duration::from_secs(10);
+const START_GRACE: Duration = Duration::from_secs(2);
 
 /// What one step goes by.
 #[derive(Clone, Copy)]
@@ -170,6 +171,8 @@ impl Controller {
             None => match election::first_master(set) {
                 Ok(winner) if is_us(winner) && input.has_lease => Some(first_claim(winner, set)),
                 Ok(_) => None,
+                // Sidecars that start together miss each other at first, which is no cause for an alert.
+                Err(_) if input.now < START_GRACE => None,
                 Err(why) => {
                     report.blocked = Some(why);
                     None

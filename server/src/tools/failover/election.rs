@@ -217,10 +217,10 @@ pub(super) fn first_master(set: &Replicaset) -> Result<&Peer, String> {
     for peer in &set.peers {
         let name = &peer.name;
         if !peer.is_candidate() {
-            let lack = if peer.status.is_none() {
-                "has no sidecar with --driver"
-            } else {
-                "is down or loading"
+            let lack = match (&peer.report, &peer.status) {
+                (None, _) => "does not yet",
+                (_, None) => "is not managed by a sidecar with --driver",
+                _ => "is down or loading",
             };
             return Err(format!(
                 "its first master is chosen once all instances report, and {name} {lack}"

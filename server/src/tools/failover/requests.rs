@@ -82,13 +82,23 @@ fn named<'a>(set: &'a Replicaset, name: &str) -> anyhow::Result<&'a Peer> {
         .with_context(|| format!("there is no instance {name:?}; the replicaset has {}", names()))
 }
 
+/// Returns why `peer` cannot be promoted at all, if it cannot.
+fn unfitness(peer: &Peer) -> Option<String> {
+    let problem = match peer.state() {
+        _ if peer.is_candidate() => return None,
+        InstanceState::Unknown => "does not report",
+        InstanceState::Down => "is down",
+        InstanceState::Syncing => "is still loading",
+        _ => "is not managed by a sidecar with --driver",
+    };
+    Some(format!("{} {problem}", peer.name))
+}
+
 /// Returns why `peer` cannot take over from the live `master`, if it cannot.
 fn objection(peer: &Peer, master: &Peer, claim: &ManagedClaim) -> Option<String> {
     let problem = match peer.state() {
-        InstanceState::Unknown => "does not report",
-        InstanceState::Down => "is down",
+        _ if !peer.is_candidate() => return unfitness(peer),
         InstanceState::Syncing => "is still syncing",
-        _ if !peer.is_candidate() => "is not managed by a sidecar with --driver",
         _ if !peer.hears(master) => "does not follow the master",
         _ if claim.in_sync.get(&peer.name) != peer.run() => "has not caught up with the master",
         _ => return None,
@@ -126,6 +136,9 @@ fn target<'a>(set: &'a Replicaset, claim: &ManagedClaim, master: &Peer, to: Opti
 /// Returns the claim that asks for `election`, or why the election is refused.
 fn plan_failover(set: &Replicaset, election: &Election) -> anyhow::Result<ManagedClaim> {
     let to = election.to.as_deref().map(|name| named(set, name)).transpose()?;
+    if let Some(why) = to.and_then(unfitness) {
+        bail!("no failover: {why}");
+    }
     let mut election = election.clone();
     if election.is_forced {
         let accepted = election::forcible(set, election.to.as_deref());
@@ -192,6 +205,10 @@ impl Session<'_> {
             .await?
             .clone()
             .context("there is no view")?;
+        ensure!(
+            self.store.has_topology(&view),
+            "there is no topology of a cluster {cluster:?}"
+        );
         ensure!(
             view.declared.is_some(),
             "the topology of {cluster:?} has no replicaset {replicaset:?}"
@@ -355,10 +372,10 @@ impl Session<'_> {
         self.until(FOLLOW_TIMEOUT, is_settled).await?;
         let set = self.current().await?;
         for peer in set.others(new) {
-            let progress = if follows(&set, peer) {
-                "follows"
-            } else {
-                "does not yet follow"
+            let progress = match (follows(&set, peer), is_absent(peer)) {
+                (true, _) => "follows",
+                (false, true) => "is down or silent; once it is back, it is told to follow",
+                (false, false) => "does not yet follow",
             };
             (self.say)(&format!("{} {progress} {new}", peer.name));
         }

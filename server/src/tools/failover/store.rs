@@ -44,6 +44,10 @@ impl Store<'_> {
         format!("clusters/{}/instances/{instance}", self.cluster)
     }
 
+    pub(super) fn has_topology(&self, view: &View) -> bool {
+        view.sections.get(self.topology_name()).is_some()
+    }
+
     /// Returns the replicaset in `view`, if it is managed. `own` stands in for a claim that the view has yet to get.
     pub(super) fn managed(&self, view: &View, own: Option<&OwnClaim>) -> Option<Replicaset> {
         let claim = match own {

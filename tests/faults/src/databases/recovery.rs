@@ -126,14 +126,16 @@ async fn operate(
             .iter()
             .position(|name| alert.instance.as_deref() == Some(name))
             .context("no instance is named")?;
-        // Only an instance that was cut off can have a write that the others lack.
-        if set.record.lock().period.unreachable.contains(&instance) {
-            set.record
-                .lock()
-                .note("instances wiped for writes of their own", &alert.message);
-            set.start_empty(instance, Some(master)).await?;
-            sleep(Duration::from_secs(1)).await;
+        {
+            let mut record = set.record.lock();
+            record.note("instances wiped for writes of their own", &alert.message);
+            // Only an instance that was cut off may have a write that the new master lacks.
+            if !record.period.unreachable.contains(&instance) && !record.period.was_forced {
+                record.violate("kept writes", alert.message.clone());
+            }
         }
+        set.start_empty(instance, Some(master)).await?;
+        sleep(Duration::from_secs(1)).await;
     }
     let blocked = view
         .alerts

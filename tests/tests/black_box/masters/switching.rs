@@ -84,6 +84,10 @@ async fn a_switchover_that_cannot_finish_leaves_the_old_master_writable_and_says
     let managed = Managed::start("redis-server", "auto").await;
     let member = &managed.member;
     member
+        .cli(&["switchover", "typo", "rs"])
+        .await
+        .failed(&["no topology", "typo"]);
+    member
         .cli(&["switchover", "c", "other"])
         .await
         .failed(&["no replicaset"]);
@@ -195,7 +199,7 @@ async fn in_manual_mode_a_person_fails_over_and_must_force_what_is_not_safe() {
         .member
         .cli(&["failover", "c", "rs", "--to", "a"])
         .await
-        .failed(&["a is not known to have", "--force"]);
+        .failed(&["a is down"]);
     let steps = managed.member.cli(&["failover", "c", "rs"]).await.ok();
     let (new, other, at) = if steps.contains("b is the master of rs") {
         ("b", "c", 1)
