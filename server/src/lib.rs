@@ -4,6 +4,7 @@
 
 mod apply;
 mod cli;
+mod consul;
 mod dns;
 mod duration;
 mod error;

@@ -14,6 +14,10 @@ pub(crate) const MAX_NOTE_BYTES: usize = 1024;
 pub(crate) const MAX_IDEMPOTENCY_KEY_BYTES: usize = 256;
 /// The longest that a long poll may wait.
 pub(crate) const MAX_POLL_WAIT: Duration = Duration::from_secs(300);
+/// How long a blocking query of Consul's API waits if it does not say. It is Consul's own default.
+pub(crate) const DEFAULT_CONSUL_WAIT: Duration = Duration::from_secs(300);
+/// The longest that such a query waits. As in Consul, a longer wait is cut to this.
+pub(crate) const MAX_CONSUL_WAIT: Duration = Duration::from_secs(600);
 /// The most commits in one answer from the log.
 pub(crate) const MAX_LOG_COMMITS: u64 = 10_000;
 /// The most changes in one answer from the log. It needs a limit of its own, since one commit can name every section.
@@ -205,6 +209,8 @@ pub(crate) const MAX_VIEW_STEPS: usize = 64;
 pub(crate) const VIEW_PATCH_BYTES: RangeInclusive<usize> = 2048..=256 << 10;
 /// The bounds on how many commits are searched for a view's changes. The search holds up the next commit.
 pub(crate) const VIEW_SCAN_COMMITS: RangeInclusive<usize> = 64..=4096;
+/// For how many services that have gone a server remembers when they went. Past that, their Consul indexes rise once.
+pub(crate) const MAX_EMPTY_LISTINGS: usize = 4096;
 /// A smaller value is always sent whole: a delta would save less than a packet's headers.
 pub(crate) const MIN_DELTA_BYTES: usize = 256;
 

@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 mod browser;
+mod consul;
 mod crowd;
 mod folder;
 mod group;
@@ -25,6 +26,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::{
     browser::{Browser, key},
+    consul::{Consul, consul_command, consul_program},
     crowd::Crowd,
     folder::{Folder, in_project},
     group::{Group, Member},

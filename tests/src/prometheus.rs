@@ -14,6 +14,16 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn start(config: &Value) -> Self {
+        Self::start_program("prometheus", config)
+    }
+
+    /// Starts a build that has `consul_sd_configs`, which Debian's lacks.
+    pub fn with_consul_discovery(config: &Value) -> Self {
+        let program = std::env::var("FULL_PROMETHEUS").expect("./dev test sets FULL_PROMETHEUS");
+        Self::start_program(&program, config)
+    }
+
+    fn start_program(program: &str, config: &Value) -> Self {
         let dir = Folder::with(&[("prometheus.yml", &config.to_string())]);
         let address = free_address();
         let flags = [
@@ -23,7 +33,7 @@ impl Prometheus {
         ];
         Self {
             http: Http::new(address),
-            _process: Process::start(Command::new("prometheus").current_dir(dir.root()).args(flags)),
+            _process: Process::start(Command::new(program).current_dir(dir.root()).args(flags)),
             _dir: dir,
         }
     }

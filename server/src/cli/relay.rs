@@ -49,12 +49,14 @@ impl Relay {
             name,
             server,
         } = self;
-        let may_be_open = server.insecure || server.listen.ip().is_loopback();
-        if !may_be_open && !connect.has_token() {
+        let exposed = server.public_address().filter(|_| !server.insecure);
+        let may_be_open = exposed.is_none();
+        if let Some(address) = exposed
+            && !connect.has_token()
+        {
             let why = "is not a loopback address, and anybody who reaches it could write to a group with no tokens";
             return Err(Usage(format!(
-                "{} {why}; pass --token-file, or --insecure to accept that",
-                server.listen
+                "{address} {why}; pass --token-file, or --insecure to accept that"
             ))
             .into());
         }

@@ -88,10 +88,8 @@ impl Serve {
             return Err(Usage("--join-only needs --peers with a member to join".into()));
         }
         let is_guarded = self.root_token_file.is_some() && self.cluster_secret_file.is_some();
-        match [self.server.listen, self.peer_listen]
-            .iter()
-            .find(|address| !address.ip().is_loopback())
-        {
+        let public_peer_address = Some(self.peer_listen).filter(|address| !address.ip().is_loopback());
+        match self.server.public_address().or(public_peer_address) {
             Some(address) if !is_guarded && !self.server.insecure => Err(Usage(format!(
                 "{address} is not a loopback address, and anybody who reaches it could write; pass --root-token-file and --cluster-secret-file, or --insecure to accept that"
             ))),

@@ -3,7 +3,10 @@
 use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use axum::http::uri::Authority;
-use clap::{builder::BoolishValueParser, value_parser};
+use clap::{
+    builder::{BoolishValueParser, NonEmptyStringValueParser},
+    value_parser,
+};
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::{flags, logging::Logging};
@@ -17,6 +20,12 @@ pub(super) struct ServerFlags {
     /// Where to answer DNS queries, over UDP and TCP. They need no token
     #[arg(long, env = "WAYPOST_DNS_LISTEN", value_name = "ADDRESS", value_parser = flags::listen_address)]
     dns_listen: Option<SocketAddr>,
+    /// Where to serve Consul's HTTP API for finding services
+    #[arg(long, env = "WAYPOST_CONSUL_LISTEN", value_name = "ADDRESS", value_parser = flags::listen_address)]
+    consul_listen: Option<SocketAddr>,
+    /// The name of the datacenter in Consul's API
+    #[arg(long, env = "WAYPOST_CONSUL_DATACENTER", value_name = "NAME", default_value = "dc1", value_parser = NonEmptyStringValueParser::new())]
+    consul_datacenter: String,
     /// Turns TLS on: the certificate and its chain, in PEM
     #[arg(long, env = "WAYPOST_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -68,6 +77,12 @@ fn host(text: &str) -> Result<String, String> {
 }
 
 impl ServerFlags {
+    /// Returns an address beyond loopback at which HTTP is served, if there is one.
+    pub(super) fn public_address(&self) -> Option<SocketAddr> {
+        let mut addresses = std::iter::once(self.listen).chain(self.consul_listen);
+        addresses.find(|address| !address.ip().is_loopback())
+    }
+
     pub(super) fn frontend(&self) -> FrontendConfig {
         let http = HttpConfig {
             allowed_origins: self.cors_origin.clone(),
@@ -79,6 +94,8 @@ impl ServerFlags {
         FrontendConfig {
             listen: self.listen,
             dns_listen: self.dns_listen,
+            consul_listen: self.consul_listen,
+            consul_datacenter: self.consul_datacenter.clone(),
             http,
         }
     }

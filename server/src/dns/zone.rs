@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use waypost_api::{Address, Cluster, Instance, InstanceRole, InstanceState, Replicaset, Service, dns::ip_of};
+use waypost_api::{Address, Cluster, Replicaset, Service, dns::ip_of};
 
-use crate::service::Directory;
+use crate::service::{Directory, serving_replicas};
 
 pub(super) struct Zone(pub(super) Directory);
 
@@ -103,26 +103,11 @@ fn in_cluster(cluster: &Cluster, labels: &str) -> Option<Found> {
             .filter_map(|name| instances.get(name))
             .map(|master| master.address.clone())
             .collect(),
-        Some(("replica", Some(replicaset))) => replicas(cluster, replicaset),
+        Some(("replica", Some(replicaset))) => serving_replicas(cluster, replicaset)
+            .map(|(_, replica)| replica.address.clone())
+            .collect(),
         _ if replicaset(labels).is_some() || ends_a_replicaset(cluster, labels) => Vec::new(),
         _ => return None,
     };
     Some(Found::Places(Places::Instances(addresses)))
-}
-
-/// Returns the addresses of the replicas that are up. In a cluster that seems to have no sidecars, it returns those of
-/// all instances but the master.
-fn replicas(cluster: &Cluster, replicaset: &Replicaset) -> Vec<Address> {
-    let has_sidecars = cluster.replicasets.values().any(|replicaset| {
-        let has_report = |instance: &Instance| instance.state != InstanceState::Unknown;
-        replicaset.failover.is_some() || replicaset.instances.values().any(has_report)
-    });
-    let others = replicaset
-        .instances
-        .iter()
-        .filter(|(name, _)| replicaset.master.as_ref() != Some(name));
-    others
-        .filter(|(_, instance)| !has_sidecars || instance.role == Some(InstanceRole::Replica))
-        .map(|(_, instance)| instance.address.clone())
-        .collect()
 }

@@ -8,11 +8,13 @@ use axum::{
     response::Response,
 };
 
+use super::foreign::ForeignApi;
 use crate::{
     error::ApiError,
     service::{Principal, Service},
 };
 
+#[derive(Clone)]
 pub(crate) struct HttpConfig {
     /// The origins of the web pages that may use this server, beyond its own. `*` is any.
     pub(crate) allowed_origins: Vec<String>,
@@ -28,6 +30,8 @@ pub(crate) struct HttpConfig {
 pub(super) struct App {
     pub(super) service: Arc<Service>,
     pub(super) config: HttpConfig,
+    /// The API that the listener speaks, if it is not Waypost's own.
+    pub(super) foreign: Option<ForeignApi>,
 }
 
 pub(super) type AppState = State<Arc<App>>;

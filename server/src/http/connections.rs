@@ -31,6 +31,7 @@ use super::{
     app::{App, HttpConfig},
     chunked,
     events::{self, Events},
+    foreign::ForeignApi,
     http2::Activity,
     middleware, respond, routes, turn_away, watch_stream,
 };
@@ -57,6 +58,8 @@ enum Protocol {
     Http2,
 }
 
+/// Cloning it shares its limits, its metrics and its tasks.
+#[derive(Clone)]
 pub(crate) struct Server {
     app: Arc<App>,
     router: Router,
@@ -82,7 +85,11 @@ impl Server {
         limiter: ConnectionLimiter,
         fan_out: Handle,
     ) -> Arc<Self> {
-        let app = Arc::new(App { service, config });
+        let app = Arc::new(App {
+            service,
+            config,
+            foreign: None,
+        });
         let server = Arc::new(Self {
             router: routes::router(app.clone()),
             http2_requests: Arc::new(Semaphore::new(app.config.max_http2_requests)),
@@ -99,13 +106,22 @@ impl Server {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
-        tokio::spawn(
-            server
-                .stopping
-                .clone()
-                .run_until_cancelled_owned(server.clone().accept(limiter)),
-        );
+        server.clone().start_accepting(limiter);
         server
+    }
+
+    /// Serves another API on the connections of `limiter`, until this server stops.
+    pub(crate) fn also_serve(&self, api: ForeignApi, limiter: ConnectionLimiter) {
+        let app = Arc::new(App {
+            service: self.app.service.clone(),
+            config: self.app.config.clone(),
+            foreign: Some(api),
+        });
+        Arc::new(Self { app, ..self.clone() }).start_accepting(limiter);
+    }
+
+    fn start_accepting(self: Arc<Self>, limiter: ConnectionLimiter) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(self.accept(limiter)));
     }
 
     /// Stops accepting, and gives the requests under way some time to finish.
@@ -314,7 +330,10 @@ impl Server {
     ) -> Result<Response, Infallible> {
         let method = request.method().clone();
         let is_chunkable = request.version() == Version::HTTP_11;
-        let pattern = routes::pattern_of(request.uri().path());
+        let pattern = match &self.app.foreign {
+            Some(api) => api.label,
+            None => routes::pattern_of(request.uri().path()),
+        };
         let started = Instant::now();
         let mut response = middleware::handle(
             &self.app,

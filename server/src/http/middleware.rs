@@ -19,7 +19,7 @@ use super::{
     admission::{Arrival, class_of},
     app::{App, HttpResult},
     events,
-    headers::{bearer, credentials},
+    headers::credentials,
     routes,
 };
 use crate::{
@@ -83,6 +83,9 @@ pub(super) async fn handle(
             error,
         });
     }
+    if let Some(api) = &app.foreign {
+        api.reword(&mut response);
+    }
     // Without this header, a cache may keep a 404 or a probe's answer after it has stopped being true.
     response
         .headers_mut()
@@ -101,7 +104,7 @@ async fn authenticate_and_route(
 ) -> HttpResult {
     let path = request.uri().path();
     let admission = app.service.admission();
-    if !path.starts_with("/v1") {
+    if app.foreign.is_none() && !path.starts_with("/v1") {
         // Probes are served whatever the load, so that a busy server does not look dead.
         if let Arrival::OverLimit(overload) = arrival
             && !matches!(path, "/livez" | "/healthz" | "/readyz")
@@ -111,13 +114,20 @@ async fn authenticate_and_route(
         check_host(app, &request, origin)?;
         return Ok(router.clone().call(request).await.into_response());
     }
-    let who = match (app.service.authenticate(credentials(request.headers())).await, arrival) {
+    let foreign_secret = app
+        .foreign
+        .as_ref()
+        .and_then(|api| (api.secret)(request.uri(), request.headers()));
+    let mut credentials = credentials(request.headers());
+    credentials.secret = foreign_secret.as_deref().or(credentials.secret);
+    let secret = credentials.secret;
+    let who = match (app.service.authenticate(credentials).await, arrival) {
         (Ok(who), _) => who,
         (Err(_), Arrival::OverLimit(overload)) => {
             return events::refuse_unrouted(&app.service, &request, overload.refusal(admission, None));
         }
         (Err(error), _) => {
-            if let Some(name) = bearer(request.headers()).and_then(claimed_name) {
+            if let Some(name) = secret.and_then(claimed_name) {
                 *sender = Sender::Claims(name.into());
             }
             return events::refuse_unrouted(&app.service, &request, error);
@@ -146,7 +156,10 @@ async fn authenticate_and_route(
 
 async fn route(app: &Arc<App>, router: &Router, request: Request, who: Principal) -> HttpResult {
     let is_read = request.method().is_safe();
-    let response = routes::call(app, router, request, who.clone()).await;
+    let response = match &app.foreign {
+        Some(api) => (api.answer)(who.clone(), request).await.into_response(),
+        None => routes::call(app, router, request, who.clone()).await,
+    };
     // A read may have brought this server up to date with a revocation. A write's secret is checked as it applies.
     if response.status() == StatusCode::FORBIDDEN {
         Box::pin(app.service.confirm_grants(&who)).await?;

@@ -11,6 +11,7 @@ mod chunked;
 mod connections;
 mod events;
 mod fallback;
+mod foreign;
 mod forward;
 mod headers;
 mod history;
@@ -40,4 +41,4 @@ mod watch_encoder;
 mod watch_stream;
 mod write;
 
-pub(crate) use self::{app::HttpConfig, connections::Server};
+pub(crate) use self::{app::HttpConfig, connections::Server, foreign::ForeignApi};

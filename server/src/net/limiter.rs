@@ -25,6 +25,7 @@ pub(crate) struct ConnectionLimiter {
 }
 
 /// Says how full a [`ConnectionLimiter`] is, without keeping its listener open.
+#[derive(Clone)]
 pub(crate) struct Occupancy {
     capacity: usize,
     admitted: Arc<Semaphore>,
@@ -55,6 +56,16 @@ impl ConnectionLimiter {
             capacity: admitted,
             admitted: Arc::new(Semaphore::new(admitted)),
             refused: Arc::new(Semaphore::new(refused)),
+        }
+    }
+
+    /// Returns a limiter for another listener. The connections of both count against the one limit.
+    pub(crate) fn shared_with(&self, listener: TcpListener) -> Self {
+        Self {
+            listener,
+            capacity: self.capacity,
+            admitted: self.admitted.clone(),
+            refused: self.refused.clone(),
         }
     }
 

@@ -16,9 +16,10 @@ use tokio::{
 
 use super::process_metrics;
 use crate::{
+    consul::{self, ConsulApi},
     dns,
     feed::Condition,
-    http::{self, HttpConfig},
+    http::{self, ForeignApi, HttpConfig},
     limits::QUORUM_CHECK_INTERVAL,
     net::{ConnectionLimiter, Security, listen, listen_udp, raise_file_limit},
     runtime::exit_now,
@@ -29,6 +30,8 @@ use crate::{
 pub(crate) struct FrontendConfig {
     pub(crate) listen: SocketAddr,
     pub(crate) dns_listen: Option<SocketAddr>,
+    pub(crate) consul_listen: Option<SocketAddr>,
+    pub(crate) consul_datacenter: String,
     pub(crate) http: HttpConfig,
 }
 
@@ -42,6 +45,8 @@ pub(super) struct Frontend {
     hangups: Signal,
     http: TcpListener,
     dns: Option<(UdpSocket, TcpListener)>,
+    consul: Option<TcpListener>,
+    consul_datacenter: String,
     pub(super) http_config: HttpConfig,
 }
 
@@ -64,6 +69,11 @@ impl Frontend {
             stop: Stop::listen()?,
             http: listen(config.listen, "--listen")?,
             dns: config.dns_listen.map(bind_dns).transpose()?,
+            consul: config
+                .consul_listen
+                .map(|address| listen(address, "--consul-listen"))
+                .transpose()?,
+            consul_datacenter: config.consul_datacenter,
             http_config: config.http,
             requests,
             fan_out,
@@ -97,6 +107,8 @@ impl Frontend {
             hangups,
             http,
             dns,
+            consul,
+            consul_datacenter,
             http_config,
         } = self;
         let _entered = requests.enter();
@@ -114,7 +126,17 @@ impl Frontend {
         if let Some((udp, tcp)) = dns {
             fan_out.spawn(dns::start(&service, udp, tcp, lower_priority)?);
         }
-        let server = http::Server::start(service, http_config, security, limiter, fan_out.handle().clone());
+        let consul = consul.map(|listener| limiter.shared_with(listener));
+        let server = http::Server::start(
+            service.clone(),
+            http_config,
+            security,
+            limiter,
+            fan_out.handle().clone(),
+        );
+        if let Some(limiter) = consul {
+            server.also_serve(consul_api(service, &consul_datacenter), limiter);
+        }
 
         requests.block_on(async {
             stop.asked().await;
@@ -142,6 +164,20 @@ async fn notify_when_ready(service: Arc<Service>) {
         sleep(QUORUM_CHECK_INTERVAL).await;
     }
     systemd::notify_ready();
+}
+
+/// Describes Consul's API to the HTTP server. Front ends do not know each other, so they are joined here.
+fn consul_api(service: Arc<Service>, datacenter: &str) -> ForeignApi {
+    let api = Arc::new(ConsulApi::new(service, datacenter));
+    ForeignApi {
+        label: "consul",
+        secret: consul::secret,
+        answer: Box::new(move |who, request| {
+            let (api, (head, _)) = (api.clone(), request.into_parts());
+            Box::pin(async move { api.answer(&who, &head.method, &head.uri).await })
+        }),
+        refusal: consul::refusal,
+    }
 }
 
 /// Binds TCP first, so that UDP gets the same port if the system chooses one.

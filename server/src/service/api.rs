@@ -17,6 +17,7 @@ use super::{
     expiry,
     history::HistoryApi,
     leases::LeaseApi,
+    listings::{Listing, ListingQuery, Listings, Reader},
     members::MemberApi,
     named_metrics,
     names::{self, NameQuery},
@@ -46,7 +47,8 @@ use crate::{
 /// Waypost's API, for a member or a relay.
 ///
 /// - **Every request** starts with [`Self::authenticate`], and then passes [`Self::admission`].
-/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::names`], [`Self::watch`] and [`Self::watch_view`].
+/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::names`], [`Self::listings`], [`Self::watch`]
+///   and [`Self::watch_view`].
 /// - **Only on a member:** [`Self::write`], [`Self::dry_run`], [`Self::history`], [`Self::leases`], [`Self::tokens`], [`Self::members`] and
 ///   [`Self::backups`]. A relay refuses these, and offers [`Self::proxy`] instead.
 /// - **About the server:** [`Self::status`], [`Self::usage`], [`Self::check_health`] and [`Self::check_ready`].
@@ -60,6 +62,7 @@ pub(crate) struct Service {
     turns: Arc<Turns>,
     answers: Arc<Answers>,
     views: Arc<ViewCache>,
+    listings: Listings,
 }
 
 impl Service {
@@ -74,6 +77,7 @@ impl Service {
         }
         let service = Arc::new(Self {
             views: Arc::new(ViewCache::new(backend.feed().clone())),
+            listings: Listings::new(backend.feed().clone()),
             backend,
             security,
             admission: Admission::new(capacity),
@@ -296,6 +300,28 @@ impl Service {
         let cursor = snapshot.cursor;
         let work = move |_: &_| Ok(encode(&names::page(&snapshot, &readable, &query)));
         Ok((cursor, self.answers.build(who, Source::Memory, None, work).await?))
+    }
+
+    /// Returns the listings that `query` asks for as `encode` writes them, and a commit since which they have been the same.
+    /// Each `format` must have one `encode`, since requests for the same format share one answer.
+    pub(crate) async fn listings(
+        &self,
+        who: &Principal,
+        query: &ListingQuery,
+        format: &str,
+        encode: impl Fn(&[Arc<Listing>]) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Result<(u64, Answer<Vec<u8>>), ApiError> {
+        let reader = Reader {
+            backend: &self.backend,
+            listings: &self.listings,
+            turns: &self.turns,
+            who,
+        };
+        let selection = reader.read(query).await?;
+        let (key, changed_at) = (selection.key(format), selection.changed_at);
+        let work = move |_: &_| Ok(encode(&selection.listings));
+        let answer = self.answers.build(who, Source::Memory, Some(key), work).await?;
+        Ok((changed_at, answer))
     }
 
     /// Returns this server's account of the tokens, as `encode` writes it.

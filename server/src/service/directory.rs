@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
-use waypost_api::{Cluster, ClusterQuery, Cursor, Name, Prefix, Prefixes, Service, ServiceQuery};
+use waypost_api::{
+    Cluster, ClusterQuery, Cursor, Instance, InstanceRole, InstanceState, Name, Prefix, Prefixes, Replicaset, Service,
+    ServiceQuery,
+};
 
 use super::{backend::Backend, kept_view::Tracker, view::Subject, view_cache::ViewCache};
 use crate::{
@@ -148,6 +151,22 @@ impl Directory {
             _ => None,
         })
     }
+}
+
+/// Returns the replicas that are up, with their names. In a cluster that seems to have no sidecars, it returns all
+/// instances but the master.
+pub(crate) fn serving_replicas<'a>(
+    cluster: &Cluster,
+    replicaset: &'a Replicaset,
+) -> impl Iterator<Item = (&'a String, &'a Instance)> + use<'a> {
+    let has_sidecars = cluster.replicasets.values().any(|replicaset| {
+        let has_report = |instance: &Instance| instance.state != InstanceState::Unknown;
+        replicaset.failover.is_some() || replicaset.instances.values().any(has_report)
+    });
+    let instances = replicaset.instances.iter();
+    instances
+        .filter(|(name, _)| replicaset.master.as_ref() != Some(name))
+        .filter(move |(_, instance)| !has_sidecars || instance.role == Some(InstanceRole::Replica))
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod expiry;
 mod history;
 mod kept_view;
 mod leases;
+mod listings;
 mod lookback;
 mod member;
 mod members;
@@ -48,8 +49,9 @@ pub(crate) use self::{
     backend::Backend,
     budget::Permit,
     catalog::Catalog,
-    directory::Directory,
+    directory::{Directory, serving_replicas},
     leases::LeaseQuery,
+    listings::{ListedEndpoint, Listing, ListingQuery},
     lookback::Lookback,
     member::MemberBackend,
     names::NameQuery,

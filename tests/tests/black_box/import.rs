@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, process::Command};
 
 use serde_json::{Value, json};
-use waypost_tests::{Finished, Folder, Member, Process, free_address, until};
+use waypost_tests::{Consul, Finished, Folder, Member, Process, consul_command, consul_program, free_address, until};
 
 use crate::column;
 
@@ -130,24 +130,9 @@ async fn etcds_export_is_taken_byte_for_byte_and_every_key_that_cannot_be_is_lis
 async fn consuls_export_is_taken_as_text_or_as_json() {
     let member = Member::alone(&[]).await;
     let dir = Folder::with(&[]);
-    let program = std::env::var("CONSUL").expect("./dev test sets CONSUL");
-    let address = free_address();
-    let ip = address.ip();
-    let port = address.port();
-    let ports = json!({"http": port, "server": port + 1, "serf_lan": port + 2, "serf_wan": -1, "dns": -1, "grpc": -1});
-    let settings = json!({"bind_addr": ip, "client_addr": ip, "ports": ports, "disable_update_check": true});
-    let settings = dir.write("consul.json", settings.to_string());
-    let _consul = Process::start(Command::new(&program).args(["agent", "-dev", "-config-file", &settings]));
-    let kv = async |words: &[&str]| {
-        Process::run(
-            Command::new(&program)
-                .env("CONSUL_HTTP_ADDR", address.to_string())
-                .arg("kv")
-                .args(words),
-        )
-        .await
-    };
-    until("Consul serves", async || kv(&["put", "app/", ""]).await.code == Some(0)).await;
+    let consul = Consul::start().await;
+    let kv = async |words: &[&str]| Process::run(consul_command(consul.address).arg("kv").args(words)).await;
+    kv(&["put", "app/", ""]).await.ok();
     for words in [
         &["app/exact", EXACT][..],
         &["app/empty"],
@@ -182,13 +167,12 @@ async fn consuls_export_is_taken_as_text_or_as_json() {
     assert_eq!(member.read("typed/exact?text=true").await.text, EXACT);
 
     for holders in ["1", "2"] {
-        let mut lock = Command::new(&program);
-        Process::run(lock.env("CONSUL_HTTP_ADDR", address.to_string()).args([
+        Process::run(consul_command(consul.address).args([
             "lock",
             "-n",
             holders,
             holders,
-            &format!("{program} kv export > {export}"),
+            &format!("{} kv export > {export}", consul_program()),
         ]))
         .await
         .ok();

@@ -8,6 +8,7 @@ mod backups;
 mod bounds;
 mod cli;
 mod client;
+mod consul;
 mod dashboard;
 mod deploy;
 mod discovery;
