@@ -7,6 +7,7 @@ use super::{
 use crate::tools::drivers::{Command, Observation};
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a sidecar holds one action at a time")]
 pub(super) enum Action {
     Run(Command),
     /// Replaces the claim if it is unchanged, and only after that runs `then`.
