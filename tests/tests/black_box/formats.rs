@@ -21,7 +21,17 @@ async fn copy(name: &str, to: impl AsRef<Path>) {
 }
 
 fn answers() -> Map<String, Value> {
-    serde_json::from_slice(&fs::read(sample("answers.json")).unwrap()).unwrap()
+    answers_in("answers.json")
+}
+
+/// Reads what an earlier release answered, and adds the one alert that its cluster now gets for having no sidecars.
+fn answers_in(file: &str) -> Map<String, Value> {
+    let mut answers: Map<String, Value> = serde_json::from_slice(&fs::read(sample(file)).unwrap()).unwrap();
+    let alerts = answers["/v1/clusters/shop"]["cluster"]["alerts"]
+        .as_array_mut()
+        .unwrap();
+    alerts.push(json!({"code": "master_not_reporting", "instance": "a"}));
+    answers
 }
 
 fn as_app(member: &Member) -> Http {
@@ -150,8 +160,7 @@ async fn a_data_directory_of_format_2_opens_whole() {
     member.start();
     member.ready().await;
     let root = member.bearer(&files.read("root"));
-    let answers: Map<String, Value> =
-        serde_json::from_slice(&fs::read(sample("../format-2/answers.json")).unwrap()).unwrap();
+    let answers = answers_in("../format-2/answers.json");
     assert_eq!(answers["/v1/tokens"]["tokens"][2]["no_backup"], true);
     for (target, then) in answers {
         let now = root.get(&target).await.ok();

@@ -181,6 +181,8 @@ async fn which_services_and_clusters_are_in_trouble_now() {
         let topology = json!({"replicasets": {"rs1": {"master": master, "instances": {"a": {"address": "h:1"}}}}});
         member.put(&format!("clusters/{cluster}/topology"), topology).await.ok();
     }
+    let report = json!({"replicaset": "rs1", "address": "h:1", "role": "master"});
+    member.put("clusters/good/instances/a", report).await.ok();
     member
         .put(
             &format!("services/gone/1?lease={}", member.lease(2000).await),

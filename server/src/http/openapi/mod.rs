@@ -87,9 +87,12 @@ pub(super) fn build() -> openapi::OpenApi {
     document.info.license = None;
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
-    // No server sends the enum value "unknown". It is how the Rust client reads values that a later release has added.
-    for schema in components.schemas.values_mut() {
-        if let RefOr::T(Schema::Object(object)) = schema {
+    // The enum value "unknown" is how the Rust client reads values that a later release has added. Servers send it only
+    // as an instance's state, and as the role in a report.
+    for (name, schema) in &mut components.schemas {
+        if !matches!(name.as_str(), "InstanceState" | "InstanceRole")
+            && let RefOr::T(Schema::Object(object)) = schema
+        {
             object
                 .enum_values
                 .iter_mut()
