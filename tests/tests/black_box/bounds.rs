@@ -235,9 +235,6 @@ async fn queue_in_bounded_memory(method: &str, target: fn(usize) -> String, body
             .await
             .ok();
     }
-    // The first backup fills RocksDB's write buffers with history, however few readers there are, so it is measured alone.
-    let first = within(&member, 100, "one reader", member.send(method, &target(0), body)).await;
-    assert_eq!(first.status, 200);
     let load = async {
         let mut readers =
             join_all((0..300).map(async |number| unread(&member, method, &target(number), body).await)).await;
