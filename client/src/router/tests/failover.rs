@@ -2,6 +2,13 @@
 
 use super::*;
 
+const READ_MODES: [Mode; 4] = [
+    Mode::Read,
+    Mode::NearestReplica,
+    Mode::BalancedRead,
+    Mode::BalancedReplica,
+];
+
 /// Makes instance 12 the master by a claim, while 11 still says that it is master.
 fn claim(fake: &Fake, router: &Router<Fake>) {
     let mut view = fake.view();
@@ -89,14 +96,7 @@ async fn no_read_goes_to_a_deposed_master() {
     let fake = Fake::new(1);
     let router = fake.router(2).await;
     claim(&fake, &router);
-    for mode in [
-        Mode::Read,
-        Mode::NearestReplica,
-        Mode::BalancedRead,
-        Mode::BalancedReplica,
-    ]
-    .repeat(3)
-    {
+    for mode in READ_MODES.repeat(3) {
         assert_ne!(fake.call(&router, 1, mode).await.unwrap(), 11);
     }
 }
@@ -134,14 +134,7 @@ async fn no_read_goes_to_an_instance_that_is_syncing_or_down_although_it_answers
     instances.get_mut("12").unwrap().state = waypost_api::InstanceState::Syncing;
     instances.get_mut("13").unwrap().state = waypost_api::InstanceState::Down;
     router.set_view(view).unwrap();
-    for mode in [
-        Mode::Read,
-        Mode::NearestReplica,
-        Mode::BalancedRead,
-        Mode::BalancedReplica,
-    ]
-    .repeat(3)
-    {
+    for mode in READ_MODES.repeat(3) {
         assert_eq!(fake.call(&router, 1, mode).await, Ok(11));
     }
     router.set_view(fake.view()).unwrap();
