@@ -325,8 +325,10 @@ pub(crate) const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The largest record in a backup, which is a value with its name and its note.
 pub(crate) const MAX_BACKUP_RECORD_BYTES: usize = VALUE_BYTES + (64 << 10);
-/// The most backups that a member sends at once. Each has a thread, and holds a few MiB.
+/// The most backups that a member sends at once. Each has a thread, and holds about three of its largest values.
 pub(crate) const MAX_BACKUPS: usize = 4;
+/// The most of a backup that is handed to its connection at once.
+pub(crate) const BACKUP_PART_BYTES: usize = 256 << 10;
 /// The pieces of a restore are dropped once no more have arrived for this long.
 pub(crate) const RESTORE_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a member waits to apply a restore that the leader has applied, in order to report its tokens.

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    limits::{BODY_TIMEOUT, LINGER_TIMEOUT},
+    limits::{BACKUP_PART_BYTES, BODY_TIMEOUT, LINGER_TIMEOUT},
     service::{Chunks, Principal},
 };
 
@@ -32,12 +32,17 @@ use crate::{
     responses((status = 200, description = "The file.", content_type = "application/octet-stream", body = String)))]
 pub(super) async fn backup(State(app): AppState, who: Principal, uri: Uri) -> HttpResult {
     let (cursor, pieces) = app.service.backups(&who)?.take(ReadParams::alone(&uri)?).await?;
-    let pieces = pieces.map(|bytes| {
+    // The connection and its queue each hold one part. With small parts, they share the buffer of one large value.
+    let parts = pieces.flat_map(|piece| {
+        let parts = piece.chunks(BACKUP_PART_BYTES).map(|part| piece.slice_ref(part));
+        stream::iter(Vec::from_iter(parts))
+    });
+    let parts = parts.map(|bytes| {
         let mut chunks = Chunks::default();
         chunks.share(&bytes, &bytes);
         chunks
     });
-    let body = respond::streamed(&Handle::current(), pieces);
+    let body = respond::streamed(&Handle::current(), parts);
     Ok(respond::never_stored(respond::ok(
         cursor,
         "application/octet-stream",

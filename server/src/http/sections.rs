@@ -81,7 +81,7 @@ pub(super) async fn get(State(app): AppState, who: Principal, request: Request) 
         respond::ok(
             cursor,
             respond::TEXT,
-            Box::pin(app.service.text_of(&who, cursor, &section)).await?,
+            Box::pin(app.service.text_of(&who, cursor, section)).await?,
         )
     } else if raw {
         respond::ok(cursor, respond::JSON, section.into_bytes())

@@ -84,6 +84,26 @@ impl<T: Content> Answer<T> {
     pub(crate) fn into_bytes(self) -> Bytes {
         Bytes::from_owner(self)
     }
+
+    /// Like [`Self::into_bytes`], and keeps the answer that this one was made from available to other readers as long.
+    pub(super) fn into_bytes_holding<S: Content>(self, source: Answer<S>) -> Bytes {
+        Bytes::from_owner(Derived {
+            answer: self,
+            _source: source,
+        })
+    }
+}
+
+/// An answer, and the one that it was made from.
+struct Derived<T, S> {
+    answer: Answer<T>,
+    _source: Answer<S>,
+}
+
+impl<T: Content, S> AsRef<[u8]> for Derived<T, S> {
+    fn as_ref(&self) -> &[u8] {
+        self.answer.as_ref()
+    }
 }
 
 impl<T> Deref for Answer<T> {

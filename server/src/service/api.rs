@@ -217,27 +217,32 @@ impl Service {
     }
 
     /// Returns the string that is the value of `section`, which was read at `cursor`. It fails for any other value.
-    pub(crate) async fn text_of(&self, who: &Principal, cursor: Cursor, section: &Section) -> Result<Bytes, ApiError> {
+    pub(crate) async fn text_of(
+        &self,
+        who: &Principal,
+        cursor: Cursor,
+        section: Answer<Section>,
+    ) -> Result<Bytes, ApiError> {
         let key = AnswerKey::new(("text", &section.name, cursor.at(section.version)));
-        let is_small = section.value.as_str().len() < SMALL_ANSWER_BYTES;
-        let section = section.clone();
+        let copy = Section::clone(&section);
         let decode = move || {
-            section.value.decode::<String>().map(String::into_bytes).map_err(|_| {
+            copy.value.decode::<String>().map(String::into_bytes).map_err(|_| {
                 let detail = format!(
                     "the value of {:?} is not a string; read it without text=true",
-                    section.name
+                    copy.name
                 );
                 ApiError::new(Code::Conflict, detail)
             })
         };
-        if is_small {
+        if section.value.as_str().len() < SMALL_ANSWER_BYTES {
             return Ok(decode()?.into());
         }
-        Ok(self
+        let text = self
             .answers
             .build(who, Source::Memory, Some(key), move |_| decode())
-            .await?
-            .into_bytes())
+            .await?;
+        // Otherwise each further reader of a past version would fetch it from disk again, only to find the text.
+        Ok(text.into_bytes_holding(section))
     }
 
     /// Returns all sections at one cursor, and the prefixes of those that the caller asked for and may be shown.

@@ -19,7 +19,7 @@ use super::{
     error::{OrStop, Result},
     keys::{COMMIT_TABLES, GENERATION_BYTES, Generation, Table, name_after},
     records::{Applied, Head, Row},
-    scan::{GO_ON, Order, bounded, go_on_if, walk},
+    scan::{Order, bounded, go_on_if, walk},
     store::Store,
     versions::{Lookahead, VersionRecord},
 };
@@ -88,23 +88,27 @@ fn export(store: &Store, families: &[Family], heads: &SyncSender<Head>, pieces: 
     let _ = heads.send(Head::decode(&*head)?);
 
     for &family in families {
-        let mut piece = Vec::new();
-        let mut bytes = 0;
-        let rows = snapshot.raw_iterator_cf_opt(store.family(family), bounded(generation.range()));
-        walk(rows, Order::Ascending, |key, value| {
-            piece.push(Row {
-                key: key[GENERATION_BYTES..].into(),
-                value: value.into(),
-            });
-            bytes += key.len() + value.len();
-            if bytes < MAX_ENTRY_BYTES {
-                return GO_ON;
+        let mut next_key = Some(generation.start());
+        while let Some(start) = next_key.take() {
+            let mut piece = Vec::new();
+            let mut bytes = 0;
+            // Each piece has an iterator of its own, since one that waited for a slow reader would keep its memtables and
+            // a block of every level in memory.
+            let rows = snapshot.raw_iterator_cf_opt(store.family(family), bounded((start, generation.range().1)));
+            walk(rows, Order::Ascending, |key, value| {
+                piece.push(Row {
+                    key: key[GENERATION_BYTES..].into(),
+                    value: value.into(),
+                });
+                bytes += key.len() + value.len();
+                if bytes >= MAX_ENTRY_BYTES {
+                    next_key = Some([key, &[0]].concat());
+                }
+                go_on_if(next_key.is_none())
+            })?;
+            if pieces.send(piece).is_err() {
+                return Ok(());
             }
-            bytes = 0;
-            go_on_if(pieces.send(std::mem::take(&mut piece)).is_ok())
-        })?;
-        if pieces.send(piece).is_err() {
-            break;
         }
     }
     Ok(())
