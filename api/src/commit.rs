@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Cursor, Json, LeaseId, Name, Patch, Section};
+use crate::{ConsulKey, Cursor, Json, LeaseId, Name, Patch, Section};
 
 /// One atomic change to one or more sections.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,9 @@ pub struct Change {
     /// The term that the section was written with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<u64>,
+    /// What Consul's API has recorded about the section, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consul: Option<Box<ConsulKey>>,
     /// Why the section went, when no write deleted it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<DeleteReason>,
@@ -86,12 +89,14 @@ impl Change {
             value,
             lease,
             term,
+            consul,
         } = section;
         Self {
             op: Op::Put,
             value: Some(value),
             lease,
             term,
+            consul,
             ..Self::delete(name, version, previous)
         }
     }
@@ -108,6 +113,7 @@ impl Change {
             patch: None,
             lease: None,
             term: None,
+            consul: None,
             reason: None,
         }
     }
@@ -121,6 +127,7 @@ impl Change {
             value,
             lease: self.lease.clone(),
             term: self.term,
+            consul: self.consul.clone(),
         })
     }
 }

@@ -32,7 +32,7 @@ pub use lease::{Lease, LeaseId, LeaseInfo, LeaseList, ListedLease};
 pub use name::{Name, NameError, Prefix, Prefixes};
 pub use operations::{Member, Members, PeerStatus, Purges, Role, Status};
 pub use problem::{Code, FieldError, Problem};
-pub use section::{NameList, Section, SectionInfo, Snapshot, SnapshotPage, SnapshotReason};
+pub use section::{ConsulKey, NameList, Section, SectionInfo, Snapshot, SnapshotPage, SnapshotReason};
 pub use standard::{
     Ack, Buckets, Claim, DeclaredInstance, DeclaredReplicaset, Drain, Failover, FailoverMode, InstanceRole,
     InstanceState, Position, Registration, Report, Standard, Topology, Zones,

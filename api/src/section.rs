@@ -21,6 +21,9 @@ pub struct Section {
     /// The term that it was written with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<u64>,
+    /// What Consul's API has recorded about it, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consul: Option<Box<ConsulKey>>,
 }
 
 impl Section {
@@ -32,6 +35,50 @@ impl Section {
             value,
             lease: None,
             term: None,
+            consul: None,
+        }
+    }
+
+    /// Returns the lease that it goes with, or else the Consul session that has locked it.
+    #[doc(hidden)]
+    pub fn holder(&self) -> Option<&LeaseId> {
+        self.lease.as_ref().or_else(|| self.consul.as_ref()?.session.as_ref())
+    }
+}
+
+/// What a key of Consul's API has beside its value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ConsulKey {
+    /// The version at which the key was created.
+    pub created: u64,
+    /// A number that the writer has stored with the value.
+    pub flags: u64,
+    /// How often the key has been locked since Consul's API last put it without a session.
+    pub locks: u64,
+    /// The session that has locked the key, and that releases it when it ends. A session that deletes its keys is the
+    /// section's `lease` instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<LeaseId>,
+}
+
+impl ConsulKey {
+    /// Returns what is recorded about `section`. One with no record counts as created at its version.
+    #[doc(hidden)]
+    pub fn of(section: &Section) -> Self {
+        match &section.consul {
+            Some(key) => Self::clone(key),
+            None => Self::created_at(section.version),
+        }
+    }
+
+    /// A key that has no flags, and has never been locked.
+    #[doc(hidden)]
+    pub fn created_at(created: u64) -> Self {
+        Self {
+            created,
+            ..Self::default()
         }
     }
 }

@@ -102,6 +102,39 @@ dns:
   # The same for NAME-dns-local, which answers with no quorum too, and is the resolver's second choice.
   localClusterIP: ""
 
+# Consul's API, on port 8500 of the members' and the relays' Services. It takes the same tokens.
+consul:
+  enabled: false
+  # These two hold for the agents too.
+  datacenter: dc1
+  # A prefix under which Consul's keys are kept apart from other sections.
+  keyRoot: ""
+
+# `waypost agent` on every node. A pod reaches its own node's at port 8500 of the Service NAME-agent, and with
+# dns.enabled at port 53 too.
+agent:
+  enabled: false
+  # A Secret whose key "token" can read all that they hold, and write services and drains. It is required.
+  existingSecret: ""
+  # What they hold. Empty means everything.
+  prefixes: []
+  # A ConfigMap of Consul's service files, which every node registers.
+  servicesConfigMap: ""
+  # Also opens port 8500 of each node, for programs that are set to their node's address.
+  hostPort: false
+  # The folder on each node in which registrations outlast the agent's pod. If it is empty they go with the pod.
+  hostPath: /var/lib/waypost-agent
+  # Flags of `waypost agent`, as variables with string values: {WAYPOST_TTL: 30s}.
+  env: {}
+  # The agents run on every node that these allow, whatever is set for the members.
+  nodeSelector: {}
+  tolerations: []
+  # An agent has all that it holds in memory.
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+
 backup:
   enabled: false
   # The PersistentVolumeClaim to write to. It is yours, so that backups outlive the release.
@@ -129,7 +162,7 @@ grafana:
 
 networkPolicy:
   enabled: false
-  # Who may reach the client and DNS ports, as NetworkPolicy peers, besides the release's own pods.
+  # Who may reach the client, Consul and DNS ports, as NetworkPolicy peers, besides the release's own pods.
   # Include Prometheus and the ingress controller. The default is every pod of this namespace.
   clients:
     - podSelector: {}

@@ -2,6 +2,7 @@
 //!
 //! Programs use the `waypost-client` crate; this one is the `waypost` binary.
 
+mod agent;
 mod apply;
 mod cli;
 mod consul;

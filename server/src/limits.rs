@@ -18,6 +18,22 @@ pub(crate) const MAX_POLL_WAIT: Duration = Duration::from_secs(300);
 pub(crate) const DEFAULT_CONSUL_WAIT: Duration = Duration::from_secs(300);
 /// The longest that such a query waits. As in Consul, a longer wait is cut to this.
 pub(crate) const MAX_CONSUL_WAIT: Duration = Duration::from_secs(600);
+/// The largest JSON body of Consul's API, and the largest service file.
+pub(crate) const MAX_CONSUL_BODY_BYTES: usize = 256 << 10;
+/// The largest answer to a recursive read of Consul's keys, which has no pages.
+pub(crate) const MAX_KEY_LIST_BYTES: usize = 64 << 20;
+/// A read of Consul's keys that covers more sections than this is done on a worker.
+pub(crate) const MAX_INLINE_KEYS: usize = 256;
+/// The TTLs that a session of Consul's API may have. Its lease lasts twice as long.
+pub(crate) const SESSION_TTL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+/// The longest lock-delay of a session. As in Consul, a longer one is cut to this.
+pub(crate) const MAX_LOCK_DELAY: Duration = Duration::from_secs(60);
+/// The longest name of a session, and of its node.
+pub(crate) const MAX_SESSION_NAME_BYTES: usize = 512;
+/// The most services, and the most checks, on one agent.
+pub(crate) const MAX_AGENT_ITEMS: usize = 4096;
+/// The most of a check's output that an agent keeps.
+pub(crate) const MAX_CHECK_OUTPUT_BYTES: usize = 4096;
 /// The most commits in one answer from the log.
 pub(crate) const MAX_LOG_COMMITS: u64 = 10_000;
 /// The most changes in one answer from the log. It needs a limit of its own, since one commit can name every section.
@@ -47,6 +63,8 @@ pub(crate) const NAMED_HOLDERS: usize = 3;
 pub(crate) const MAX_ANSWER_BYTES_IN_FLIGHT: usize = 48 << 20;
 /// A smaller answer is not counted, since the kernel's buffer takes it at once.
 pub(crate) const SMALL_ANSWER_BYTES: usize = 64 << 10;
+/// How many of those are kept after they are sent, so that a crowd that asks for one does not build it again and again.
+pub(crate) const MAX_RECENT_ANSWERS: usize = 64;
 /// How long a request may queue for a thread, or for room for its answer.
 pub(crate) const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many blocking threads one token may use for one kind of work: one a core, within these bounds. Each may take a
@@ -209,8 +227,8 @@ pub(crate) const MAX_VIEW_STEPS: usize = 64;
 pub(crate) const VIEW_PATCH_BYTES: RangeInclusive<usize> = 2048..=256 << 10;
 /// The bounds on how many commits are searched for a view's changes. The search holds up the next commit.
 pub(crate) const VIEW_SCAN_COMMITS: RangeInclusive<usize> = 64..=4096;
-/// For how many services that have gone a server remembers when they went. Past that, their Consul indexes rise once.
-pub(crate) const MAX_EMPTY_LISTINGS: usize = 4096;
+/// For how many deleted names the group remembers when they went. Past that, it remembers only their folders.
+pub(crate) const MAX_MARKS: u32 = 10_000;
 /// A smaller value is always sent whole: a delta would save less than a packet's headers.
 pub(crate) const MIN_DELTA_BYTES: usize = 256;
 
@@ -325,7 +343,7 @@ pub(crate) const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The largest record in a backup, which is a value with its name and its note.
 pub(crate) const MAX_BACKUP_RECORD_BYTES: usize = VALUE_BYTES + (64 << 10);
-/// The most backups that a member sends at once. Each has a thread, and holds about three of its largest values.
+/// The most backups that a member sends at once. Each has a thread, and holds about two of its largest values.
 pub(crate) const MAX_BACKUPS: usize = 4;
 /// The most of a backup that is handed to its connection at once.
 pub(crate) const BACKUP_PART_BYTES: usize = 256 << 10;

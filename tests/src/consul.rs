@@ -19,6 +19,14 @@ pub fn consul_command(address: SocketAddr) -> Command {
     command
 }
 
+/// Returns a program from the folder in which `./dev test` has installed Patroni, py-consul and node's `consul`.
+pub fn consul_client(path: &str) -> String {
+    format!(
+        "{}/{path}",
+        std::env::var("CONSUL_CLIENTS").expect("./dev test sets CONSUL_CLIENTS")
+    )
+}
+
 /// One Consul server, which keeps its data in memory.
 pub struct Consul {
     pub address: SocketAddr,
@@ -34,7 +42,7 @@ impl Consul {
         let (ip, port) = (address.ip(), address.port());
         let ports =
             json!({"http": port, "server": port + 1, "serf_lan": port + 2, "serf_wan": -1, "dns": -1, "grpc": -1});
-        let settings = json!({"bind_addr": ip, "client_addr": ip, "ports": ports, "disable_update_check": true});
+        let settings = json!({"node_name": "host", "bind_addr": ip, "client_addr": ip, "ports": ports, "disable_update_check": true});
         let dir = Folder::with(&[("consul.json", &settings.to_string())]);
         let arguments = ["agent", "-dev", "-config-file", &dir.path("consul.json")];
         let process = Process::start(consul_command(address).args(arguments));

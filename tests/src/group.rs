@@ -11,7 +11,7 @@ use crate::{
     Finished, Http, Mode, PATIENCE, Process, Proxy, free_address, process::without_settings, until, until_ok, waypost,
 };
 
-/// A member or a relay, which keeps its addresses and its data directory across restarts. It dereferences to an
+/// A member, a relay or an agent, which keeps its addresses and its data directory across restarts. It dereferences to an
 /// [`Http`] that makes requests to it.
 pub struct Member {
     pub name: String,
@@ -20,7 +20,8 @@ pub struct Member {
     pub flags: Vec<String>,
     /// Another program to run in the place of the one under test, such as the last release.
     pub program: Option<PathBuf>,
-    is_relay: bool,
+    /// The command that runs it: `serve`, `relay` or `agent`.
+    verb: &'static str,
     pub env: Vec<(OsString, OsString)>,
     /// Limits on the process, as options of `prlimit` such as `--nofile=1024`.
     pub rlimits: Vec<String>,
@@ -52,7 +53,7 @@ impl Member {
             peer_address,
             flags,
             program: None,
-            is_relay: false,
+            verb: "serve",
             env: Vec::new(),
             rlimits: Vec::new(),
             process: None,
@@ -91,9 +92,39 @@ impl Member {
     /// Creates a relay, and does not start it.
     pub fn new_relay(upstream: &str, flags: &[&str]) -> Self {
         Self {
-            is_relay: true,
+            verb: "relay",
             ..Self::new("r", &[&["--upstream", upstream], flags].concat())
         }
+    }
+
+    /// Creates the agent of the host `node`, and does not start it.
+    pub fn new_agent(node: &str, upstream: &str, flags: &[&str]) -> Self {
+        let mut agent = Self {
+            verb: "agent",
+            ..Self::new(node, &[&["--upstream", upstream], flags].concat())
+        };
+        agent.flags.push(format!("--dns-listen={}", agent.dns_address()));
+        agent.with_consul()
+    }
+
+    /// Has it serve Consul's API at [`Self::consul_address`].
+    pub fn with_consul(mut self) -> Self {
+        self.flags.push(format!("--consul-listen={}", self.consul_address()));
+        self
+    }
+
+    pub fn consul_address(&self) -> SocketAddr {
+        SocketAddr::new(self.address.ip(), self.address.port() + 2)
+    }
+
+    /// Returns a way to make requests to its Consul API.
+    pub fn consul(&self) -> Http {
+        Http::new(self.consul_address())
+    }
+
+    /// Returns where an agent answers DNS.
+    pub fn dns_address(&self) -> SocketAddr {
+        SocketAddr::new(self.address.ip(), self.address.port() + 3)
     }
 
     /// Starts a relay, and does not wait until it is ready.
@@ -124,13 +155,13 @@ impl Member {
             command = without_settings("prlimit");
             command.args(&self.rlimits).arg(program);
         }
-        if self.is_relay {
-            command.arg("relay");
-        } else {
-            command.args(["serve", &format!("--peer-listen={}", self.peer_address)]);
+        command.arg(self.verb);
+        if self.verb == "serve" {
+            command.arg(format!("--peer-listen={}", self.peer_address));
         }
+        let name_flag = if self.verb == "agent" { "--node" } else { "--name" };
         command
-            .args(["--stop-with-stdin", "--name", &self.name])
+            .args(["--stop-with-stdin", name_flag, &self.name])
             .arg("--data-dir")
             .arg(self.data_dir());
         command

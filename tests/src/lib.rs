@@ -26,7 +26,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::{
     browser::{Browser, key},
-    consul::{Consul, consul_command, consul_program},
+    consul::{Consul, consul_client, consul_command, consul_program},
     crowd::Crowd,
     folder::{Folder, in_project},
     group::{Group, Member},

@@ -4,7 +4,10 @@ use super::{
     InstanceRole, Report,
     shape::{Errors, Field, Shape, optional, required},
 };
-use crate::Json;
+use crate::{
+    Json,
+    json::tree::{members, unquote},
+};
 
 pub(super) const TEXT: Shape = Shape::Text;
 const COUNT: Shape = Shape::Whole(0, u64::MAX);
@@ -23,6 +26,25 @@ pub(super) const REGISTRATION: &[Field] = &[
     optional("tls", Shape::Boolean),
     optional("healthy", Shape::Boolean),
     optional("detail", TEXT),
+    optional("consul", Shape::Object(CONSUL_SERVICE)),
+];
+/// What a registration through Consul's API has beyond Waypost's own fields.
+const CONSUL_SERVICE: &[Field] = &[
+    required("id", TEXT),
+    required("node", TEXT),
+    required("node_address", TEXT),
+    optional("address", TEXT),
+    optional("warning_weight", SRV_NUMBER),
+    optional("tag_override", Shape::Boolean),
+    optional("checks", Shape::List(&Shape::Object(CONSUL_CHECK))),
+];
+const CONSUL_CHECK: &[Field] = &[
+    required("id", TEXT),
+    required("name", TEXT),
+    required("status", Shape::OneOf(&["passing", "warning", "critical"])),
+    optional("notes", TEXT),
+    optional("output", TEXT),
+    optional("of_node", Shape::Boolean),
 ];
 pub(super) const DRAIN: &[Field] = &[optional("reason", TEXT)];
 pub(super) const REPORT: &[Field] = &[
@@ -55,6 +77,15 @@ const SIDECAR: Field = optional("sidecar", Shape::Map(&TEXT, &Shape::Any));
 pub(super) const CLAIM: &[Field] = &[required("instance", Shape::Segment), SIDECAR];
 pub(super) const BUCKETS: &[Field] = &[required("ranges", Shape::List(&Shape::BucketRange))];
 pub(super) const ACK: &[Field] = &[required("version", COUNT), optional("error", TEXT)];
+
+/// Lets a registration through Consul's API have no address, since a service there needs no port. Views leave it out.
+pub(super) fn allow_no_port(registration: &Json, errors: &mut Errors) {
+    let keys = || members(registration.as_str()).map(|(key, _)| unquote(key));
+    let is_object = registration.as_str().starts_with('{');
+    if is_object && keys().any(|key| key == "consul") && keys().all(|key| key != "address") {
+        errors.0.retain(|error| error.path != "/address");
+    }
+}
 
 /// Checks that a report has a role exactly when its instance is up. So a reader that goes by the role alone never uses
 /// an instance that cannot serve.

@@ -44,6 +44,10 @@ pub enum Standard<'a> {
 }
 
 impl<'a> Standard<'a> {
+    /// The first segments of all standard names, in order.
+    #[doc(hidden)]
+    pub const ROOTS: [&'static str; 5] = ["acks", "clusters", "drains", "schemas", "services"];
+
     /// Classifies `name`. Returns `None` for a free-form name.
     pub fn of(name: &'a str) -> Option<Self> {
         let mut segments = name.split('/');
@@ -114,6 +118,7 @@ impl<'a> Standard<'a> {
         Shape::Object(fields).check("", value.as_str(), &mut errors);
         match self {
             Self::Topology { .. } => topology::check_relations(value.as_str(), &mut errors),
+            Self::Registration { .. } => fields::allow_no_port(value, &mut errors),
             Self::Report { .. } => fields::check_role_and_state(value, &mut errors),
             _ => {}
         }

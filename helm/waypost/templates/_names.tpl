@@ -33,7 +33,7 @@
 {{- end -}}
 {{- end }}
 
-{{/* Selects every pod of the release: members, relays and jobs. */}}
+{{/* Selects every pod of the release: members, relays, agents and jobs. */}}
 {{- define "waypost.releaseSelector" -}}
 app.kubernetes.io/name: waypost
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -47,6 +47,11 @@ app.kubernetes.io/component: member
 {{- define "waypost.relaySelector" -}}
 {{ include "waypost.releaseSelector" . }}
 app.kubernetes.io/component: relay
+{{- end }}
+
+{{- define "waypost.agentSelector" -}}
+{{ include "waypost.releaseSelector" . }}
+app.kubernetes.io/component: agent
 {{- end }}
 
 {{- define "waypost.labels" -}}

@@ -1,6 +1,8 @@
 {{- if .Values.networkPolicy.enabled -}}
 {{- $own := dict "podSelector" (dict "matchLabels" (include "waypost.releaseSelector" . | fromYaml)) -}}
 {{- $clients := prepend (.Values.networkPolicy.clients | default list) $own -}}
+{{- $consul := ternary ", {port: consul}" "" ((.Values.consul).enabled | default false) -}}
+{{- $dns := ternary ", {port: dns, protocol: UDP}, {port: dns-tcp}" "" .Values.dns.enabled -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -16,7 +18,7 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "waypost.memberSelector" . | nindent 14 }}
-    - ports: [{port: client}{{ if .Values.dns.enabled }}, {port: dns, protocol: UDP}, {port: dns-tcp}{{ end }}]
+    - ports: [{port: client}{{ $consul }}{{ $dns }}]
       from:
         {{- toYaml $clients | nindent 8 }}
 {{- if (.Values.relay).enabled }}
@@ -31,7 +33,23 @@ spec:
       {{- include "waypost.relaySelector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: client}]
+    - ports: [{port: client}{{ $consul }}]
+      from:
+        {{- toYaml $clients | nindent 8 }}
+{{- end }}
+{{- if (.Values.agent).enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "waypost.metadata" (list . "-agent") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "waypost.agentSelector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: client}, {port: consul}{{ $dns }}]
       from:
         {{- toYaml $clients | nindent 8 }}
 {{- end }}

@@ -14,6 +14,9 @@ spec:
     {{- include "waypost.relaySelector" . | nindent 4 }}
   ports:
     - {name: client, port: 7400, targetPort: client}
+    {{- if (.Values.consul).enabled }}
+    - {name: consul, port: 8500, targetPort: consul}
+    {{- end }}
 ---
 # For local reads and for metrics when the group is down, and so no relay is ready.
 apiVersion: v1
@@ -27,4 +30,7 @@ spec:
     {{- include "waypost.relaySelector" . | nindent 4 }}
   ports:
     - {name: client, port: 7400, targetPort: client}
+    {{- if (.Values.consul).enabled }}
+    - {name: consul, port: 8500, targetPort: consul}
+    {{- end }}
 {{- end }}

@@ -1,25 +1,9 @@
 {{- /* The parentheses allow for `--reuse-values` from a release that has no such value. */ -}}
 {{- if (.Values.relay).enabled -}}
 {{- $relay := .Values.relay -}}
-{{- $name := include "waypost.name" . -}}
-{{- $scheme := include "waypost.scheme" . -}}
-{{- /* No size is in this, so that scaling or stopping the group replaces no relay. They learn the other members. */ -}}
-{{- $upstream := list -}}
-{{- range until 3 -}}
-  {{- $upstream = append $upstream (printf "%s://%s-%d.%s:7400" $scheme $name . (include "waypost.domain" $)) -}}
-{{- end -}}
-{{- $env := dict
-  "WAYPOST_DATA_DIR" "/var/lib/waypost/data"
-  "WAYPOST_LISTEN" (print (include "waypost.anyHost" .) ":7400")
-  "WAYPOST_TOKEN_FILE" "/etc/waypost/auth/token"
-  "WAYPOST_UPSTREAM" (join "," $upstream)
--}}
-{{- if .Values.tls.existingSecret -}}
-  {{- $env = merge $env (dict
-    "WAYPOST_TLS_CERT" "/etc/waypost/tls/tls.crt"
-    "WAYPOST_TLS_KEY" "/etc/waypost/tls/tls.key"
-    "WAYPOST_TLS_CA" "/etc/waypost/tls/ca.crt"
-  ) -}}
+{{- $env := include "waypost.upstreamEnv" . | fromYaml -}}
+{{- if (.Values.consul).enabled -}}
+  {{- $env = merge $env (include "waypost.consulEnv" (list . (($relay.env).WAYPOST_LISTEN | default $env.WAYPOST_LISTEN)) | fromYaml) -}}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -63,6 +47,9 @@ spec:
             {{- end }}
           ports:
             - {name: client, containerPort: 7400}
+            {{- if (.Values.consul).enabled }}
+            - {name: consul, containerPort: 8500}
+            {{- end }}
           {{- include "waypost.probesAndStop" . | nindent 10 }}
           resources:
             {{- toYaml $relay.resources | nindent 12 }}

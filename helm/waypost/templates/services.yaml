@@ -13,6 +13,9 @@ spec:
     {{- include "waypost.memberSelector" . | nindent 4 }}
   ports:
     - {name: client, port: 7400, targetPort: client}
+    {{- if (.Values.consul).enabled }}
+    - {name: consul, port: 8500, targetPort: consul}
+    {{- end }}
 ---
 # For local reads when there is no quorum, and so no member is ready.
 apiVersion: v1
@@ -25,6 +28,9 @@ spec:
     {{- include "waypost.memberSelector" . | nindent 4 }}
   ports:
     - {name: client, port: 7400, targetPort: client}
+    {{- if (.Values.consul).enabled }}
+    - {name: consul, port: 8500, targetPort: consul}
+    {{- end }}
 ---
 # Gives each member a host name, which the others need before any of them can be ready.
 apiVersion: v1

@@ -19,9 +19,12 @@
     "WAYPOST_ENDPOINTS" (printf "https://$(WAYPOST_NAME).%s:7400" (include "waypost.domain" .))
   ) -}}
 {{- end -}}
+{{- /* The other ports are on the address that the member listens on for clients, which may be IPv6. */ -}}
+{{- $listen := .Values.env.WAYPOST_LISTEN | default $env.WAYPOST_LISTEN -}}
+{{- if (.Values.consul).enabled -}}
+  {{- $env = merge $env (include "waypost.consulEnv" (list . $listen) | fromYaml) -}}
+{{- end -}}
 {{- if .Values.dns.enabled -}}
-  {{- /* On the address that the member listens on for clients, which may be IPv6. */ -}}
-  {{- $listen := .Values.env.WAYPOST_LISTEN | default $env.WAYPOST_LISTEN -}}
   {{- $_ := set $env "WAYPOST_DNS_LISTEN" (regexReplaceAll ":[0-9]+$" $listen ":7453") -}}
 {{- end -}}
 apiVersion: apps/v1
@@ -66,6 +69,9 @@ spec:
           ports:
             - {name: client, containerPort: 7400}
             - {name: peer, containerPort: 7401}
+            {{- if (.Values.consul).enabled }}
+            - {name: consul, containerPort: 8500}
+            {{- end }}
             {{- if .Values.dns.enabled }}
             - {name: dns, containerPort: 7453, protocol: UDP}
             - {name: dns-tcp, containerPort: 7453}

@@ -1,5 +1,6 @@
 //! The command line: flags and printing, with one file for each command. The logic of the larger ones is in `tools`.
 
+mod agent;
 mod apply;
 mod backup;
 mod clusters;
@@ -49,6 +50,7 @@ mod token_usage;
 mod topology;
 mod tree;
 mod trouble;
+mod upstream_flags;
 mod usage;
 mod watch;
 mod write;
@@ -76,6 +78,8 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Serve reads and watches from a mirror, to keep them off the members
     Relay(Box<relay::Relay>),
+    /// Run a host's agent: a relay that also registers and checks the host's services, and speaks Consul's API
+    Agent(Box<agent::Agent>),
     /// Run three members on this machine, with example data
     Demo(demo::Demo),
     /// Print a section's value
@@ -201,12 +205,15 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(serve) => match serve.run(&connect)? {},
         Command::Relay(relay) => match relay.run(&connect)? {},
+        // An agent runs users' commands, so as PID 1 it starts again under an init.
+        Command::Agent(agent) if !init::is_pid_1() => match agent.run(&connect)? {},
         _ => {}
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Serve(_) | Command::Relay(_) => unreachable!("they have their own runtimes"),
+            Command::Agent(_) => return init::run().await,
             Command::Register(_) | Command::Render(_) | Command::Elect(_) if init::is_pid_1() => {
                 return init::run().await;
             }

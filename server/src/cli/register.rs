@@ -11,7 +11,7 @@ use waypost_api::{Address, Json};
 use super::{connect::Connect, database::Database, flags, logging::Logging};
 use crate::tools::{
     failover::{Store, run_sidecar},
-    register::{Check, HttpCheck, Sidecar, Target, parse_url},
+    register::{Check, HttpCheck, HttpRequest, Sidecar, Target, parse_url},
     signals::{Signals, Stop},
 };
 
@@ -153,7 +153,12 @@ impl Register {
     fn check(&self, connect: &Connect) -> anyhow::Result<Option<Check>> {
         if let Some(url) = &self.check_http {
             let ca_file = self.check_ca.as_ref().or(connect.tls_ca.as_ref()).cloned();
-            let check = HttpCheck::new(url.clone(), self.check_server_name.clone(), ca_file)?;
+            let request = HttpRequest {
+                server_name: self.check_server_name.clone(),
+                ca_file,
+                ..HttpRequest::default()
+            };
+            let check = HttpCheck::new(url.clone(), request)?;
             return Ok(Some(Check::Http(Box::new(check))));
         }
         Ok(self

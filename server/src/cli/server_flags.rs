@@ -1,4 +1,4 @@
-//! The flags that `serve` and `relay` share.
+//! The flags that `serve`, `relay` and `agent` share.
 
 use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -8,9 +8,16 @@ use clap::{
     value_parser,
 };
 use rustix::process::{Signal, getpid, kill_process};
+use waypost_api::Prefix;
 
 use super::{flags, logging::Logging};
-use crate::{http::HttpConfig, net::TlsFiles, node::FrontendConfig, runtime::fatal};
+use crate::{
+    consul::ConsulConfig,
+    http::HttpConfig,
+    net::TlsFiles,
+    node::{ConsulFrontend, FrontendConfig},
+    runtime::fatal,
+};
 
 #[derive(clap::Args)]
 pub(super) struct ServerFlags {
@@ -19,13 +26,16 @@ pub(super) struct ServerFlags {
     pub(super) listen: SocketAddr,
     /// Where to answer DNS queries, over UDP and TCP. They need no token
     #[arg(long, env = "WAYPOST_DNS_LISTEN", value_name = "ADDRESS", value_parser = flags::listen_address)]
-    dns_listen: Option<SocketAddr>,
-    /// Where to serve Consul's HTTP API for finding services
+    pub(super) dns_listen: Option<SocketAddr>,
+    /// Where to serve Consul's HTTP API
     #[arg(long, env = "WAYPOST_CONSUL_LISTEN", value_name = "ADDRESS", value_parser = flags::listen_address)]
-    consul_listen: Option<SocketAddr>,
+    pub(super) consul_listen: Option<SocketAddr>,
     /// The name of the datacenter in Consul's API
     #[arg(long, env = "WAYPOST_CONSUL_DATACENTER", value_name = "NAME", default_value = "dc1", value_parser = NonEmptyStringValueParser::new())]
     consul_datacenter: String,
+    /// Keep the keys of Consul's API under this prefix, apart from other sections
+    #[arg(long, env = "WAYPOST_CONSUL_KEY_ROOT", value_name = "PREFIX")]
+    consul_key_root: Option<Prefix>,
     /// Turns TLS on: the certificate and its chain, in PEM
     #[arg(long, env = "WAYPOST_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -91,11 +101,23 @@ impl ServerFlags {
             max_http2_requests: self.max_requests as usize,
             idle_timeout: self.idle_timeout,
         };
+        let api = ConsulConfig {
+            datacenter: self.consul_datacenter.as_str().into(),
+            key_root: match self.consul_key_root.as_ref().map(Prefix::as_str) {
+                None | Some("") => "".into(),
+                Some(root) => format!("{root}/").into(),
+            },
+            agent: None,
+        };
         FrontendConfig {
             listen: self.listen,
             dns_listen: self.dns_listen,
             consul_listen: self.consul_listen,
-            consul_datacenter: self.consul_datacenter.clone(),
+            consul: ConsulFrontend {
+                api,
+                default_secret: None,
+                agent: None,
+            },
             http,
         }
     }

@@ -11,7 +11,9 @@ pub(crate) fn refusal(error: &ApiError) -> (StatusCode, String) {
         Code::Unauthenticated => (StatusCode::FORBIDDEN, "ACL not found: "),
         Code::Forbidden => (StatusCode::FORBIDDEN, "Permission denied: "),
         // Consul answers 500 while it has no leader. Some clients retry that, and give up on a 503.
-        Code::Unavailable => (StatusCode::INTERNAL_SERVER_ERROR, ""),
+        Code::Unavailable | Code::OutcomeUnknown => (StatusCode::INTERNAL_SERVER_ERROR, ""),
+        // Patroni makes a new session when it reads these words.
+        Code::LeaseNotFound => (StatusCode::INTERNAL_SERVER_ERROR, "invalid session: "),
         _ => (
             StatusCode::from_u16(error.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             "",
@@ -21,7 +23,7 @@ pub(crate) fn refusal(error: &ApiError) -> (StatusCode, String) {
 }
 
 /// Returns the error for a part of Consul's API that Waypost lacks. It is never a 404, which would mean "no such key".
-pub(super) fn unsupported(what: &str) -> ApiError {
+pub(crate) fn unsupported(what: &str) -> ApiError {
     ApiError::invalid(format!(
         "Waypost's Consul API does not support {what}; docs/consul.md lists what it does"
     ))

@@ -1,166 +1,118 @@
-//! Says what each request asks for, and answers it.
+//! Says which handler each request goes to.
 
 use std::sync::Arc;
 
-use axum::{
-    body::Body,
-    http::{HeaderValue, Method, Uri, header},
-    response::Response,
-};
-use parking_lot::Mutex;
+use axum::{http::request::Parts, response::Response};
+use futures_util::future::BoxFuture;
 use percent_encoding::percent_decode_str;
-use serde_json::{Value, json};
-use tokio::time::Instant;
-use waypost_api::Member;
 
 use super::{
-    catalog::{self, Form},
+    call::{Call, ConsulConfig, json_response},
+    catalog, kv,
     params::Params,
+    reads::Reads,
     refusals::unsupported,
-    shapes::{CRITICAL, PASSING},
+    register,
+    sessions::{self, Wanted},
+    status,
 };
 use crate::{
     error::{ApiError, quoted},
-    service::{Consistency, ListingQuery, Principal, ReadOptions, Service},
+    service::{FORWARDED_ROOT, Permit, Principal, Service},
 };
+
+/// Answers the routes under `agent/` that only a host's agent has.
+pub(crate) trait AgentRoutes: Send + Sync {
+    fn answer<'a>(&'a self, call: &'a Call<'a>) -> BoxFuture<'a, Result<Response, ApiError>>;
+}
 
 pub(crate) struct ConsulApi {
     service: Arc<Service>,
-    datacenter: Arc<str>,
-    /// When an answer last found this server in touch with a quorum. The true time is no earlier.
-    last_contact: Mutex<Instant>,
+    config: ConsulConfig,
+    agent: Option<Arc<dyn AgentRoutes>>,
+    /// What the paths of its requests start with.
+    root: &'static str,
+    reads: Reads,
 }
 
 impl ConsulApi {
-    pub(crate) fn new(service: Arc<Service>, datacenter: &str) -> Self {
+    pub(crate) fn new(service: Arc<Service>, config: ConsulConfig, agent: Option<Arc<dyn AgentRoutes>>) -> Self {
         Self {
             service,
-            datacenter: datacenter.into(),
-            last_contact: Mutex::new(Instant::now()),
+            config,
+            agent,
+            root: "/v1/",
+            reads: Reads::new(),
         }
     }
 
-    /// Answers a request of the authenticated caller `who`.
-    pub(crate) async fn answer(&self, who: &Principal, method: &Method, uri: &Uri) -> Result<Response, ApiError> {
-        let path = percent_decode_str(uri.path()).decode_utf8_lossy();
-        let no_route = || unsupported(&format!("{method} {}", quoted(&path)));
-        let route = path.strip_prefix("/v1/").ok_or_else(no_route)?;
-        if !matches!(*method, Method::GET | Method::HEAD) {
-            return Err(no_route());
+    /// Returns the API that answers relays. They have checked the datacenter, and have added their own root to each key.
+    pub(crate) fn for_relays(service: Arc<Service>) -> Self {
+        Self {
+            root: FORWARDED_ROOT,
+            ..Self::new(service, ConsulConfig::default(), None)
         }
-        let mut params = Params::parse(uri, &self.datacenter)?;
-        let tags = std::mem::take(&mut params.tags);
-        let only_passing = params.only_passing;
-        let (name, form) = match route.splitn(3, '/').collect::<Vec<_>>()[..] {
-            ["agent", "self"] => return Ok(plain(&self.describe())),
-            ["status", "leader"] => return Ok(plain(&self.leader(who).await?.into())),
-            ["status", "peers"] => return Ok(plain(&self.peers(who).await?.into())),
-            ["catalog", "datacenters"] => return Ok(plain(&json!([*self.datacenter]))),
-            ["catalog", "services"] => (None, Form::Services),
-            ["catalog", "nodes"] => (None, Form::Nodes),
-            ["catalog", "node", node] => (None, Form::Node(node.into())),
-            ["catalog", "service", name] => (Some(name), Form::Instances(tags)),
-            ["health", "service", name] => (Some(name), Form::Health { tags, only_passing }),
-            ["health", "checks", name] => (Some(name), Form::Checks),
-            ["health", "node", node] => (None, Form::ChecksOnNode(node.into())),
-            ["health", "state", "any"] => (None, Form::Checks),
-            ["health", "state", status @ (PASSING | "warning" | CRITICAL)] => {
-                (None, Form::ChecksWithStatus(status.into()))
-            }
-            _ => return Err(no_route()),
-        };
-        self.read_listings(who, name, form, &params).await
     }
 
-    /// Answers a read that can block. An index is a commit's number plus one, because Consul's are never 0.
-    async fn read_listings(
+    /// Answers a request of the authenticated caller `who`. A write comes with its body and its permit.
+    pub(crate) async fn answer(
         &self,
         who: &Principal,
-        name: Option<&str>,
-        form: Form,
-        params: &Params,
+        head: &Parts,
+        write: Option<(Vec<u8>, Permit)>,
     ) -> Result<Response, ApiError> {
-        let query = ListingQuery {
-            name: name.map(Into::into),
-            after: params.index.checked_sub(1),
-            wait: params.wait(),
-            read: params.read_options(),
+        let path = percent_decode_str(head.uri.path()).decode_utf8();
+        let path = path.map_err(|_| ApiError::invalid("the path is not UTF-8"))?;
+        let (body, permit) = write.unzip();
+        let call = &Call {
+            service: &self.service,
+            config: &self.config,
+            who,
+            head,
+            route: path
+                .strip_prefix(self.root)
+                .ok_or_else(|| unsupported(&quoted(&path)))?,
+            params: Params::parse(&head.uri, &self.config.datacenter)?,
+            body: body.unwrap_or_default().into(),
+            permit,
         };
-        let format = format!("consul {form:?}");
-        let datacenter = self.datacenter.clone();
-        let encode = move |listings: &[_]| form.encode(&datacenter, listings);
-        let (changed_at, answer) = self.service.listings(who, &query, &format, encode).await?;
-
-        let mut response = json_response(answer.into_bytes());
-        let (knows_leader, silent_ms) = self.contact();
-        let headers = response.headers_mut();
-        headers.insert("x-consul-index", (changed_at + 1).into());
-        headers.insert("x-consul-knownleader", HeaderValue::from_static(knows_leader));
-        headers.insert("x-consul-lastcontact", silent_ms.into());
-        Ok(response)
-    }
-
-    /// Says whether this server is in touch with a quorum, and for how many milliseconds it may not have been.
-    fn contact(&self) -> (&'static str, u64) {
-        if self.service.check_ready().is_ok() {
-            *self.last_contact.lock() = Instant::now();
-            ("true", 0)
-        } else {
-            ("false", self.last_contact.lock().elapsed().as_millis() as u64)
-        }
-    }
-
-    fn describe(&self) -> Value {
-        let status = self.service.status();
-        json!({
-            "Config": {
-                "Datacenter": *self.datacenter,
-                "NodeName": status.name,
-                "Server": !self.service.is_relay(),
-                "Version": status.release,
+        match (call.method(), call.route.split_once('/').unwrap_or((call.route, ""))) {
+            ("GET", ("kv", key)) => Box::pin(kv::read(call, &self.reads, key)).await,
+            ("GET", ("catalog", "datacenters")) => Ok(json_response(&[&*self.config.datacenter])),
+            ("GET", ("catalog" | "health", _)) => Box::pin(catalog::read(call, &self.reads)).await,
+            ("GET", ("agent", "self")) => Ok(json_response(&status::describe(call))),
+            ("GET", ("status", "leader")) if self.service.check_ready().is_err() => Ok(json_response(&"")),
+            ("PUT" | "DELETE", ("kv", key)) => Box::pin(kv::write(call, key)).await,
+            ("PUT", ("catalog", "register")) => Box::pin(register::register(call)).await,
+            ("PUT", ("catalog", "deregister")) => Box::pin(register::deregister(call)).await,
+            ("PUT", ("session", "create")) => Box::pin(sessions::create(call)).await,
+            ("GET", ("session", _)) if call.params.index > 0 => Err(unsupported("blocking on sessions; watch a key")),
+            (_, ("session" | "status", _)) => match self.service.proxy() {
+                Some(proxy) => Box::pin(call.forward(&proxy)).await,
+                None => Box::pin(self.answer_on_member(call)).await,
             },
-            "Member": {"Name": status.name},
-        })
+            (_, ("agent", _)) => match &self.agent {
+                Some(agent) => agent.answer(call).await,
+                None => Err(call
+                    .no_route()
+                    .with(|it| it.detail += ". Services and checks belong to `waypost agent`")),
+            },
+            _ => Err(call.no_route()),
+        }
     }
 
-    async fn members(&self, who: &Principal) -> Result<Vec<Member>, ApiError> {
-        let read = ReadOptions {
-            consistency: Consistency::Local,
-            min_cursor: None,
+    /// Answers the routes that a relay forwards as they are.
+    async fn answer_on_member(&self, call: &Call<'_>) -> Result<Response, ApiError> {
+        let wanted = match (call.method(), &call.route.splitn(3, '/').collect::<Vec<_>>()[..]) {
+            ("GET", ["status", "leader"]) => return Ok(json_response(&status::leader(call).await?)),
+            ("GET", ["status", "peers"]) => return Ok(json_response(&status::peers(call).await?)),
+            ("PUT", ["session", "renew", id]) => return sessions::renew(call, (*id).into()).await,
+            ("PUT", ["session", "destroy", id]) => return sessions::destroy(call, (*id).into()).await,
+            ("GET", ["session", "info", id]) => Wanted::WithId((*id).into()),
+            ("GET", ["session", "node", node]) => Wanted::OnNode((*node).into()),
+            ("GET", ["session", "list"]) => Wanted::All,
+            _ => return Err(call.no_route()),
         };
-        Ok(self.service.members(who)?.list(read, false).await?.1.members)
+        sessions::read(call, &self.reads, wanted).await
     }
-
-    /// Returns the leader's peer address, or nothing if there is no leader. A relay gives its own name for the leader's.
-    async fn leader(&self, who: &Principal) -> Result<String, ApiError> {
-        if self.service.check_ready().is_err() {
-            return Ok(String::new());
-        }
-        let status = self.service.status();
-        if self.service.is_relay() {
-            return Ok(status.name);
-        }
-        let mut members = self.members(who).await?.into_iter();
-        let leader = members.find(|member| Some(&member.name) == status.leader.as_ref());
-        Ok(leader.map(|leader| leader.peer_address).unwrap_or_default())
-    }
-
-    async fn peers(&self, who: &Principal) -> Result<Vec<String>, ApiError> {
-        let voters = self.members(who).await?.into_iter().filter(|member| member.voter);
-        Ok(voters.map(|member| member.peer_address).collect())
-    }
-}
-
-/// Builds the response of a route that cannot block.
-fn plain(value: &Value) -> Response {
-    json_response(catalog::json(value))
-}
-
-fn json_response(json: impl Into<Body>) -> Response {
-    let mut response = Response::new(json.into());
-    let headers = response.headers_mut();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    // Users' text must not be taken for a page.
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
 }

@@ -1,25 +1,20 @@
 //! Consul's JSON for nodes, services and checks.
-//!
-//! Waypost has no nodes, so each host in an endpoint's address counts as one.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use waypost_api::Json;
 
-use crate::service::ListedEndpoint;
-
-pub(super) const PASSING: &str = "passing";
-pub(super) const CRITICAL: &str = "critical";
+use crate::service::{CheckStatus, ListedCheck, ListedEndpoint};
 
 type Meta = BTreeMap<String, String>;
 
 /// An endpoint with the names that Consul's JSON repeats in it.
 #[derive(Clone, Copy)]
-pub(super) struct Instance<'a> {
-    pub(super) datacenter: &'a str,
-    pub(super) service: &'a str,
-    pub(super) endpoint: &'a ListedEndpoint,
+pub(crate) struct Instance<'a> {
+    pub(crate) datacenter: &'a str,
+    pub(crate) service: &'a str,
+    pub(crate) endpoint: &'a ListedEndpoint,
 }
 
 #[derive(Serialize)]
@@ -43,7 +38,7 @@ struct Weights {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Service<'a> {
+pub(crate) struct Service<'a> {
     #[serde(rename = "ID")]
     id: &'a str,
     service: &'a str,
@@ -57,18 +52,39 @@ pub(super) struct Service<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Check<'a> {
-    node: &'a str,
+pub(crate) struct Check<'a> {
+    pub(super) node: &'a str,
     #[serde(rename = "CheckID")]
-    check_id: String,
-    name: String,
-    pub(super) status: &'static str,
+    pub(crate) check_id: &'a str,
+    name: &'a str,
+    pub(super) status: CheckStatus,
     notes: &'a str,
     output: &'a str,
     #[serde(rename = "ServiceID")]
     service_id: &'a str,
     service_name: &'a str,
     service_tags: &'a [String],
+}
+
+impl<'a> Check<'a> {
+    /// Describes a check that belongs to no service.
+    pub(crate) fn of_node(node: &'a str, check: &'a ListedCheck) -> Self {
+        Self {
+            node,
+            check_id: &check.id,
+            name: &check.name,
+            status: check.status,
+            notes: &check.notes,
+            output: &check.output,
+            service_id: "",
+            service_name: "",
+            service_tags: &[],
+        }
+    }
+
+    pub(crate) fn is_of_node(&self) -> bool {
+        self.service_id.is_empty()
+    }
 }
 
 /// An item of `health/service`.
@@ -111,19 +127,15 @@ pub(super) struct NodeServices<'a> {
 }
 
 impl<'a> Instance<'a> {
-    pub(super) fn host(self) -> &'a str {
-        self.endpoint.address.host()
-    }
-
-    pub(super) fn is_passing(self) -> bool {
-        self.endpoint.fault.is_none() && self.endpoint.drain.is_none()
+    pub(super) fn node_name(self) -> &'a str {
+        &self.endpoint.consul.node
     }
 
     pub(super) fn node(self) -> Node<'a> {
         Node {
             id: "",
-            node: self.host(),
-            address: self.host(),
+            node: self.node_name(),
+            address: &self.endpoint.consul.node_address,
             datacenter: self.datacenter,
             tagged_addresses: Meta::new(),
             meta: Meta::new(),
@@ -138,47 +150,35 @@ impl<'a> Instance<'a> {
         fields.into_iter().map(|(key, value)| (key, text(value))).collect()
     }
 
-    pub(super) fn service(self) -> Service<'a> {
+    pub(crate) fn service(self) -> Service<'a> {
         Service {
-            id: &self.endpoint.id,
+            id: &self.endpoint.consul.id,
             service: self.service,
             tags: &self.endpoint.tags,
-            address: self.host(),
+            address: &self.endpoint.consul.address,
             port: self.endpoint.address.port(),
             meta: self.meta(),
             weights: Weights {
                 passing: self.endpoint.weight,
-                warning: 1,
+                warning: self.endpoint.consul.warning_weight,
             },
-            enable_tag_override: false,
+            enable_tag_override: self.endpoint.consul.tag_override,
         }
     }
 
-    /// Returns the check that stands for its health, after Consul's maintenance check if it is drained.
-    pub(super) fn checks(self) -> impl Iterator<Item = Check<'a>> {
-        let ListedEndpoint {
-            id, tags, fault, drain, ..
-        } = self.endpoint;
-        let check = |check_id, name, status, notes, output| Check {
-            node: self.host(),
-            check_id,
-            name,
-            status,
-            notes,
-            output,
-            service_id: id,
-            service_name: self.service,
-            service_tags: tags,
-        };
-        let maintenance = drain.as_deref().map(|reason| {
-            let name = "Service Maintenance Mode".to_owned();
-            check(format!("_service_maintenance:{id}"), name, CRITICAL, reason, "")
-        });
-        let name = format!("Service '{}' check", self.service);
-        let status = if fault.is_some() { CRITICAL } else { PASSING };
-        let output = fault.as_deref().unwrap_or_default();
-        let health = check(format!("service:{id}"), name, status, "", output);
-        maintenance.into_iter().chain([health])
+    pub(crate) fn checks(self) -> impl Iterator<Item = Check<'a>> {
+        self.endpoint.consul.checks.iter().map(move |check| {
+            let of_node = Check::of_node(self.node_name(), check);
+            if check.of_node {
+                return of_node;
+            }
+            Check {
+                service_id: &self.endpoint.consul.id,
+                service_name: self.service,
+                service_tags: &self.endpoint.tags,
+                ..of_node
+            }
+        })
     }
 
     pub(super) fn health_entry(self) -> HealthEntry<'a> {

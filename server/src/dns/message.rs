@@ -12,7 +12,8 @@ use hickory_proto::{
 use waypost_api::dns::host_of;
 
 use super::{
-    targets::{self, Target, ranks, shuffled},
+    consul_zone::ConsulZone,
+    targets::{Target, ranks, shuffled},
     zone::{Found, Zone},
 };
 use crate::limits::{DNS_TTL_SECONDS, MAX_DNS_DATAGRAM_BYTES};
@@ -27,8 +28,14 @@ pub(super) enum Transport {
     Tcp,
 }
 
+/// The domains that a server answers for.
+pub(super) struct Zones {
+    pub(super) own: Zone,
+    pub(super) consul: Option<ConsulZone>,
+}
+
 /// `None` for what is no query. Answering an answer could go on for ever.
-pub(super) fn answer(zone: &Zone, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
+pub(super) fn answer(zones: &Zones, bytes: &[u8], transport: Transport) -> Option<Vec<u8>> {
     let header = bytes
         .first_chunk::<HEADER_BYTES>()
         .filter(|header| header[2] & 0x80 == 0)?;
@@ -61,7 +68,7 @@ pub(super) fn answer(zone: &Zone, bytes: &[u8], transport: Transport) -> Option<
     let code = match request.queries() {
         _ if request.op_code() != OpCode::Query => ResponseCode::NotImp,
         _ if request.version() != 0 => ResponseCode::BADVERS,
-        [query] => fill(zone, query, max_records, &mut response),
+        [query] => fill(zones, query, max_records, &mut response),
         _ => ResponseCode::FormErr,
     };
     response.set_response_code(code);
@@ -73,8 +80,8 @@ fn record(name: &Name, data: RData) -> Record {
 }
 
 /// It tells resolvers how long to remember that there was nothing.
-fn soa() -> Option<Record> {
-    let apex = Name::from_ascii("waypost.").ok()?;
+fn soa(domain: &str) -> Option<Record> {
+    let apex = Name::from_ascii(format!("{domain}.")).ok()?;
     Some(record(
         &apex,
         RData::SOA(SOA::new(
@@ -89,7 +96,7 @@ fn soa() -> Option<Record> {
     ))
 }
 
-fn fill(zone: &Zone, query: &Query, max_records: usize, response: &mut Message) -> ResponseCode {
+fn fill(zones: &Zones, query: &Query, max_records: usize, response: &mut Message) -> ResponseCode {
     let name = query.name();
     let kind = query.query_type();
     let mut labels: Vec<String> = name
@@ -97,36 +104,45 @@ fn fill(zone: &Zone, query: &Query, max_records: usize, response: &mut Message) 
         .map(|label| String::from_utf8_lossy(label).to_ascii_lowercase())
         .collect();
     let is_transfer = matches!(kind, RecordType::AXFR | RecordType::IXFR);
-    if labels.pop().as_deref() != Some("waypost") || query.query_class() != DNSClass::IN || is_transfer {
+    let domain = labels.pop().unwrap_or_default();
+    let consul = zones.consul.as_ref().filter(|_| domain == "consul");
+    if (domain != "waypost" && consul.is_none()) || query.query_class() != DNSClass::IN || is_transfer {
         return ResponseCode::Refused;
     }
     let mut code = ResponseCode::NoError;
-    match zone.find(&labels.join(".")) {
+    let found = match consul {
+        Some(zone) => zone.find(&zones.own.0, &labels),
+        None => zones.own.find(&labels.join(".")),
+    };
+    match found {
         Found::NoCopy => return ResponseCode::ServFail,
         Found::NotHeld => return ResponseCode::Refused,
         Found::NoSuchName => code = ResponseCode::NXDomain,
         Found::Ip(ip) => add_addresses(query, [ip], max_records, response),
-        Found::Places(_) if labels.is_empty() && kind == RecordType::SOA => drop(response.add_answers(soa())),
+        Found::Places(_) if labels.is_empty() && kind == RecordType::SOA => drop(response.add_answers(soa(&domain))),
         Found::Places(places) => {
-            let mut targets = targets::by_priority(&places);
+            let mut targets = places.targets();
             let mut ranks = ranks(&mut targets);
             match kind {
-                RecordType::SRV => add_services(name, ranks.flat_map(shuffled), max_records, response),
+                RecordType::SRV => add_services(name, ranks.flat_map(shuffled), consul, max_records, response),
                 _ => add_hosts(query, ranks.next().unwrap_or_default(), max_records, response),
             }
         }
     }
     if response.answers().is_empty() {
-        response.add_name_servers(soa());
+        response.add_name_servers(soa(&domain));
     }
     response.set_authoritative(true);
     code
 }
 
-fn host_name(target: Target<'_>) -> Option<Name> {
-    let host = target
-        .ip()
-        .map_or_else(|| format!("{}.", target.address.host().trim_end_matches('.')), host_of);
+/// An IP address gets a name in the domain that was asked about, since a resolver may forward only that one.
+fn host_name(target: Target<'_>, consul: Option<&ConsulZone>) -> Option<Name> {
+    let host = match (target.ip(), consul) {
+        (Some(ip), Some(zone)) => zone.host_of(ip),
+        (Some(ip), None) => host_of(ip),
+        (None, _) => format!("{}.", target.address.host().trim_end_matches('.')),
+    };
     Name::from_ascii(host).ok()
 }
 
@@ -139,7 +155,7 @@ fn add_hosts(query: &Query, best: &mut [Target<'_>], max_records: usize, respons
     if best.iter().any(|target| target.ip().is_some()) {
         add_addresses(query, shuffled(best).filter_map(Target::ip), max_records, response);
     } else if matches!(query.query_type(), RecordType::A | RecordType::AAAA | RecordType::CNAME)
-        && let Some(host) = shuffled(best).find_map(host_name)
+        && let Some(host) = shuffled(best).find_map(|target| host_name(target, None))
     {
         response.add_answer(record(query.name(), RData::CNAME(CNAME(host))));
     }
@@ -155,6 +171,7 @@ fn add_addresses(query: &Query, ips: impl IntoIterator<Item = IpAddr>, max_recor
 fn add_services<'a>(
     name: &Name,
     targets: impl Iterator<Item = Target<'a>>,
+    consul: Option<&ConsulZone>,
     max_records: usize,
     response: &mut Message,
 ) {
@@ -162,7 +179,7 @@ fn add_services<'a>(
     let mut ips = HashSet::new();
     let distinct = targets.filter(|target| addresses.insert(target.address));
     for (target, host) in distinct
-        .filter_map(|target| Some((target, host_name(target)?)))
+        .filter_map(|target| Some((target, host_name(target, consul)?)))
         .take(max_records)
     {
         response.add_additionals(
@@ -205,11 +222,18 @@ mod tests {
     fn fuzz_queries() {
         let feed = crate::feed::Feed::scripted(0);
         feed.commit("services/api/1", Some(&serde_json::json!({"address": "10.0.0.1:80"})));
-        let zone = Zone(crate::service::Directory::of(feed));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let lookup = crate::service::ListingLookup::of(feed.clone(), runtime.handle().clone());
+        let zone = Zones {
+            own: Zone(crate::service::Directory::of(feed)),
+            consul: Some(ConsulZone::new(lookup, "dc1")),
+        };
         let seeds = [
             "api.service.waypost.",
             "master.a.b.cluster.waypost.",
             "1-2-3-4.addr.waypost.",
+            "_api._tcp.service.dc1.consul.",
+            "0a000001.addr.consul.",
         ]
         .map(|name| {
             let mut query = Message::new();

@@ -1,5 +1,6 @@
 //! DNS for services and clusters, over UDP and TCP, from the local copy.
 
+mod consul_zone;
 mod message;
 mod targets;
 mod zone;
@@ -13,7 +14,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::{message::Transport, zone::Zone};
+use self::{
+    consul_zone::ConsulZone,
+    message::{Transport, Zones},
+    zone::Zone,
+};
 use crate::{
     limits::{DNS_IDLE_TIMEOUT, MAX_DNS_CONNECTIONS, MAX_DNS_THREADS},
     runtime::blocking,
@@ -25,32 +30,38 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 /// Starts the threads that answer over UDP, which last as long as the process. Returns the task that answers over TCP.
 ///
+/// With a `consul_datacenter`, it answers for Consul's domain too.
+///
 /// Anybody can send a flood, so `on_thread_start` should lower the threads' priority. The kernel drops the excess.
 pub(crate) fn start(
     service: &Service,
+    consul_datacenter: Option<&str>,
     udp: UdpSocket,
     tcp: TcpListener,
     on_thread_start: fn(),
 ) -> io::Result<impl Future<Output = ()> + use<>> {
-    let zone = Arc::new(Zone(service.directory()));
+    let zones = Arc::new(Zones {
+        own: Zone(service.directory()),
+        consul: consul_datacenter.map(|name| ConsulZone::new(service.listing_lookup(), name)),
+    });
     let udp = Arc::new(udp);
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     for _ in 0..cores.min(MAX_DNS_THREADS) {
-        let (udp, zone) = (udp.clone(), zone.clone());
+        let (udp, zones) = (udp.clone(), zones.clone());
         thread::Builder::new().name("dns".into()).spawn(move || {
             on_thread_start();
-            serve_udp(&udp, &zone)
+            serve_udp(&udp, &zones)
         })?;
     }
-    Ok(serve_tcp(tcp, zone))
+    Ok(serve_tcp(tcp, zones))
 }
 
-fn serve_udp(socket: &UdpSocket, zone: &Zone) {
+fn serve_udp(socket: &UdpSocket, zones: &Zones) {
     let mut buffer = [0; 4096];
     loop {
         match socket.recv_from(&mut buffer) {
             Ok((length, client)) => {
-                if let Some(answer) = message::answer(zone, &buffer[..length], Transport::Udp) {
+                if let Some(answer) = message::answer(zones, &buffer[..length], Transport::Udp) {
                     let _ = socket.send_to(&answer, client);
                 }
             }
@@ -59,25 +70,25 @@ fn serve_udp(socket: &UdpSocket, zone: &Zone) {
     }
 }
 
-async fn serve_tcp(listener: TcpListener, zone: Arc<Zone>) {
+async fn serve_tcp(listener: TcpListener, zones: Arc<Zones>) {
     let permits = Arc::new(Semaphore::new(MAX_DNS_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((mut stream, _)) = listener.accept().await else {
             sleep(PAUSE).await;
             continue;
         };
-        let zone = zone.clone();
+        let zones = zones.clone();
         tokio::spawn(async move {
-            while let Ok(Ok(())) = timeout(DNS_IDLE_TIMEOUT, exchange(&mut stream, zone.clone())).await {}
+            while let Ok(Ok(())) = timeout(DNS_IDLE_TIMEOUT, exchange(&mut stream, zones.clone())).await {}
             drop(permit);
         });
     }
 }
 
-async fn exchange(stream: &mut TcpStream, zone: Arc<Zone>) -> io::Result<()> {
+async fn exchange(stream: &mut TcpStream, zones: Arc<Zones>) -> io::Result<()> {
     let mut query = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut query).await?;
-    let answer = blocking(move || message::answer(&zone, &query, Transport::Tcp))
+    let answer = blocking(move || message::answer(&zones, &query, Transport::Tcp))
         .await
         .ok_or(io::ErrorKind::InvalidData)?;
     stream

@@ -1,18 +1,13 @@
 //! What the names under `waypost.` stand for.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr};
 
-use waypost_api::{Address, Cluster, Replicaset, Service, dns::ip_of};
+use waypost_api::{Cluster, Replicaset, dns::ip_of};
 
+use super::targets::Places;
 use crate::service::{Directory, serving_replicas};
 
 pub(super) struct Zone(pub(super) Directory);
-
-/// The places that a name stands for. There are none if nobody is healthy, or if the name only has others below it.
-pub(super) enum Places {
-    Endpoints(Arc<Service>),
-    Instances(Vec<Address>),
-}
 
 pub(super) enum Found {
     Places(Places),
@@ -24,7 +19,16 @@ pub(super) enum Found {
     NoCopy,
 }
 
-const BRANCH: Found = Found::Places(Places::Instances(Vec::new()));
+pub(super) const BRANCH: Found = Found::Places(Places::Instances(Vec::new()));
+
+/// Returns what to say of a name that is not found. `prefix` is where its sections would be.
+pub(super) fn missing(directory: &Directory, prefix: &str) -> Found {
+    if directory.holds(prefix) {
+        Found::NoSuchName
+    } else {
+        Found::NotHeld
+    }
+}
 
 /// Finds the replicaset `label`, which is in lower case, in any case. An exact match is preferred.
 fn replicaset<'a>(replicasets: &'a BTreeMap<String, Replicaset>, label: &str) -> Option<&'a Replicaset> {
@@ -55,14 +59,6 @@ impl Zone {
         }
     }
 
-    fn missing(&self, prefix: &str) -> Found {
-        if self.0.holds(prefix) {
-            Found::NoSuchName
-        } else {
-            Found::NotHeld
-        }
-    }
-
     fn service(&self, label: &str) -> Found {
         // Some programs insist on the form `_name._tcp` of RFC 2782.
         let label = label
@@ -73,7 +69,7 @@ impl Zone {
         match names.spelling(label).and_then(|name| self.0.service(&name)) {
             Some(service) => Found::Places(Places::Endpoints(service)),
             None if label == "_tcp" || names.has_one_ending_in(label) => BRANCH,
-            None => self.missing(&format!("services/{label}")),
+            None => missing(&self.0, &format!("services/{label}")),
         }
     }
 
@@ -91,7 +87,12 @@ impl Zone {
             }
             in_cluster(&*self.0.cluster(&name)?, &labels[..dot])
         });
-        found.unwrap_or_else(|| self.missing(&format!("clusters/{}", labels.rsplit('.').next().unwrap_or(labels))))
+        found.unwrap_or_else(|| {
+            missing(
+                &self.0,
+                &format!("clusters/{}", labels.rsplit('.').next().unwrap_or(labels)),
+            )
+        })
     }
 }
 

@@ -72,6 +72,10 @@ impl Chunks {
             self.text(r#","term":"#);
             self.json(&term);
         }
+        if let Some(key) = &section.consul {
+            self.text(r#","consul":"#);
+            self.json(key);
+        }
         self.text("}");
     }
 
@@ -138,6 +142,7 @@ mod tests {
                 let mut section = Section::new("a/\"b".parse().unwrap(), 3, Json::string(&"x".repeat(length)));
                 section.lease = lease;
                 section.term = term;
+                section.consul = term.map(|_| Box::default());
                 let mut out = Chunks::default();
                 out.section(&section);
                 assert_eq!(out.into_parts().concat(), serde_json::to_vec(&section).unwrap());

@@ -1,7 +1,7 @@
 //! Finds the watchers that a commit concerns, at a cost that does not grow with the others.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use waypost_api::Prefixes;
 
 use super::Entry;
+use crate::state::Stem;
 
 /// Writes commits to an idle stream. See [`courier`](super::courier).
 pub(crate) trait Courier: Send + Sync {
@@ -67,27 +68,63 @@ struct Audience {
     round: u64,
 }
 
+impl Audience {
+    /// Raises the signals, unless that has been done in this `round`.
+    fn raise(&mut self, round: u64, commit: u64, for_couriers: &mut Vec<Arc<Signal>>) {
+        if self.round != round {
+            self.round = round;
+            self.signals
+                .values()
+                .for_each(|signal| signal.raise(commit, for_couriers));
+        }
+    }
+}
+
+type Audiences = HashMap<Box<str>, Audience>;
+
+fn join(audiences: &mut Audiences, key: &str, signal: &Arc<Signal>) {
+    let audience = audiences.entry(key.into()).or_default();
+    audience.signals.insert(Arc::as_ptr(signal).addr(), signal.clone());
+}
+
+fn leave(audiences: &mut Audiences, key: &str, signal: &Arc<Signal>) {
+    if let Some(audience) = audiences.get_mut(key) {
+        audience.signals.remove(&Arc::as_ptr(signal).addr());
+        if audience.signals.is_empty() {
+            audiences.remove(key);
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Index {
-    by_prefix: HashMap<Box<str>, Audience>,
+    by_prefix: Audiences,
+    /// The watchers of [`Stem`]s, by the stem's length. No map in here is empty.
+    by_stem: BTreeMap<usize, Audiences>,
     round: u64,
 }
 
 impl Index {
-    pub(super) fn add(&mut self, prefixes: &Prefixes, signal: &Arc<Signal>) {
-        for prefix in prefixes.iter() {
-            let audience = self.by_prefix.entry(prefix.as_str().into()).or_default();
-            audience.signals.insert(Arc::as_ptr(signal).addr(), signal.clone());
+    /// Adds a watcher of `stem` if there is one, and otherwise of `prefixes`.
+    pub(super) fn add(&mut self, prefixes: &Prefixes, stem: Option<&str>, signal: &Arc<Signal>) {
+        match stem {
+            Some(stem) => join(self.by_stem.entry(stem.len()).or_default(), stem, signal),
+            None => prefixes
+                .iter()
+                .for_each(|it| join(&mut self.by_prefix, it.as_str(), signal)),
         }
     }
 
-    pub(super) fn remove(&mut self, prefixes: &Prefixes, signal: &Arc<Signal>) {
-        for prefix in prefixes.iter() {
-            if let Some(audience) = self.by_prefix.get_mut(prefix.as_str()) {
-                audience.signals.remove(&Arc::as_ptr(signal).addr());
-                if audience.signals.is_empty() {
-                    self.by_prefix.remove(prefix.as_str());
-                }
+    pub(super) fn remove(&mut self, prefixes: &Prefixes, stem: Option<&str>, signal: &Arc<Signal>) {
+        let Some(stem) = stem else {
+            return prefixes
+                .iter()
+                .for_each(|it| leave(&mut self.by_prefix, it.as_str(), signal));
+        };
+        if let Some(audiences) = self.by_stem.get_mut(&stem.len()) {
+            leave(audiences, stem, signal);
+            if audiences.is_empty() {
+                self.by_stem.remove(&stem.len());
             }
         }
     }
@@ -99,17 +136,19 @@ impl Index {
         let mut for_couriers = Vec::new();
         self.round += 1;
         for entry in entries {
-            for prefix in entry.commit.changes.iter().flat_map(|change| change.name.ancestors()) {
-                if let Some(audience) = self
-                    .by_prefix
-                    .get_mut(prefix)
-                    .filter(|audience| audience.round != self.round)
-                {
-                    audience.round = self.round;
-                    audience
-                        .signals
-                        .values()
-                        .for_each(|signal| signal.raise(entry.number(), &mut for_couriers));
+            for name in entry.commit.changes.iter().map(|change| &change.name) {
+                for prefix in name.ancestors() {
+                    if let Some(audience) = self.by_prefix.get_mut(prefix) {
+                        audience.raise(self.round, entry.number(), &mut for_couriers);
+                    }
+                }
+                for (length, audiences) in &mut self.by_stem {
+                    if let Some(stem) = name.as_str().get(..*length)
+                        && let Some(audience) = audiences.get_mut(stem)
+                        && Stem(stem).matches(name.as_str())
+                    {
+                        audience.raise(self.round, entry.number(), &mut for_couriers);
+                    }
                 }
             }
         }
@@ -129,6 +168,8 @@ impl Index {
     }
 
     fn signals(&self) -> impl Iterator<Item = &Arc<Signal>> {
-        self.by_prefix.values().flat_map(|audience| audience.signals.values())
+        let all = self.by_stem.values().chain([&self.by_prefix]);
+        all.flat_map(HashMap::values)
+            .flat_map(|audience| audience.signals.values())
     }
 }

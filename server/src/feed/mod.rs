@@ -35,7 +35,7 @@ pub(crate) use self::{
 use self::{disk_cache::DiskCache, index::Index};
 use crate::{
     limits::MAX_DISK_READERS,
-    state::{Data, Events, Sections, Services},
+    state::{Data, Events, Marks, NameRange, Sections, Services, Walk, features},
 };
 
 /// The sections at one cursor. It never changes, and cloning it copies pointers.
@@ -46,6 +46,7 @@ pub(crate) struct Snapshot {
     pub(crate) oldest: u64,
     pub(crate) sections: Sections,
     pub(crate) services: Services,
+    pub(crate) marks: Marks,
     pub(crate) purges: Purges,
     /// A relay has none.
     pub(crate) events: Events,
@@ -59,9 +60,31 @@ impl Snapshot {
             oldest: oldest.max(data.purges.through),
             sections: data.sections.clone(),
             services: data.services.clone(),
+            marks: if data.feature_level >= features::CONSUL {
+                data.marks.clone()
+            } else {
+                Marks::unknown_through(data.cursor.commit())
+            },
             purges: data.purges,
             events: Events::default(),
         }
+    }
+
+    /// Returns a commit since which the sections in `ranges` have been the same. It is the same on every member.
+    pub(crate) fn last_change(&self, ranges: &[NameRange]) -> u64 {
+        self.last_change_if_few(ranges, usize::MAX).unwrap_or_default()
+    }
+
+    /// Does what [`Self::last_change`] does, unless there are more than `max_sections` in `ranges`.
+    pub(crate) fn last_change_if_few(&self, ranges: &[NameRange], max_sections: usize) -> Option<u64> {
+        let mut newest = 0;
+        let mut count = 0;
+        let has_more = Walk::over(&self.sections, ranges.to_vec()).resume(|stored| {
+            newest = newest.max(stored.section.version);
+            count += 1;
+            count <= max_sections
+        });
+        (!has_more).then(|| newest.max(self.marks.latest(ranges)))
     }
 
     pub(crate) fn can_continue(&self, cursor: Cursor) -> bool {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use waypost_api::{Change, Commit, Cursor, Json, Name, Section};
 
 use super::{CommitLog, Entry, Feed, Snapshot};
-use crate::state::Stored;
+use crate::{limits::MAX_MARKS, state::Stored};
 
 struct NoLog;
 
@@ -27,6 +27,7 @@ impl Feed {
         let version = snapshot.cursor.commit() + 1;
         snapshot.cursor = snapshot.cursor.at(version);
         let name = Name::trusted(name);
+        let old = snapshot.sections.get(&name).map(|old| old.section.value.clone());
         let change = match value {
             Some(value) => {
                 let section = Section::new(name.clone(), version, Json::encode(value).unwrap());
@@ -45,6 +46,8 @@ impl Feed {
                 Change::delete(name, version, 0)
             }
         };
+        let changes = [(&change, old.as_ref())].into_iter();
+        snapshot.marks.note_commit(version, changes, MAX_MARKS, &mut Vec::new());
         let commit = Commit::new(snapshot.cursor, SystemTime::UNIX_EPOCH, String::new(), vec![change]);
         self.publish(snapshot, vec![Entry::new(commit, Vec::new())]);
     }

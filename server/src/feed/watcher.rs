@@ -2,14 +2,17 @@
 
 use std::sync::{Arc, Weak, atomic::Ordering};
 
-use waypost_api::{Cursor, Prefixes};
+use waypost_api::{Cursor, Prefix, Prefixes};
 
 use super::{
     Condition, Courier, Entry, Feed, Snapshot,
     index::{Registration, Signal},
 };
-use crate::limits::{
-    ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MAX_COURIER_BYTES, MIN_BATCH_BYTES,
+use crate::{
+    limits::{
+        ALL_BATCHES_BYTES, MAX_BATCH_BYTES, MAX_BATCH_COMMITS, MAX_BATCH_DISK_BYTES, MAX_COURIER_BYTES, MIN_BATCH_BYTES,
+    },
+    state::Stem,
 };
 
 /// The commits after the watcher's cursor are gone. It needs a snapshot.
@@ -20,6 +23,8 @@ pub(crate) struct Expired;
 pub(crate) struct Watcher {
     feed: Arc<Feed>,
     prefixes: Arc<Prefixes>,
+    /// If this is set, only a commit under this stem wakes the watcher.
+    stem: Option<Box<str>>,
     signal: Arc<Signal>,
     /// Every matching commit up to here has been handed out.
     cursor: Cursor,
@@ -61,14 +66,25 @@ impl Batch {
 impl Watcher {
     /// Starts watching after `cursor`, which must not be ahead of the feed.
     pub(crate) fn new(feed: Arc<Feed>, prefixes: Prefixes, cursor: Cursor) -> Self {
+        Self::register(feed, prefixes, None, cursor)
+    }
+
+    /// Starts a watcher that only the commits under `stem` wake. It may also be handed others of the stem's parent.
+    pub(crate) fn of_stem(feed: Arc<Feed>, stem: Stem<'_>, cursor: Cursor) -> Self {
+        let parent: Prefix = stem.parent().parse().unwrap_or_default();
+        Self::register(feed, parent.into(), Some(stem.0.into()), cursor)
+    }
+
+    fn register(feed: Arc<Feed>, prefixes: Prefixes, stem: Option<Box<str>>, cursor: Cursor) -> Self {
         let signal = Arc::new(Signal::new());
         let mut index = feed.index.lock();
-        index.add(&prefixes, &signal);
+        index.add(&prefixes, stem.as_deref(), &signal);
         feed.watchers.fetch_add(1, Ordering::Relaxed);
         drop(index);
         Self {
             feed,
             prefixes: Arc::new(prefixes),
+            stem,
             signal,
             cursor,
             is_behind: true,
@@ -235,7 +251,7 @@ impl Watcher {
 impl Drop for Watcher {
     fn drop(&mut self) {
         let mut index = self.feed.index.lock();
-        index.remove(&self.prefixes, &self.signal);
+        index.remove(&self.prefixes, self.stem.as_deref(), &self.signal);
         self.feed.watchers.fetch_sub(1, Ordering::Relaxed);
     }
 }

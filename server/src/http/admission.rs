@@ -17,7 +17,7 @@ pub(super) fn class_of(who: &Principal, method: &Method, path: &str, headers: &H
     let Some(route) = path.strip_prefix("/v1/") else {
         return Class::Ordinary;
     };
-    if *method == Method::POST && route.starts_with("leases/") && route.ends_with("/renew") {
+    if is_renewal(method, route) {
         return Class::Renewal;
     }
     let is_command = match route.split_once('/') {
@@ -31,6 +31,18 @@ pub(super) fn class_of(who: &Principal, method: &Method, path: &str, headers: &H
         Class::Admin
     } else {
         Class::Ordinary
+    }
+}
+
+/// Whether a request renews a lease, or a session of Consul's API. `route` is its path after `/v1/`.
+fn is_renewal(method: &Method, route: &str) -> bool {
+    match *method {
+        Method::POST => route.starts_with("leases/") && route.ends_with("/renew"),
+        Method::PUT => route
+            .strip_prefix("consul/")
+            .unwrap_or(route)
+            .starts_with("session/renew/"),
+        _ => false,
     }
 }
 

@@ -30,8 +30,9 @@ pub(crate) struct HttpConfig {
 pub(super) struct App {
     pub(super) service: Arc<Service>,
     pub(super) config: HttpConfig,
-    /// The API that the listener speaks, if it is not Waypost's own.
-    pub(super) foreign: Option<ForeignApi>,
+    pub(super) foreign: Arc<ForeignApi>,
+    /// Whether the listener speaks that API, and not Waypost's own.
+    pub(super) speaks_foreign: bool,
 }
 
 pub(super) type AppState = State<Arc<App>>;

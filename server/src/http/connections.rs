@@ -81,6 +81,7 @@ impl Server {
     pub(crate) fn start(
         service: Arc<Service>,
         config: HttpConfig,
+        foreign: ForeignApi,
         security: Arc<Security>,
         limiter: ConnectionLimiter,
         fan_out: Handle,
@@ -88,7 +89,8 @@ impl Server {
         let app = Arc::new(App {
             service,
             config,
-            foreign: None,
+            foreign: Arc::new(foreign),
+            speaks_foreign: false,
         });
         let server = Arc::new(Self {
             router: routes::router(app.clone()),
@@ -110,12 +112,13 @@ impl Server {
         server
     }
 
-    /// Serves another API on the connections of `limiter`, until this server stops.
-    pub(crate) fn also_serve(&self, api: ForeignApi, limiter: ConnectionLimiter) {
+    /// Serves the foreign API on the connections of `limiter`, until this server stops.
+    pub(crate) fn serve_foreign(&self, limiter: ConnectionLimiter) {
         let app = Arc::new(App {
             service: self.app.service.clone(),
             config: self.app.config.clone(),
-            foreign: Some(api),
+            foreign: self.app.foreign.clone(),
+            speaks_foreign: true,
         });
         Arc::new(Self { app, ..self.clone() }).start_accepting(limiter);
     }
@@ -330,9 +333,10 @@ impl Server {
     ) -> Result<Response, Infallible> {
         let method = request.method().clone();
         let is_chunkable = request.version() == Version::HTTP_11;
-        let pattern = match &self.app.foreign {
-            Some(api) => api.label,
-            None => routes::pattern_of(request.uri().path()),
+        let pattern = if routes::is_foreign(&self.app, request.uri().path()) {
+            self.app.foreign.label
+        } else {
+            routes::pattern_of(request.uri().path())
         };
         let started = Instant::now();
         let mut response = middleware::handle(

@@ -1,17 +1,23 @@
-//! Lets another system's HTTP API share this server's connections, limits and checks.
+//! Lets Consul's API share this server's connections, limits and checks.
+//!
+//! It has a listener of its own. A member also answers it under `/v1/consul/`, for the relays that forward it.
 
 use axum::{
-    extract::Request,
-    http::{HeaderMap, HeaderValue, StatusCode, Uri, header},
+    http::{HeaderMap, HeaderValue, StatusCode, Uri, header, request::Parts},
     response::Response,
 };
 use futures_util::future::BoxFuture;
 
 use super::respond::TEXT;
-use crate::{error::ApiError, service::Principal};
+use crate::{
+    error::ApiError,
+    service::{Permit, Principal},
+};
 
-/// Answers the request of an authenticated caller.
-type Handler = Box<dyn Fn(Principal, Request) -> BoxFuture<'static, Result<Response, ApiError>> + Send + Sync>;
+/// Answers the request of an authenticated caller. A write comes with its body, and the permit that covers that.
+pub(crate) type ForeignHandler = Box<
+    dyn Fn(Principal, Parts, Option<(Vec<u8>, Permit)>) -> BoxFuture<'static, Result<Response, ApiError>> + Send + Sync,
+>;
 
 /// The ways in which another API differs from Waypost's own.
 pub(crate) struct ForeignApi {
@@ -19,7 +25,12 @@ pub(crate) struct ForeignApi {
     pub(crate) label: &'static str,
     /// Finds the secret of a request. If it finds none, a bearer token counts.
     pub(crate) secret: fn(&Uri, &HeaderMap) -> Option<String>,
-    pub(crate) answer: Handler,
+    /// The secret of a request that has none.
+    pub(crate) default_secret: Option<String>,
+    /// Answers on the API's own listener.
+    pub(crate) answer: ForeignHandler,
+    /// Answers what a relay has forwarded. Its refusals stay in Waypost's words.
+    pub(crate) answer_forwarded: ForeignHandler,
     /// Returns the status and the text of a refusal.
     pub(crate) refusal: fn(&ApiError) -> (StatusCode, String),
 }

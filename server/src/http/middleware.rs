@@ -83,8 +83,8 @@ pub(super) async fn handle(
             error,
         });
     }
-    if let Some(api) = &app.foreign {
-        api.reword(&mut response);
+    if app.speaks_foreign {
+        app.foreign.reword(&mut response);
     }
     // Without this header, a cache may keep a 404 or a probe's answer after it has stopped being true.
     response
@@ -104,7 +104,7 @@ async fn authenticate_and_route(
 ) -> HttpResult {
     let path = request.uri().path();
     let admission = app.service.admission();
-    if app.foreign.is_none() && !path.starts_with("/v1") {
+    if !app.speaks_foreign && !path.starts_with("/v1") {
         // Probes are served whatever the load, so that a busy server does not look dead.
         if let Arrival::OverLimit(overload) = arrival
             && !matches!(path, "/livez" | "/healthz" | "/readyz")
@@ -114,12 +114,13 @@ async fn authenticate_and_route(
         check_host(app, &request, origin)?;
         return Ok(router.clone().call(request).await.into_response());
     }
-    let foreign_secret = app
-        .foreign
-        .as_ref()
-        .and_then(|api| (api.secret)(request.uri(), request.headers()));
     let mut credentials = credentials(request.headers());
-    credentials.secret = foreign_secret.as_deref().or(credentials.secret);
+    let foreign_secret;
+    if app.speaks_foreign {
+        foreign_secret = (app.foreign.secret)(request.uri(), request.headers());
+        let default_secret = app.foreign.default_secret.as_deref();
+        credentials.secret = foreign_secret.as_deref().or(credentials.secret).or(default_secret);
+    }
     let secret = credentials.secret;
     let who = match (app.service.authenticate(credentials).await, arrival) {
         (Ok(who), _) => who,
@@ -156,10 +157,7 @@ async fn authenticate_and_route(
 
 async fn route(app: &Arc<App>, router: &Router, request: Request, who: Principal) -> HttpResult {
     let is_read = request.method().is_safe();
-    let response = match &app.foreign {
-        Some(api) => (api.answer)(who.clone(), request).await.into_response(),
-        None => routes::call(app, router, request, who.clone()).await,
-    };
+    let response = routes::call(app, router, request, who.clone()).await;
     // A read may have brought this server up to date with a revocation. A write's secret is checked as it applies.
     if response.status() == StatusCode::FORBIDDEN {
         Box::pin(app.service.confirm_grants(&who)).await?;
@@ -231,11 +229,12 @@ fn add_cors_headers(response: &mut Response, origin: HeaderValue) {
     headers.append(header::VARY, HeaderValue::from_static("origin"));
 }
 
-/// While the group has no tokens, refuses a request that calls this server by an unknown host name.
+/// While a caller needs no token, refuses a request that calls this server by an unknown host name.
 ///
 /// This prevents DNS rebinding, in which a page points a name of its own at this server to get the same origin.
 fn check_host(app: &App, request: &Request, origin: &Origin) -> Result<(), ApiError> {
-    if !app.service.is_open() {
+    let has_default_token = app.speaks_foreign && app.foreign.default_secret.is_some();
+    if !app.service.is_open() && !has_default_token {
         return Ok(());
     }
     let proxy_site = if let Origin::OwnBehindProxy(site) = origin {
@@ -245,8 +244,13 @@ fn check_host(app: &App, request: &Request, origin: &Origin) -> Result<(), ApiEr
     };
     for host in authority(request).as_deref().into_iter().chain(proxy_site) {
         if !is_known_host(app, host) {
+            let (why, cure) = if has_default_token {
+                ("this agent has a default token", "drop that")
+            } else {
+                ("the group has no root token", "set one")
+            };
             let detail = format!(
-                "the group has no root token, and this server does not know itself as {}; set one, or pass that name as --allow-host",
+                "{why}, and this server does not know itself as {}; {cure}, or pass that name as --allow-host",
                 quoted(host)
             );
             return Err(ApiError::new(Code::Forbidden, detail));

@@ -41,4 +41,8 @@ mod watch_encoder;
 mod watch_stream;
 mod write;
 
-pub(crate) use self::{app::HttpConfig, connections::Server, foreign::ForeignApi};
+pub(crate) use self::{
+    app::HttpConfig,
+    connections::Server,
+    foreign::{ForeignApi, ForeignHandler},
+};

@@ -12,13 +12,19 @@ use axum::{
 use tower_service::Service;
 
 use super::{
-    app::App,
-    backup, changes,
+    admission::class_of,
+    app::{App, HttpResult},
+    backup,
+    body::{Received, receive},
+    changes,
     fallback::{no_route, wrong_method},
     forward, history, leases, lists, members, metrics, openapi, operations, sections, snapshot, tokens, txn, ui, views,
     watch,
 };
-use crate::service::Principal;
+use crate::{
+    limits::{SMALL_BODY_BYTES, VALUE_BYTES},
+    service::{Class, FORWARDED_ROOT, Principal},
+};
 
 type Table = Vec<(&'static str, MethodRouter<Arc<App>>)>;
 
@@ -124,8 +130,35 @@ pub(super) fn router(app: Arc<App>) -> Router {
     router.with_state(app)
 }
 
+/// Whether a request for `path` is for the foreign API's handlers.
+pub(super) fn is_foreign(app: &App, path: &str) -> bool {
+    app.speaks_foreign || (path.starts_with(FORWARDED_ROOT) && !app.service.is_relay())
+}
+
+async fn call_foreign(app: &App, who: Principal, request: Request) -> HttpResult {
+    let (head, body) = request.into_parts();
+    let mut received = None;
+    if !head.method.is_safe() {
+        let limit = match class_of(&who, &head.method, head.uri.path(), &head.headers) {
+            Class::Ordinary => VALUE_BYTES,
+            _ => SMALL_BODY_BYTES,
+        };
+        let Received { bytes, permit } = Box::pin(receive(app, &who, &head, body, limit)).await?;
+        received = Some((bytes, permit));
+    }
+    let handler = if app.speaks_foreign {
+        &app.foreign.answer
+    } else {
+        &app.foreign.answer_forwarded
+    };
+    handler(who, head, received).await
+}
+
 /// Passes an authenticated request to its handler. The two commonest kinds skip the router, which costs a tenth of a read.
 pub(super) async fn call(app: &Arc<App>, router: &Router, mut request: Request, who: Principal) -> Response {
+    if is_foreign(app, request.uri().path()) {
+        return Box::pin(call_foreign(app, who, request)).await.into_response();
+    }
     let is_section = request.uri().path().starts_with("/v1/sections/");
     match *request.method() {
         Method::GET if is_section => Box::pin(sections::get(State(app.clone()), who, request))

@@ -16,14 +16,14 @@ use tokio::{
 
 use super::process_metrics;
 use crate::{
-    consul::{self, ConsulApi},
+    consul::{self, AgentRoutes, ConsulApi, ConsulConfig},
     dns,
     feed::Condition,
-    http::{self, ForeignApi, HttpConfig},
+    http::{self, ForeignApi, ForeignHandler, HttpConfig},
     limits::QUORUM_CHECK_INTERVAL,
     net::{ConnectionLimiter, Security, listen, listen_udp, raise_file_limit},
     runtime::exit_now,
-    service::{Backend, Capacity, Service},
+    service::{Backend, Capacity, Service, register_gauges},
     tools::{signals::Stop, systemd},
 };
 
@@ -31,8 +31,16 @@ pub(crate) struct FrontendConfig {
     pub(crate) listen: SocketAddr,
     pub(crate) dns_listen: Option<SocketAddr>,
     pub(crate) consul_listen: Option<SocketAddr>,
-    pub(crate) consul_datacenter: String,
+    pub(crate) consul: ConsulFrontend,
     pub(crate) http: HttpConfig,
+}
+
+/// How a server speaks Consul's API.
+pub(crate) struct ConsulFrontend {
+    pub(crate) api: ConsulConfig,
+    /// The secret of the requests that have none.
+    pub(crate) default_secret: Option<String>,
+    pub(crate) agent: Option<Arc<dyn AgentRoutes>>,
 }
 
 /// The threads and sockets of a server that has not begun to serve.
@@ -46,7 +54,7 @@ pub(super) struct Frontend {
     http: TcpListener,
     dns: Option<(UdpSocket, TcpListener)>,
     consul: Option<TcpListener>,
-    consul_datacenter: String,
+    consul_frontend: ConsulFrontend,
     pub(super) http_config: HttpConfig,
 }
 
@@ -73,7 +81,7 @@ impl Frontend {
                 .consul_listen
                 .map(|address| listen(address, "--consul-listen"))
                 .transpose()?,
-            consul_datacenter: config.consul_datacenter,
+            consul_frontend: config.consul,
             http_config: config.http,
             requests,
             fan_out,
@@ -108,7 +116,7 @@ impl Frontend {
             http,
             dns,
             consul,
-            consul_datacenter,
+            consul_frontend,
             http_config,
         } = self;
         let _entered = requests.enter();
@@ -121,21 +129,24 @@ impl Frontend {
             requests: http_config.max_http2_requests,
         };
         let service = Service::start(backend, security.clone(), capacity);
+        register_gauges(&service);
         process_metrics::register();
         tokio::spawn(notify_when_ready(service.clone()));
         if let Some((udp, tcp)) = dns {
-            fan_out.spawn(dns::start(&service, udp, tcp, lower_priority)?);
+            let datacenter = consul.as_ref().map(|_| &*consul_frontend.api.datacenter);
+            fan_out.spawn(dns::start(&service, datacenter, udp, tcp, lower_priority)?);
         }
         let consul = consul.map(|listener| limiter.shared_with(listener));
         let server = http::Server::start(
             service.clone(),
             http_config,
+            consul_api(&service, consul_frontend),
             security,
             limiter,
             fan_out.handle().clone(),
         );
         if let Some(limiter) = consul {
-            server.also_serve(consul_api(service, &consul_datacenter), limiter);
+            server.serve_foreign(limiter);
         }
 
         requests.block_on(async {
@@ -167,15 +178,20 @@ async fn notify_when_ready(service: Arc<Service>) {
 }
 
 /// Describes Consul's API to the HTTP server. Front ends do not know each other, so they are joined here.
-fn consul_api(service: Arc<Service>, datacenter: &str) -> ForeignApi {
-    let api = Arc::new(ConsulApi::new(service, datacenter));
+fn consul_api(service: &Arc<Service>, config: ConsulFrontend) -> ForeignApi {
+    let handler = |api: ConsulApi| -> ForeignHandler {
+        let api = Arc::new(api);
+        Box::new(move |who, head, write| {
+            let api = api.clone();
+            Box::pin(async move { api.answer(&who, &head, write).await })
+        })
+    };
     ForeignApi {
         label: "consul",
         secret: consul::secret,
-        answer: Box::new(move |who, request| {
-            let (api, (head, _)) = (api.clone(), request.into_parts());
-            Box::pin(async move { api.answer(&who, &head.method, &head.uri).await })
-        }),
+        default_secret: config.default_secret,
+        answer: handler(ConsulApi::new(service.clone(), config.api, config.agent)),
+        answer_forwarded: handler(ConsulApi::for_relays(service.clone())),
         refusal: consul::refusal,
     }
 }

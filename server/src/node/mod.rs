@@ -1,4 +1,4 @@
-//! Builds a running member or relay from the layers below: its threads, its listeners, and the order of its shutdown.
+//! Builds a running member, relay or agent from the layers below: its threads, its listeners, and the order of its shutdown.
 
 mod frontend;
 mod member;
@@ -8,7 +8,7 @@ mod process_metrics;
 mod relay;
 
 pub(crate) use self::{
-    frontend::FrontendConfig,
+    frontend::{ConsulFrontend, FrontendConfig},
     member::{MemberOptions, run_member},
     memory::default_quota,
     relay::run_relay,

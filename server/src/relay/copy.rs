@@ -9,7 +9,8 @@ use waypost_client::Update;
 
 use crate::{
     feed::{Entry, Feed, Snapshot},
-    state::{Data, Origin, Stored, features::MAX_LEVEL},
+    limits::MAX_MARKS,
+    state::{Data, Marks, Origin, Stored, features::MAX_LEVEL},
 };
 
 pub(super) struct LocalCopy {
@@ -64,6 +65,7 @@ impl LocalCopy {
             Some(_) => {
                 *data = empty_data();
                 data.cursor = mirrored.cursor();
+                data.marks = Marks::unknown_through(data.cursor.commit());
                 mirrored
                     .iter()
                     .for_each(|section| drop(data.insert(self.stored(section.clone()))));
@@ -92,7 +94,11 @@ impl LocalCopy {
             Some(section) => data.insert(self.stored(section)).map(|old| old.section.value.clone()),
             None => data.remove(&change.name).and(None),
         });
-        Entry::new(commit.clone(), overwritten.collect())
+        let overwritten: Vec<_> = overwritten.collect();
+        let changes = commit.changes.iter().zip(overwritten.iter().map(Option::as_ref));
+        data.marks
+            .note_commit(commit.cursor.commit(), changes, MAX_MARKS, &mut Vec::new());
+        Entry::new(commit.clone(), overwritten)
     }
 
     fn stored(&self, section: Section) -> Arc<Stored> {

@@ -101,7 +101,7 @@ impl CachedToken {
         self.is_fresh() && !self.activity.lock().is_unconfirmed
     }
 
-    pub(super) fn authorization(&self) -> Option<HeaderValue> {
+    pub(crate) fn authorization(&self) -> Option<HeaderValue> {
         self.authorization.get().cloned().flatten()
     }
 

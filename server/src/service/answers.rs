@@ -6,7 +6,7 @@
 
 use std::{
     any::Any,
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     hash::Hash,
     ops::Deref,
     sync::{
@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     error::ApiError,
-    limits::{MAX_ANSWER_BYTES_IN_FLIGHT, QUEUE_TIMEOUT, SMALL_ANSWER_BYTES},
+    limits::{MAX_ANSWER_BYTES_IN_FLIGHT, MAX_RECENT_ANSWERS, QUEUE_TIMEOUT, SMALL_ANSWER_BYTES},
     workers::{KeyedSemaphores, Workers},
 };
 
@@ -65,6 +65,10 @@ impl<T> Shared<T> {
     }
 }
 
+fn is_small<T: Content>(shared: &Shared<T>) -> bool {
+    shared.content.bytes().len() < SMALL_ANSWER_BYTES
+}
+
 /// Content on its way to one reader.
 pub(crate) struct Answer<T> {
     shared: Arc<Shared<T>>,
@@ -72,7 +76,7 @@ pub(crate) struct Answer<T> {
 }
 
 impl<T: Content> Answer<T> {
-    /// Wraps content that the state holds anyway.
+    /// Wraps content that is small, or that the state holds anyway.
     pub(super) fn from_state(content: T) -> Self {
         Self {
             shared: Shared::new(content),
@@ -165,6 +169,8 @@ pub(super) struct Answers {
     disk_workers: Workers,
     /// The answers that somebody is being sent.
     in_use: Mutex<HashMap<AnswerKey, Weak<dyn Any + Send + Sync>>>,
+    /// The latest small answers, oldest first. This keeps them in `in_use`.
+    recent: Mutex<VecDeque<Arc<dyn Any + Send + Sync>>>,
     /// A key's lock is held while its answer is built, so that its other readers wait for that result.
     building: KeyedSemaphores,
 }
@@ -176,6 +182,7 @@ impl Answers {
             memory_workers: Workers::default(),
             disk_workers: Workers::default(),
             in_use: Mutex::default(),
+            recent: Mutex::default(),
             building: KeyedSemaphores::new(1),
         }
     }
@@ -188,6 +195,9 @@ impl Answers {
         key: Option<AnswerKey>,
         work: impl Fn(&Caller) -> Result<T, ApiError> + Send + Sync + 'static,
     ) -> Result<Answer<T>, ApiError> {
+        if let Some(shared) = key.and_then(|key| self.find(key)).filter(|shared| is_small(shared)) {
+            return Ok(Answer { shared, _permit: None });
+        }
         let work = Arc::new(work);
         let presence = Presence(Caller::default());
         let build = || {
@@ -223,7 +233,7 @@ impl Answers {
             let shared = make().await?;
             // An answer that is larger than the budget must still be possible, one at a time.
             let bytes = shared.content.bytes().len().min(MAX_ANSWER_BYTES_IN_FLIGHT / 2);
-            if bytes < SMALL_ANSWER_BYTES {
+            if is_small(&shared) {
                 return Ok(Answer { shared, _permit: None });
             }
             if let Some(permit) = self.permit_for(&shared, who, bytes, reserved.take()) {
@@ -259,6 +269,10 @@ impl Answers {
         Some(permit)
     }
 
+    fn find<T: Content>(&self, key: AnswerKey) -> Option<Arc<Shared<T>>> {
+        self.in_use.lock().get(&key)?.upgrade()?.downcast().ok()
+    }
+
     async fn find_or_build<T: Content>(
         &self,
         who: &Principal,
@@ -273,7 +287,7 @@ impl Answers {
         let Some(key) = key else {
             return workers.run(who.name(), work).await.0.map(Shared::new);
         };
-        let find = || self.in_use.lock().get(&key)?.upgrade()?.downcast().ok();
+        let find = || self.find(key);
         if let Some(shared) = find() {
             return Ok(shared);
         }
@@ -283,6 +297,13 @@ impl Answers {
             return Ok(shared);
         }
         let shared = Shared::new(turn.run(work).await.0?);
+        if is_small(&shared) {
+            let mut recent = self.recent.lock();
+            if recent.len() == MAX_RECENT_ANSWERS {
+                recent.pop_front();
+            }
+            recent.push_back(shared.clone());
+        }
         let mut in_use = self.in_use.lock();
         in_use.retain(|_, answer| answer.strong_count() > 0);
         in_use.insert(key, Arc::downgrade(&shared) as _);

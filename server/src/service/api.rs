@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use waypost_api::{Code, Cursor, Name, NameList, Prefix, Prefixes, Role, Section, Status, Usage, Written};
+use waypost_api::{Code, Cursor, Name, NameList, Prefix, Prefixes, Section, Status, Usage, Written};
 
 use super::{
     admission::{Admission, Capacity},
@@ -16,8 +16,9 @@ use super::{
     directory::Directory,
     expiry,
     history::HistoryApi,
+    keys::KeyApi,
     leases::LeaseApi,
-    listings::{Listing, ListingQuery, Listings, Reader},
+    listings::{ListingApi, ListingLookup, Listings},
     members::MemberApi,
     named_metrics,
     names::{self, NameQuery},
@@ -40,15 +41,14 @@ use crate::{
     error::ApiError,
     feed::{Condition, Snapshot},
     limits::{QUORUM_CHECK_INTERVAL, SMALL_ANSWER_BYTES},
-    metrics,
     net::Security,
 };
 
 /// Waypost's API, for a member or a relay.
 ///
 /// - **Every request** starts with [`Self::authenticate`], and then passes [`Self::admission`].
-/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::names`], [`Self::listings`], [`Self::watch`]
-///   and [`Self::watch_view`].
+/// - **Reading:** [`Self::get`], [`Self::snapshot`], [`Self::list`], [`Self::names`], [`Self::listings`], [`Self::keys`],
+///   [`Self::watch`] and [`Self::watch_view`].
 /// - **Only on a member:** [`Self::write`], [`Self::dry_run`], [`Self::history`], [`Self::leases`], [`Self::tokens`], [`Self::members`] and
 ///   [`Self::backups`]. A relay refuses these, and offers [`Self::proxy`] instead.
 /// - **About the server:** [`Self::status`], [`Self::usage`], [`Self::check_health`] and [`Self::check_ready`].
@@ -62,7 +62,7 @@ pub(crate) struct Service {
     turns: Arc<Turns>,
     answers: Arc<Answers>,
     views: Arc<ViewCache>,
-    listings: Listings,
+    listings: Arc<Listings>,
 }
 
 impl Service {
@@ -75,56 +75,21 @@ impl Service {
             ));
             tokio::spawn(expiry::warn_of_expiries(member.applied().clone()));
         }
-        let service = Arc::new(Self {
+        Arc::new(Self {
             views: Arc::new(ViewCache::new(backend.feed().clone())),
-            listings: Listings::new(backend.feed().clone()),
+            listings: Arc::new(Listings::new(backend.feed().clone())),
             backend,
             security,
             admission: Admission::new(capacity),
             refusals: RefusalLog::default(),
             turns: Arc::new(Turns::new()),
             answers: Arc::new(Answers::new()),
-        });
-        service.register_metrics();
-        service
+        })
     }
 
-    fn register_metrics(self: &Arc<Self>) {
-        let gauge = |name, help, read: fn(&Self) -> u64| {
-            let service = self.clone();
-            metrics::gauge(name, help, move || read(&service));
-        };
-        gauge("ready", "Whether /readyz says yes", |it| {
-            it.check_ready().is_ok().into()
-        });
-        gauge("has_leader", "Whether this member knows a leader", |it| {
-            it.status().leader.is_some().into()
-        });
-        gauge("is_leader", "Whether this member leads", |it| {
-            (it.status().role == Role::Leader).into()
-        });
-        gauge(
-            "reload_failed",
-            "Whether a secret or a certificate is bad, so that the last good one is in use",
-            |it| it.security.has_failed().into(),
-        );
-        gauge("term", "The Raft term, which rises with each election", |it| {
-            it.status().term
-        });
-        gauge("commit", "The number of the last commit in this member's copy", |it| {
-            it.status().cursor.commit()
-        });
-        gauge(
-            "oldest_commit",
-            "The number of the oldest cursor that can be continued",
-            |it| it.status().oldest_cursor.commit(),
-        );
-        gauge("sections", "Sections", |it| it.status().sections);
-        gauge("watchers", "Open streams and long polls", |it| it.status().watchers);
-        gauge("used_bytes", "How much of the quota is used", |it| {
-            it.status().used_bytes
-        });
-        gauge("quota_bytes", "The quota", |it| it.status().quota_bytes);
+    /// Returns this server's copy once it is as current as `read` asks for, with no check of the caller's grants.
+    pub(crate) async fn copy(&self, who: &Principal, read: ReadOptions) -> Result<Arc<Snapshot>, ApiError> {
+        read.snapshot(&self.backend, who).await
     }
 
     pub(crate) async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Principal, ApiError> {
@@ -307,26 +272,23 @@ impl Service {
         Ok((cursor, self.answers.build(who, Source::Memory, None, work).await?))
     }
 
-    /// Returns the listings that `query` asks for as `encode` writes them, and a commit since which they have been the same.
-    /// Each `format` must have one `encode`, since requests for the same format share one answer.
-    pub(crate) async fn listings(
-        &self,
-        who: &Principal,
-        query: &ListingQuery,
-        format: &str,
-        encode: impl Fn(&[Arc<Listing>]) -> Vec<u8> + Send + Sync + 'static,
-    ) -> Result<(u64, Answer<Vec<u8>>), ApiError> {
-        let reader = Reader {
+    pub(crate) fn listings<'a>(&'a self, who: &'a Principal) -> ListingApi<'a> {
+        ListingApi {
             backend: &self.backend,
             listings: &self.listings,
+            answers: &self.answers,
             turns: &self.turns,
             who,
-        };
-        let selection = reader.read(query).await?;
-        let (key, changed_at) = (selection.key(format), selection.changed_at);
-        let work = move |_: &_| Ok(encode(&selection.listings));
-        let answer = self.answers.build(who, Source::Memory, Some(key), work).await?;
-        Ok((changed_at, answer))
+        }
+    }
+
+    pub(crate) fn keys<'a>(&'a self, who: &'a Principal) -> KeyApi<'a> {
+        KeyApi {
+            backend: &self.backend,
+            answers: &self.answers,
+            turns: &self.turns,
+            who,
+        }
     }
 
     /// Returns this server's account of the tokens, as `encode` writes it.
@@ -366,6 +328,15 @@ impl Service {
             self.views.clone(),
             Some(self.backend.clone()),
         )
+    }
+
+    /// Does for listings what [`Self::directory`] does. Its work runs on the current runtime.
+    pub(crate) fn listing_lookup(&self) -> ListingLookup {
+        ListingLookup {
+            feed: self.backend.feed().clone(),
+            listings: self.listings.clone(),
+            runtime: tokio::runtime::Handle::current(),
+        }
     }
 
     /// Follows the commits under `prefixes` that come after `from`. Without a cursor that can be continued, the watch
@@ -491,6 +462,11 @@ impl Service {
                 .push("a secret or a certificate is bad, so the last good one is in use".into());
         }
         status
+    }
+
+    /// Whether a secret or a certificate is bad, so that the last good one is in use.
+    pub(super) fn has_reload_failed(&self) -> bool {
+        self.security.has_failed()
     }
 
     /// Whether the server has a copy that it can serve, with or without a quorum.

@@ -13,9 +13,9 @@ use super::{
 use crate::{
     error::ApiError,
     limits::{LEASE_TTL, MAX_LEASES_PER_ENTRY},
-    net::random_id,
+    net::{random_bytes, random_id},
     runtime::blocking,
-    state::{Action, Data, Grant, LeaseIds},
+    state::{Action, ConsulSession, Data, Grant, LeaseIds},
 };
 
 /// Which leases to list.
@@ -37,12 +37,66 @@ impl LeaseApi<'_> {
             return Err(ApiError::invalid(format!("ttl_ms must be from {least} to {most}")));
         }
         let id = format!("{:016x}", random_id().map_err(ApiError::no_randomness)?);
+        self.take(
+            Grant {
+                id,
+                ttl_ms,
+                session: None,
+            },
+            key,
+        )
+        .await
+    }
+
+    /// Takes a lease that is a session of Consul's API. Its id has the form of a UUID, as Consul's do.
+    pub(crate) async fn grant_session(
+        &self,
+        ttl: Duration,
+        session: ConsulSession,
+        key: RequestKey<'_>,
+    ) -> Result<LeaseId, ApiError> {
+        let random = u128::from_be_bytes(random_bytes().map_err(ApiError::no_randomness)?);
+        let mut id = format!("{random:032x}");
+        for at in [20, 16, 12, 8] {
+            id.insert(at, '-');
+        }
+        let grant = Grant {
+            id,
+            ttl_ms: ttl.as_millis() as u64,
+            session: Some(Box::new(session)),
+        };
+        Ok(self.take(grant, Some(key)).await?.1.id)
+    }
+
+    /// Returns the session `id`, if it exists. It waits for a quorum only if this member has not seen that lease.
+    pub(crate) async fn session(&self, id: &LeaseId) -> Result<Option<Box<ConsulSession>>, ApiError> {
+        let member = self.0.member;
+        if !member.applied().peek().leases.contains_key(id) {
+            member.confirm(self.0.who).await?;
+        }
+        member.check_lease_owner(self.0.who, id).await?;
+        Ok(member.applied().peek().leases.get(id).and_then(|it| it.session.clone()))
+    }
+
+    /// Returns the caller's sessions, or all for an admin, as `encode` writes them.
+    pub(crate) async fn sessions(
+        &self,
+        encode: impl Fn(&[(&LeaseId, &ConsulSession)]) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Result<Answer<Vec<u8>>, ApiError> {
+        let leases = self.0.member.applied().peek().leases.clone();
+        let who = self.0.who.clone();
+        let work = move |_: &_| {
+            let own = leases.iter().filter(|(_, it)| who.is_admin() || it.owner == who.name());
+            let sessions = own.filter_map(|(id, it)| Some((id, it.session.as_deref()?)));
+            Ok(encode(&Vec::from_iter(sessions)))
+        };
+        self.0.answers.build(self.0.who, Source::Memory, None, work).await
+    }
+
+    async fn take(&self, grant: Grant, key: Option<RequestKey<'_>>) -> Result<(Cursor, Lease), ApiError> {
+        let ttl_ms = grant.ttl_ms;
         let key = key.map(|key| key.for_caller(self.0.who));
-        let outcome = self
-            .0
-            .member
-            .write(self.0.who, key, Action::Grant(Grant { id, ttl_ms }))
-            .await?;
+        let outcome = self.0.member.write(self.0.who, key, Action::Grant(grant)).await?;
         // The id comes from the outcome, because a repeat must get the lease that its first attempt made.
         Ok((outcome.cursor(), Lease::new(outcome.lease.as_str().into(), ttl_ms)))
     }

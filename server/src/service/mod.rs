@@ -14,8 +14,10 @@ mod catalog;
 mod directory;
 mod events;
 mod expiry;
+mod gauges;
 mod history;
 mod kept_view;
+mod keys;
 mod leases;
 mod listings;
 mod lookback;
@@ -38,6 +40,7 @@ mod view;
 mod view_cache;
 mod view_steps;
 mod view_watch;
+mod waiting;
 mod watch;
 mod writes;
 
@@ -50,13 +53,17 @@ pub(crate) use self::{
     budget::Permit,
     catalog::Catalog,
     directory::{Directory, serving_replicas},
+    gauges::register_gauges,
+    keys::{Keys, deletion_of_stem},
     leases::LeaseQuery,
-    listings::{ListedEndpoint, Listing, ListingQuery},
+    listings::{
+        CheckStatus, ConsulService, ListedCheck, ListedEndpoint, Listing, ListingLookup, Maintenance, Registered,
+    },
     lookback::Lookback,
     member::MemberBackend,
     names::NameQuery,
     principal::Principal,
-    proxy::Proxy,
+    proxy::{FORWARDED_ROOT, Proxy},
     reads::{Consistency, ReadOptions},
     refusals::Refused,
     request_key::RequestKey,
@@ -64,6 +71,7 @@ pub(crate) use self::{
     tokens::NewToken,
     view::Subject,
     view_watch::{ViewAnswer, ViewWatch},
+    waiting::Wait,
     watch::{Watch, WatchEvent},
     writes::{WriteRequest, check_op_count},
 };
@@ -71,5 +79,8 @@ pub(crate) use self::{
 pub(crate) use crate::{
     feed::{Chunks, Courier, Entry, Framing, Snapshot},
     relay::RelayPath,
-    state::{Grants, IfMatch, LimitChange, TokenEdit, TokenLimits, TxnOp, Verb, Walk},
+    state::{
+        ConsulSession, Grants, IfMatch, KeyWrite, LimitChange, TokenEdit, TokenLimits, TxnOp, Verb, Walk,
+        bytes_of_value, value_of_bytes,
+    },
 };

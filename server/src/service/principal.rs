@@ -10,7 +10,7 @@ use crate::{
     net::{ANONYMOUS, ROOT, SecretHash, Security},
     relay::{CachedToken, RelayPath},
     runtime::unix_time_ms,
-    state::{Token, TxnOp, Verb},
+    state::{Stem, Token, TxnOp, Verb},
 };
 
 /// An authenticated caller. Cloning it copies a pointer.
@@ -132,6 +132,14 @@ impl Principal {
         }
     }
 
+    /// Returns the first commit from which the caller has had its present grants. `commit` is the current one.
+    ///
+    /// An edit of grants is no commit, so it counts as the next one.
+    pub(super) fn grants_changed_at(&self, commit: u64) -> u64 {
+        self.last_commit_with_old_grants(commit)
+            .map_or(0, |last| commit.min(last + 1))
+    }
+
     /// Returns the grants that limit the caller, or `None` for an admin.
     fn grants(&self) -> Option<&Token> {
         self.token().filter(|token| !token.admin)
@@ -183,12 +191,12 @@ impl Principal {
     }
 
     /// Whether the caller may read all that is under `prefix`, which may be one name.
-    pub(super) fn may_read(&self, prefix: &str) -> bool {
+    pub(crate) fn may_read(&self, prefix: &str) -> bool {
         self.grants()
             .is_none_or(|token| covers(&token.read, prefix) || covers(&token.write, prefix))
     }
 
-    pub(super) fn check_read(&self, prefix: &str) -> Result<(), ApiError> {
+    pub(crate) fn check_read(&self, prefix: &str) -> Result<(), ApiError> {
         if self.may_read(prefix) {
             Ok(())
         } else if prefix.is_empty() {
@@ -198,15 +206,27 @@ impl Principal {
         }
     }
 
+    /// Fails unless the caller may write all that is under `prefix`, which may be one name.
+    pub(crate) fn check_write(&self, prefix: &str) -> Result<(), ApiError> {
+        match self.grants() {
+            Some(token) if !covers(&token.write, prefix) => Err(self.forbidden(&format!("write {}", quoted(prefix)))),
+            _ => Ok(()),
+        }
+    }
+
     /// Fails unless the caller's grants allow `op`. This does not check who owns the op's lease.
     pub(super) fn check_op(&self, op: &TxnOp) -> Result<(), ApiError> {
-        let Some(token) = self.grants() else { return Ok(()) };
+        if self.is_admin() {
+            return Ok(());
+        }
         if op.verb() == Verb::Check {
             return self.check_read(&op.name);
         }
-        if !covers(&token.write, &op.name) {
-            return Err(self.forbidden(&format!("write {}", quoted(&op.name))));
-        }
+        self.check_write(if op.verb() == Verb::DeleteStem {
+            Stem(&op.name).parent()
+        } else {
+            &op.name
+        })?;
         // Whether a schema is refused reveals what is in the sections that it covers.
         if let Some(prefix) = op.schema_prefix() {
             self.check_read(prefix)?;

@@ -65,7 +65,7 @@ fn check_options(op: &TxnOp) -> Result<(), ApiError> {
         "a check takes only if_version"
     } else if op.is_delete() && (op.lease.is_some() || op.force) {
         "a delete takes no lease and no force"
-    } else if op.verb() == Verb::DeletePrefix && (op.if_version.is_some() || op.if_match.is_some()) {
+    } else if op.is_recursive() && (op.if_version.is_some() || op.if_match.is_some()) {
         "a recursive delete takes no if_version or If-Match; use a txn for conditions"
     } else {
         return Ok(());
@@ -88,8 +88,8 @@ async fn checked_txn(
     }
     for (index, op) in ops.iter().enumerate() {
         who.check_op(op).map_err(|error| error.at_op(index))?;
-        if let Some(id) = &op.lease {
-            Box::pin(member.check_lease_owner(who, &id.as_str().into()))
+        if let Some(id) = op.named_lease() {
+            Box::pin(member.check_lease_owner(who, &id.into()))
                 .await
                 .map_err(|error| error.at_op(index))?;
         }

@@ -2,7 +2,11 @@
 
 use prost::{Message, Oneof};
 
-use super::{event::Event, records::Token, sections::Origin};
+use super::{
+    event::Event,
+    records::{ConsulRecord, Token},
+    sections::Origin,
+};
 
 /// One version of a section, one fence, one token or one event.
 #[derive(Clone, PartialEq, Message)]
@@ -45,4 +49,6 @@ pub(crate) struct SavedVersion {
     /// Whether the section had a version before this one, which may no longer be kept.
     #[prost(bool, tag = 5)]
     pub(crate) has_predecessor: bool,
+    #[prost(message, optional, boxed, tag = 6)]
+    pub(crate) consul: Option<Box<ConsulRecord>>,
 }

@@ -26,6 +26,10 @@ impl ElapsedClock {
         }
     }
 
+    pub(super) fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
     /// Moves on to an entry that the leader of `term` made at `uptime_ms`, and returns the time.
     pub(super) fn advance(&mut self, term: u64, uptime_ms: u64) -> u64 {
         if term != self.term {

@@ -9,8 +9,8 @@ use prost::{Message, Oneof};
 
 use super::{
     backup_item::BackupItem,
-    records::{IdempotencyKey, Token},
-    txn::{Txn, Verb},
+    records::{ConsulSession, IdempotencyKey, Token},
+    txn::{Txn, TxnOp},
 };
 use crate::limits;
 
@@ -68,6 +68,8 @@ pub(crate) struct Context {
     pub(crate) empty_services: u32,
     #[prost(uint64, tag = 18)]
     pub(crate) empty_service_ms: u64,
+    #[prost(uint32, tag = 19)]
+    pub(crate) marks: u32,
 }
 
 impl Context {
@@ -92,6 +94,7 @@ impl Context {
             event_retention_ms: limits::EVENT_RETENTION.as_millis() as u64,
             empty_services: limits::MAX_EMPTY_SERVICES,
             empty_service_ms: limits::EMPTY_SERVICE_RETENTION.as_millis() as u64,
+            marks: limits::MAX_MARKS,
         }
     }
 }
@@ -164,7 +167,7 @@ impl Action {
     /// Whether the time that it takes to apply grows with the data, and not with the command.
     pub(crate) fn may_take_long(&self) -> bool {
         match self {
-            Self::Txn(txn) => txn.ops.iter().any(|op| op.verb() == Verb::DeletePrefix),
+            Self::Txn(txn) => txn.ops.iter().any(TxnOp::is_recursive),
             Self::Revoke(_) | Self::RevokeLeases(_) | Self::RestoreEnd(_) | Self::Purge(_) => true,
             _ => false,
         }
@@ -196,6 +199,8 @@ pub(crate) struct Grant {
     pub(crate) id: String,
     #[prost(uint64, tag = 2)]
     pub(crate) ttl_ms: u64,
+    #[prost(message, optional, boxed, tag = 3)]
+    pub(crate) session: Option<Box<ConsulSession>>,
 }
 
 /// The leases that the leader has found expired, and the remaining time of those that are long idle.

@@ -10,6 +10,8 @@ use super::{
     command::Roster,
     digest::{hash_record, hash_section},
     features,
+    lock_delays::LockDelays,
+    marks::Marks,
     records::{Fence, Lease, Token},
     schemas::Schemas,
     sections::{Sections, Stored, Walk},
@@ -34,10 +36,12 @@ pub(crate) struct Data {
     /// One schema for each section under `schemas/`.
     pub(crate) schemas: Schemas,
     pub(crate) services: Services,
+    pub(crate) marks: Marks,
+    pub(crate) lock_delays: LockDelays,
     pub(crate) purges: Purges,
     /// The voters as the events know them. It is empty until the leader has logged the first roster.
     pub(crate) roster: Arc<Roster>,
-    /// One entry for each section that has a lease.
+    /// One entry for each section that has a lease, or that a session has locked.
     attached: imbl::OrdSet<(LeaseId, Name)>,
     /// What the sections, the fences and the leases count as, by the rules of `feature_level`.
     pub(crate) usage: Usage,
@@ -106,6 +110,11 @@ impl Data {
         self.replace_record(b't', name, old.as_deref(), token.as_deref());
     }
 
+    /// Returns the time of the last command by the group's own clock.
+    pub(super) fn elapsed_ms(&self) -> u64 {
+        self.clock.map_or(0, |clock| clock.now_ms())
+    }
+
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {
         self.sections.get(name).map(|stored| &stored.section)
     }
@@ -115,13 +124,7 @@ impl Data {
     }
 
     pub(super) fn extent(&self, prefix: &str) -> Extent {
-        let mut extent = Extent::default();
-        self.walk(prefix).resume(|stored| {
-            extent.sections += 1;
-            extent.newest = extent.newest.max(stored.section.version);
-            true
-        });
-        extent
+        Extent::of(self.walk(prefix))
     }
 
     /// Returns the token `name`, if it takes the secret with this hash at the Unix time `time_ms`.
@@ -144,7 +147,7 @@ impl Data {
         self.schemas.add(section);
         self.usage.add(&stored.origin.author, self.holding(&stored));
         self.digest = self.digest.wrapping_add(hash_section(section));
-        if let Some(lease) = &section.lease {
+        if let Some(lease) = section.holder() {
             self.attached.insert((lease.clone(), section.name.clone()));
         }
         old
@@ -204,6 +207,7 @@ impl Data {
             sections: Sections::default(),
             schemas: Schemas::default(),
             services: self.services.without_endpoints(),
+            marks: Marks::default(),
             attached: imbl::OrdSet::default(),
             digest: 0,
             ..self.clone()
@@ -228,7 +232,7 @@ impl Data {
 
     fn subtract(&mut self, stored: &Stored) {
         let section = &stored.section;
-        if let Some(lease) = &section.lease {
+        if let Some(lease) = section.holder() {
             self.attached.remove(&(lease.clone(), section.name.clone()));
         }
         self.schemas.remove(section);

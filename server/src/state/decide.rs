@@ -1,15 +1,16 @@
 //! Checks a txn's conditions, fences, guards and quota against a state, and says what the txn would change.
 
-use waypost_api::{Change, Json, LeaseId, Name, Prefix, Section};
+use waypost_api::{Change, Json, LeaseId, Name, Section};
 
 use super::{
     command::Context,
     data::Data,
     digest::hash_value,
     fences::{self, FenceChange},
+    holds,
     outcome::decode_refusal,
     quota::{self, Growth},
-    sections::Stored,
+    sections::{Stored, Walk},
     txn::{Txn, TxnOp, Verb},
     usage::Holding,
 };
@@ -57,7 +58,7 @@ pub(crate) fn decide(data: &Data, txn: &Txn, author: &str, context: &Context) ->
             Rejection::Stale => Rejection::Stale,
         })?;
         let changes = &plan.changes[earlier_changes..];
-        if op.verb() == Verb::DeletePrefix {
+        if op.is_recursive() {
             let deleted = changes.iter().filter_map(|change| data.sections.get(&change.name));
             replaced.extend(deleted.map(|stored| &**stored));
         } else if !changes.is_empty() {
@@ -80,11 +81,10 @@ fn decide_op(data: &Data, op: &TxnOp, present: Option<&Section>, plan: &mut Plan
     let previous = present.map_or(0, |section| section.version);
     let version = data.cursor.commit() + 1;
 
-    let mut lease = op.lease.as_deref().map(LeaseId::from);
-    if let Some(id) = &lease
-        && !data.leases.contains_key(id)
+    if let Some(id) = &op.lease
+        && !data.leases.contains_key(&LeaseId::from(&**id))
     {
-        return Err(ApiError::no_lease(id.as_str()).into());
+        return Err(ApiError::no_lease(id).into());
     }
     let written = present.map(|section| data.cursor.at(section.version));
     if op.if_version.is_some_and(|wanted| wanted != previous)
@@ -94,7 +94,7 @@ fn decide_op(data: &Data, op: &TxnOp, present: Option<&Section>, plan: &mut Plan
     }
     match op.verb() {
         Verb::Check => return Ok(()),
-        Verb::DeletePrefix => return Ok(decide_delete_prefix(data, op, name, plan)?),
+        Verb::DeletePrefix | Verb::DeleteStem => return Ok(decide_recursive(data, op, name, plan)?),
         _ => plan.fences.extend(fences::check(data, &name, op)?),
     }
     if !guards_hold(data, op, present) {
@@ -111,15 +111,13 @@ fn decide_op(data: &Data, op: &TxnOp, present: Option<&Section>, plan: &mut Plan
         }
         return Ok(());
     }
-    // A patch keeps the section's lease, and a put does not.
-    if op.is_patch() && lease.is_none() {
-        lease = present.and_then(|section| section.lease.clone());
-    }
-    if present.is_none_or(|old| old.value.as_str() != op.value || old.lease != lease || old.term != op.term) {
-        plan.adds_ordinary |= lease.is_none() && !op.has_reserve;
-        let mut section = Section::new(name, version, Json::trusted(&op.value));
-        section.lease = lease;
-        section.term = op.term;
+    let mut section = Section::new(name, version, Json::trusted(&op.value));
+    section.term = op.term;
+    holds::settle(data, op, present, &mut section)?;
+    if present
+        .is_none_or(|old| old.value.as_str() != op.value || old.term != op.term || !holds::are_same(old, &section))
+    {
+        plan.adds_ordinary |= section.lease.is_none() && !op.has_reserve;
         plan.changes.push(Change::put(section, previous));
     }
     Ok(())
@@ -148,14 +146,13 @@ fn guards_hold(data: &Data, op: &TxnOp, present: Option<&Section>) -> bool {
     }
 }
 
-fn decide_delete_prefix(data: &Data, op: &TxnOp, name: Name, plan: &mut Plan) -> Result<(), ApiError> {
+fn decide_recursive(data: &Data, op: &TxnOp, name: Name, plan: &mut Plan) -> Result<(), ApiError> {
     if op.term.is_some() && !data.fences.contains_key(&name) {
         plan.fences.push((name.clone(), op.term));
         plan.adds_ordinary = true;
     }
-    plan.fences
-        .extend(fences::check_prefix(data, &Prefix::from(name).into(), op)?);
-    for stored in data.walk(&op.name).all() {
+    plan.fences.extend(fences::check_recursive(data, op)?);
+    for stored in Walk::over(&data.sections, op.ranges()).all() {
         let Section { name, version, .. } = &stored.section;
         plan.changes
             .push(Change::delete(name.clone(), data.cursor.commit() + 1, *version));

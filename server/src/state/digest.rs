@@ -4,7 +4,7 @@ use prost::Message;
 use waypost_api::{Json, Section};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::records::Hash128;
+use super::records::{ConsulRecord, Hash128};
 
 pub(super) fn hash_section(section: &Section) -> u128 {
     let lease = section.lease.as_ref().map_or("", |lease| lease.as_str());
@@ -15,9 +15,12 @@ pub(super) fn hash_section(section: &Section) -> u128 {
         &term,
         section.value.as_str().as_bytes(),
     ];
-    parts.iter().fold(u128::from(section.version), |seed, part| {
-        xxh3_128_with_seed(part, seed as u64)
-    })
+    let add = |seed: u128, part: &[u8]| xxh3_128_with_seed(part, seed as u64);
+    let hash = parts.into_iter().fold(u128::from(section.version), add);
+    match &section.consul {
+        Some(key) => add(hash, &ConsulRecord::of(key).encode_to_vec()),
+        None => hash,
+    }
 }
 
 /// Hashes a fence, a lease or a token. `kind` keeps records of different kinds with one name apart.

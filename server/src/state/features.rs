@@ -33,6 +33,8 @@ pub(crate) const PIPELINED_PATCHES: u32 = 1;
 pub(crate) const SEGMENTS: u32 = 1;
 /// From this level, every member takes the reports and claims of sidecars that change roles.
 const FAILOVER: u32 = 1;
+/// From this level, the group has the keys and sessions of Consul's API, and marks its deletions.
+pub(crate) const CONSUL: u32 = 1;
 
 /// The level that the group must have before `command` is sent to any member. An older member would
 /// drop the fields that it does not know, and apply the rest.
@@ -49,8 +51,14 @@ pub(crate) fn level_needed(command: &Command) -> u32 {
         Some(Action::Purge(_) | Action::Roster(_)) => EVENTS,
         Some(Action::RevokeLeases(_)) => SHARES,
         Some(Action::Txn(txn)) if txn.ops.iter().any(declares_failover) => FAILOVER,
+        Some(Action::Txn(txn)) if txn.ops.iter().any(is_of_consul) => CONSUL,
+        Some(Action::Grant(grant)) if grant.session.is_some() => CONSUL,
         _ => 0,
     }
+}
+
+fn is_of_consul(op: &TxnOp) -> bool {
+    op.key.is_some() || op.verb() == Verb::DeleteStem
 }
 
 fn declares_failover(op: &TxnOp) -> bool {
@@ -77,6 +85,7 @@ fn level_of_item(item: &BackupItem) -> u32 {
             TOKEN_TIMES
         }
         Some(Saved::Event(_) | Saved::EventsForgotten(_)) => EVENTS,
+        Some(Saved::Section(version) | Saved::Historical(version)) if version.consul.is_some() => CONSUL,
         _ => 0,
     }
 }

@@ -1,8 +1,8 @@
 //! Checks writes against fences. A fence is the lowest term with which a name may still be written.
 
-use waypost_api::{Code, Name, Prefixes};
+use waypost_api::{Code, Name};
 
-use super::{data::Data, txn::TxnOp};
+use super::{data::Data, stem::bounds, txn::TxnOp};
 use crate::error::ApiError;
 
 /// A name's new fence, or `None` to drop it.
@@ -26,13 +26,10 @@ pub(super) fn check(data: &Data, name: &Name, op: &TxnOp) -> Result<Option<Fence
 }
 
 /// Checks a recursive delete against every fence under its prefix. It can raise or clear those, but adds none.
-pub(super) fn check_prefix(data: &Data, prefixes: &Prefixes, op: &TxnOp) -> Result<Vec<FenceChange>, ApiError> {
+pub(super) fn check_recursive(data: &Data, op: &TxnOp) -> Result<Vec<FenceChange>, ApiError> {
     let mut changes = Vec::new();
-    for (start, end) in prefixes.ranges() {
-        for (name, _) in data
-            .fences
-            .range::<_, str>((start.as_ref().map(String::as_str), end.as_ref().map(String::as_str)))
-        {
+    for range in op.ranges() {
+        for (name, _) in data.fences.range::<_, str>(bounds(&range)) {
             match check(data, name, op) {
                 Ok(change) => changes.extend(change),
                 Err(refusal) if data.sections.contains_key(name) => return Err(refusal),

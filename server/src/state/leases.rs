@@ -6,6 +6,7 @@ use waypost_api::{Change, DeleteReason, LeaseId};
 
 use super::{
     command::{Grant, LeaseCheckpoint, LeaseIds},
+    holds,
     outcome::Outcome,
     quota,
     records::Lease,
@@ -14,11 +15,19 @@ use super::{
 };
 use crate::error::ApiError;
 
-pub(super) fn grant(update: &mut Update<'_>, Grant { id, ttl_ms }: Grant, owner: String) -> Result<Outcome, ApiError> {
+pub(super) fn grant(update: &mut Update<'_>, grant: Grant, owner: String) -> Result<Outcome, ApiError> {
+    let Grant {
+        id,
+        ttl_ms,
+        mut session,
+    } = grant;
     quota::check_lease(update.data, update.context, &owner)?;
     let lease_id = LeaseId::from(&*id);
     if update.data.leases.contains_key(&lease_id) {
         return Err(ApiError::unavailable("the id that was drawn for the lease is taken"));
+    }
+    if let Some(session) = &mut session {
+        session.created = update.data.cursor.commit();
     }
     update.set_lease(
         lease_id,
@@ -26,6 +35,7 @@ pub(super) fn grant(update: &mut Update<'_>, Grant { id, ttl_ms }: Grant, owner:
             ttl_ms,
             owner,
             remaining_ms: None,
+            session,
         }),
     );
     let mut outcome = update.outcome(false);
@@ -33,26 +43,39 @@ pub(super) fn grant(update: &mut Update<'_>, Grant { id, ttl_ms }: Grant, owner:
     Ok(outcome)
 }
 
-/// Ends a lease, and deletes its sections in one commit, whatever their fences.
+/// Ends a lease, and deletes its sections in one commit, whatever their fences. A session may release them instead.
 pub(super) fn end(
     update: &mut Update<'_>,
     id: &LeaseId,
     reason: DeleteReason,
-    origin: Origin,
+    mut origin: Origin,
 ) -> Result<Outcome, ApiError> {
     let data = &update.data;
-    let Lease { ttl_ms, owner, .. } = data.leases.get(id).ok_or_else(|| ApiError::no_lease(id.as_str()))?;
+    let Lease {
+        ttl_ms, owner, session, ..
+    } = data.leases.get(id).ok_or_else(|| ApiError::no_lease(id.as_str()))?;
     let cause = if reason == DeleteReason::LeaseExpired {
         let ttl = humantime::format_duration(Duration::from_millis(*ttl_ms));
         format!("{owner} did not renew its lease of {ttl}")
     } else {
         "its lease was revoked".into()
     };
+    let version = data.cursor.commit() + 1;
     let mut changes = Vec::new();
     for section in data.sections_of(id).filter_map(|name| data.section(name.as_str())) {
-        let mut change = Change::delete(section.name.clone(), data.cursor.commit() + 1, section.version);
-        change.reason = Some(reason);
-        changes.push(change);
+        if section.lease.is_some() {
+            let mut change = Change::delete(section.name.clone(), version, section.version);
+            change.reason = Some(reason);
+            changes.push(change);
+        } else {
+            origin.note.get_or_insert_with(|| format!("unlocked: {cause}"));
+            changes.push(Change::put(holds::released(section, version), section.version));
+        }
+    }
+    if let Some(delay_ms @ 1..) = session.as_ref().map(|session| session.lock_delay_ms) {
+        changes
+            .iter()
+            .for_each(|change| update.delay_lock(&change.name, delay_ms));
     }
     update.set_lease(id.clone(), None);
     Ok(update.commit(changes, origin, &cause))

@@ -18,9 +18,9 @@ use super::{
     restore,
     restore_pieces::PendingRestore,
     restored::ReadPiece,
-    sections::Origin,
+    sections::{Origin, Walk},
     tokens,
-    txn::{Txn, Verb},
+    txn::{Extent, Txn, TxnOp},
     update::Update,
 };
 use crate::error::ApiError;
@@ -58,12 +58,16 @@ impl State {
                 .map(|id| 1 + data.sections_of(&id.as_str().into()).count() as u64)
                 .sum()
         };
+        let of_op = |op: &TxnOp| {
+            if op.is_recursive() {
+                Extent::of(Walk::over(&data.sections, op.ranges())).sections
+            } else {
+                1
+            }
+        };
         let whole_state = (data.sections.len() + data.fences.len() + data.leases.len()) as u64;
         match &command.action {
-            Some(Action::Txn(txn)) => match &txn.ops[..] {
-                [op] if op.verb() == Verb::DeletePrefix => data.extent(&op.name).sections,
-                ops => ops.len() as u64,
-            },
+            Some(Action::Txn(txn)) => txn.ops.iter().map(of_op).sum(),
             Some(Action::Revoke(id)) => of_leases(std::slice::from_ref(id)),
             Some(Action::RevokeLeases(leases)) => of_leases(&leases.ids),
             Some(Action::LeaseCheckpoint(checkpoint)) => of_leases(&checkpoint.expire),
@@ -159,6 +163,7 @@ impl State {
         self.history.sweep(context, is_protected, &mut output.effects);
         self.events.sweep(context, &mut output.effects);
         self.data.services.sweep(context, &mut output.effects);
+        self.data.lock_delays.sweep(now_ms, &mut output.effects);
         self.restore.sweep(context, now_ms, &mut output.effects);
         Some(outcome)
     }
@@ -204,9 +209,13 @@ fn raise_level(update: &mut Update<'_>, log_term: u64, level: u32) -> Outcome {
     if has_a_past && (data.feature_level + 1..=level).contains(&features::EVENTS) {
         events.forget_through(Some(context.time_ms));
     }
+    let had_marks = data.feature_level >= features::CONSUL;
     data.raise_level(level);
     if level >= features::ELAPSED_TIME && data.clock.is_none() {
         data.clock = Some(ElapsedClock::start(context.time_ms, log_term, context.uptime_ms));
+    }
+    if !had_marks {
+        update.forget_deletions();
     }
     update.outcome(false)
 }

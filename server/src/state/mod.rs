@@ -16,10 +16,14 @@ mod event_log;
 pub(crate) mod features;
 mod fences;
 mod history;
+mod holds;
 mod idempotency;
 mod json_schema;
+mod key_values;
 mod leases;
+mod lock_delays;
 mod machine;
+mod marks;
 mod outcome;
 mod output;
 mod quota;
@@ -32,6 +36,7 @@ mod schemas;
 mod section_events;
 mod sections;
 mod services;
+mod stem;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -53,17 +58,21 @@ pub(crate) use self::{
     event_log::Events,
     history::{History, max_history_bytes},
     idempotency::IdempotencyCache,
+    key_values::{bytes_of_value, value_of_bytes},
     machine::State,
+    marks::{Mark, Marks},
     outcome::Outcome,
     output::{Committed, Effect, Output, Predecessor, Succession},
     quota::over_quota,
     records::{
-        Fence, Hash128, HistoricalVersion, HistorySerials, IdempotencyKey, IdempotencyRecord, Lease, Token, TokenLimits,
+        ConsulRecord, ConsulSession, Fence, Hash128, HistoricalVersion, HistorySerials, IdempotencyKey,
+        IdempotencyRecord, Lease, Token, TokenLimits,
     },
     resolve::{is_quick_to_resolve, needs_resolving, resolve, resolve_pipelined},
     restore::check_restorable,
     restored::Restored,
     sections::{BackBuffer, Origin, Sections, Stored, Walk, compute, has_any_under, names_under},
     services::Services,
-    txn::{IfMatch, Txn, TxnOp, Verb},
+    stem::{NameRange, Stem},
+    txn::{IfMatch, KeyWrite, Txn, TxnOp, Verb},
 };

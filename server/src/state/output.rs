@@ -7,6 +7,7 @@ use waypost_api::{Commit, Cursor, LeaseId, Name};
 use super::{
     command::RestorePiece,
     event::Event,
+    marks::Mark,
     records::{Fence, HistoricalVersion, HistorySerials, Lease, Token},
     restored::Restored,
     sections::{Origin, Stored},
@@ -76,6 +77,9 @@ pub(crate) enum Effect {
     SetEvent(u64, Option<Arc<Event>>),
     /// Sets when a service lost its last endpoint.
     SetEmptied(String, Option<u64>),
+    SetMark(String, Option<Mark>),
+    /// Sets when a key may be locked again.
+    SetLockDelay(Name, Option<u64>),
     SetRestorePiece(u64, Option<Arc<RestorePiece>>),
     /// Replaces the sections and their history with those of a backup.
     Restore(Box<Restored>),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use subtle::ConstantTimeEq;
-use waypost_api::{Json, Name, Prefix, Section};
+use waypost_api::{ConsulKey, Json, LeaseId, Name, Prefix, Section};
 
 use super::{
     outcome::Outcome,
@@ -26,6 +26,67 @@ pub(crate) struct Lease {
     /// The time that the lease had left at its last checkpoint. A renewal clears this.
     #[prost(uint64, optional, tag = 3)]
     pub(crate) remaining_ms: Option<u64>,
+    /// This is set if the lease was taken through Consul's API.
+    #[prost(message, optional, boxed, tag = 4)]
+    pub(crate) session: Option<Box<ConsulSession>>,
+}
+
+/// What a session of Consul's API has beyond its lease.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ConsulSession {
+    #[prost(string, tag = 1)]
+    pub(crate) name: String,
+    #[prost(string, tag = 2)]
+    pub(crate) node: String,
+    /// The TTL as the client wrote it. The lease lasts twice as long.
+    #[prost(string, tag = 3)]
+    pub(crate) ttl: String,
+    /// Whether its keys are deleted when it ends. Otherwise they are released.
+    #[prost(bool, tag = 4)]
+    pub(crate) deletes_keys: bool,
+    /// For how long after it ends its keys cannot be locked.
+    #[prost(uint64, tag = 5)]
+    pub(crate) lock_delay_ms: u64,
+    /// The number of the last commit before it was created. The state machine sets this.
+    #[prost(uint64, tag = 6)]
+    pub(crate) created: u64,
+}
+
+/// A [`ConsulKey`] as it is stored.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ConsulRecord {
+    #[prost(uint64, tag = 1)]
+    created: u64,
+    #[prost(uint64, tag = 2)]
+    flags: u64,
+    #[prost(uint64, tag = 3)]
+    locks: u64,
+    #[prost(string, optional, tag = 4)]
+    session: Option<String>,
+}
+
+impl ConsulRecord {
+    pub(crate) fn of(key: &ConsulKey) -> Box<Self> {
+        Box::new(Self {
+            created: key.created,
+            flags: key.flags,
+            locks: key.locks,
+            session: key.session.as_ref().map(LeaseId::to_string),
+        })
+    }
+
+    pub(crate) fn to_key(&self) -> Box<ConsulKey> {
+        let mut key = ConsulKey::created_at(self.created);
+        key.flags = self.flags;
+        key.locks = self.locks;
+        key.session = self.session.as_deref().map(LeaseId::from);
+        Box::new(key)
+    }
+
+    /// Returns the record for a backup, which has no sessions.
+    pub(crate) fn unlocked(&self) -> Box<Self> {
+        Box::new(Self { session: None, ..*self })
+    }
 }
 
 /// The lowest term with which a name may be written.
@@ -208,6 +269,7 @@ pub(crate) struct HistoricalVersion {
     /// `None` for a deletion.
     pub(crate) value: Option<Json>,
     pub(crate) term: Option<u64>,
+    pub(crate) consul: Option<Box<ConsulKey>>,
 }
 
 impl From<&Stored> for HistoricalVersion {
@@ -218,6 +280,7 @@ impl From<&Stored> for HistoricalVersion {
             origin: origin.clone(),
             value: Some(section.value.clone()),
             term: section.term,
+            consul: section.consul.clone(),
         }
     }
 }
@@ -227,6 +290,7 @@ impl HistoricalVersion {
     pub(crate) fn into_section(self) -> Option<Section> {
         let mut section = Section::new(self.name, self.version, self.value?);
         section.term = self.term;
+        section.consul = self.consul;
         Some(section)
     }
 }

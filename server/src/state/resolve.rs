@@ -9,6 +9,7 @@ use super::{
     claims::{check_succession, refuse_unknown_instance},
     data::Data,
     digest::hash_value,
+    key_values::as_structured,
     txn::{Txn, TxnOp, Verb},
     validate::{invalid_section, validate},
 };
@@ -24,7 +25,7 @@ pub(crate) fn needs_resolving(data: &Data, txn: &Txn) -> bool {
     let has_schema = |op: &TxnOp| op.sets_value() && !data.schemas.applying_to(&op.name).is_empty();
     txn.ops
         .iter()
-        .any(|op| op.is_patch() || op.standard().is_some() || has_schema(op))
+        .any(|op| op.reads_section() || op.standard().is_some() || has_schema(op))
 }
 
 /// Whether resolving `txn` takes only microseconds, as a registration does. It can then be done on any thread. `pending`
@@ -50,6 +51,9 @@ pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
     for op in txn.ops.iter_mut().take_while(|op| op.refusal.is_none()) {
         let present = data.section(&op.name);
         op.guard = op.reads_section().then(|| present.map_or(0, |section| section.version));
+        if op.key.is_some() {
+            structure(data, op, present);
+        }
         if let Err(refusal) = resolve_op(op, present, room) {
             *op = std::mem::take(op).refused(&refusal);
             break;
@@ -76,6 +80,14 @@ pub(crate) fn resolve_pipelined(data: &Data, txn: &mut Txn, pending: Option<&Jso
         *op = std::mem::take(op).refused(&refusal);
     }
     validate(data, txn);
+}
+
+/// Replaces the text that Consul's API puts with the JSON that it holds, where the section should be JSON.
+fn structure(data: &Data, op: &mut TxnOp, present: Option<&Section>) {
+    let has_rules = op.standard().is_some() || !data.schemas.applying_to(&op.name).is_empty();
+    if let Some(value) = as_structured(&Json::trusted(&op.value), present.map(|it| &it.value), has_rules) {
+        op.value = value.to_string();
+    }
 }
 
 /// `room` is how many more bytes of values the txn may hold.

@@ -82,6 +82,7 @@ pub(super) fn finish(
         .output
         .effects
         .push(Effect::Restore(Box::new(Restored { kept, sections, pieces })));
+    update.forget_deletions();
     for version in versions {
         let name = version.name.clone();
         update.history.enter(version);
@@ -105,7 +106,7 @@ pub(super) fn finish(
 
 /// Refuses a restore that would replace sections, unless it is forced.
 pub(crate) fn check_restorable(data: &Data, force: bool) -> Result<(), ApiError> {
-    if !force && let Some(stored) = data.sections.values().find(|stored| stored.section.lease.is_none()) {
+    if !force && let Some(stored) = data.sections.values().find(|stored| stored.section.holder().is_none()) {
         let name = &stored.section.name;
         let detail = format!("the group holds sections, such as {name:?}; to replace them, restore with force");
         return Err(ApiError::new(Code::Conflict, detail));
@@ -118,6 +119,7 @@ pub(super) fn recover(update: &mut Update<'_>, epoch: u64, origin: &Origin) -> O
     let detail = format!("went on from {}", update.data.cursor);
     let cursor = first_cursor(update, epoch, 0);
     update.data.cursor = cursor;
+    update.forget_deletions();
     // The members that were lost may have had later commits.
     update.forget_events();
     update.record(Event::new(EventKind::Recovered, &cursor.to_string(), origin, &detail));
@@ -143,7 +145,7 @@ fn first_cursor(update: &Update<'_>, epoch: u64, saved_commit: u64) -> Cursor {
 /// What a first reading of a backup finds.
 #[derive(Default)]
 struct Survey {
-    /// The names that the restore leaves alone. A leased section says who is alive now, and a fence that is higher than
+    /// The names that the restore leaves alone. A leased or locked section says who is alive now, and a fence that is higher than
     /// the backup's says who is master now.
     kept: HashSet<Name>,
     fences: BTreeMap<Name, u64>,
@@ -165,7 +167,7 @@ fn plain_bytes_of_fence(name: &Name) -> u64 {
 impl Survey {
     fn of(items: impl Iterator<Item = BackupItem>, old: &Data, context: &Context) -> Self {
         let mut survey = Self::default();
-        let leased = old.sections.values().filter(|stored| stored.section.lease.is_some());
+        let leased = old.sections.values().filter(|stored| stored.section.holder().is_some());
         survey.kept.extend(leased.map(|stored| stored.section.name.clone()));
         // The sizes of the backup's sections that a fence may yet keep out.
         let mut fenced = Vec::new();
@@ -238,6 +240,7 @@ fn add_sections(data: &mut Data, items: impl Iterator<Item = BackupItem>, origin
         if is_current && let Some(value) = &version.value {
             let mut section = Section::new(name.clone(), data.cursor.commit(), Json::trusted(value));
             section.term = version.term;
+            section.consul = version.consul.as_ref().map(|record| record.unlocked().to_key());
             data.insert(Arc::new(Stored {
                 section,
                 origin: origin.clone(),

@@ -9,6 +9,7 @@ use std::{
 
 use waypost_api::{Name, Prefixes, Section, ViewQuery};
 
+use super::stem::NameRange;
 use crate::runtime::time_of;
 
 /// The sections by name. Cloning copies a pointer, so a reader can hold all of them and block no write.
@@ -86,14 +87,19 @@ pub(crate) fn compute<Q: ViewQuery>(sections: &Sections, query: &Q) -> Q::View {
 /// Visits the sections under some prefixes in name order, and can pause between any two.
 pub(crate) struct Walk {
     sections: Sections,
-    ranges: VecDeque<(Bound<String>, Bound<String>)>,
+    ranges: VecDeque<NameRange>,
 }
 
 impl Walk {
     pub(crate) fn new(sections: &Sections, prefixes: &Prefixes) -> Self {
+        Self::over(sections, prefixes.ranges())
+    }
+
+    /// `ranges` must be ascending and disjoint.
+    pub(crate) fn over(sections: &Sections, ranges: Vec<NameRange>) -> Self {
         Self {
             sections: sections.clone(),
-            ranges: prefixes.ranges().into(),
+            ranges: ranges.into(),
         }
     }
 

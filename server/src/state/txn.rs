@@ -4,9 +4,14 @@
 //! holds when the txn applies, the leader resolves it again.
 
 use prost::{Enumeration, Message};
-use waypost_api::{Cursor, Standard};
+use waypost_api::{Cursor, Name, Prefix, Prefixes, Standard};
 
-use super::{outcome::encode_refusal, records::Hash128};
+use super::{
+    outcome::encode_refusal,
+    records::Hash128,
+    sections::Walk,
+    stem::{NameRange, Stem},
+};
 use crate::error::ApiError;
 
 /// The schema of the prefix `a/b` is the section `schemas/a/b`.
@@ -73,6 +78,22 @@ pub(crate) struct TxnOp {
     /// may still have been on its way through the log, and so had no version.
     #[prost(message, optional, tag = 14)]
     pub(crate) value_guard: Option<Hash128>,
+    /// This is set if the op is a put of Consul's API.
+    #[prost(message, optional, boxed, tag = 15)]
+    pub(crate) key: Option<Box<KeyWrite>>,
+}
+
+/// What a put of Consul's API does beside setting the value. It has at most one session.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct KeyWrite {
+    #[prost(uint64, tag = 1)]
+    pub(crate) flags: u64,
+    /// The session that locks the key.
+    #[prost(string, optional, tag = 2)]
+    pub(crate) acquire: Option<String>,
+    /// The session that unlocks the key.
+    #[prost(string, optional, tag = 3)]
+    pub(crate) release: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -84,6 +105,8 @@ pub(crate) enum Verb {
     Patch = 3,
     Delete = 4,
     DeletePrefix = 5,
+    /// Deletes all that the op's name selects as a [`Stem`].
+    DeleteStem = 6,
 }
 
 impl TxnOp {
@@ -114,12 +137,35 @@ impl TxnOp {
     }
 
     pub(crate) fn is_delete(&self) -> bool {
-        matches!(self.verb(), Verb::Delete | Verb::DeletePrefix)
+        self.verb() == Verb::Delete || self.is_recursive()
+    }
+
+    /// Whether the op deletes any number of sections.
+    pub(crate) fn is_recursive(&self) -> bool {
+        matches!(self.verb(), Verb::DeletePrefix | Verb::DeleteStem)
+    }
+
+    /// Returns the names that a recursive op deletes.
+    pub(super) fn ranges(&self) -> Vec<NameRange> {
+        if self.verb() == Verb::DeleteStem {
+            Stem(&self.name).ranges()
+        } else {
+            Prefixes::from(Prefix::from(Name::trusted(&self.name))).ranges()
+        }
+    }
+
+    /// Returns the lease or the session that the op names.
+    pub(crate) fn named_lease(&self) -> Option<&str> {
+        match &self.key {
+            Some(write) => write.acquire.as_deref().or(write.release.as_deref()),
+            None => self.lease.as_deref(),
+        }
     }
 
     /// Whether resolving the op depends on the section's current value.
     pub(crate) fn reads_section(&self) -> bool {
         self.is_patch()
+            || self.key.is_some()
             || matches!(
                 self.standard(),
                 Some(Standard::Topology { .. } | Standard::Claim { .. })
@@ -171,4 +217,16 @@ pub(crate) struct Extent {
     pub(super) sections: u64,
     #[prost(uint64, tag = 2)]
     pub(super) newest: u64,
+}
+
+impl Extent {
+    pub(super) fn of(mut walk: Walk) -> Self {
+        let mut extent = Self::default();
+        walk.resume(|stored| {
+            extent.sections += 1;
+            extent.newest = extent.newest.max(stored.section.version);
+            true
+        });
+        extent
+    }
 }

@@ -54,6 +54,30 @@ impl Update<'_> {
         self.output.effects.push(Effect::SetLease(id, lease));
     }
 
+    /// Keeps `name` from being locked for `delay_ms` from now.
+    pub(super) fn delay_lock(&mut self, name: &Name, delay_ms: u64) {
+        let until_ms = Some(self.data.elapsed_ms().saturating_add(delay_ms));
+        self.data.lock_delays.set(name, until_ms);
+        self.output.effects.push(Effect::SetLockDelay(name.clone(), until_ms));
+    }
+
+    /// Notes that any section may have been deleted up to now.
+    pub(super) fn forget_deletions(&mut self) {
+        if self.data.feature_level >= features::CONSUL {
+            let commit = self.data.cursor.commit();
+            self.data.marks.forget_through(commit, &mut self.output.effects);
+        }
+    }
+
+    fn mark_commit(&mut self, changes: &[Change], successions: &[Succession]) {
+        if self.data.feature_level >= features::CONSUL {
+            let old_values = successions.iter().map(|it| Some(&it.old.as_ref()?.section.value));
+            let Data { marks, cursor, .. } = self.data;
+            let changes = changes.iter().zip(old_values);
+            marks.note_commit(cursor.commit(), changes, self.context.marks, &mut self.output.effects);
+        }
+    }
+
     pub(super) fn set_token(&mut self, name: String, token: Option<Arc<Token>>) {
         self.data.set_token(&name, token.clone());
         self.output.effects.push(Effect::SetToken(name, token));
@@ -86,7 +110,9 @@ impl Update<'_> {
 
     /// Records what `changes` mean for endpoints and masters.
     fn record_commit(&mut self, changes: &[Change], successions: &[Succession], origin: &Origin, cause: &str) {
-        let is_expiry = changes[0].reason == Some(DeleteReason::LeaseExpired);
+        let is_expiry = changes
+            .iter()
+            .any(|change| change.reason == Some(DeleteReason::LeaseExpired));
         // The commit of an expiry bears the name of the lease's owner, who did nothing.
         let nobody = Origin {
             time_ms: origin.time_ms,
@@ -124,6 +150,7 @@ impl Update<'_> {
             .map(|change| self.apply_change(change, &origin))
             .collect();
         self.record_commit(&changes, &successions, &origin, cause);
+        self.mark_commit(&changes, &successions);
         let mut commit = Commit::new(cursor, origin.time(), origin.author.clone(), changes);
         commit.note = origin.note.clone();
         self.output.commits.push(Committed {
@@ -183,6 +210,7 @@ impl Update<'_> {
                     origin: origin.clone(),
                     value: None,
                     term: None,
+                    consul: None,
                 };
                 succession.deletion_serial = Some(self.history.keep(deletion, effects));
             }

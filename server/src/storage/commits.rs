@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     limits::ROWLESS_CHANGE_BYTES,
-    state::{Committed, Origin, Succession},
+    state::{Committed, ConsulRecord, Origin, Succession},
 };
 
 /// Visits the encoded record of each of the numbered commits that is kept, until the visitor breaks off.
@@ -139,6 +139,8 @@ struct ChangeRecord {
     deletion_serial: Option<u64>,
     #[prost(bool, tag = 10)]
     continues_history: bool,
+    #[prost(message, optional, boxed, tag = 11)]
+    consul: Option<Box<ConsulRecord>>,
 }
 
 /// One change of a commit, as the version that it made.
@@ -158,6 +160,7 @@ impl CommitRecord {
             value: change.value.as_ref().map(|value| value.as_str().to_owned()),
             lease: change.lease.as_ref().map(LeaseId::to_string),
             term: change.term,
+            consul: change.consul.as_deref().map(ConsulRecord::of),
             was_leased: change.value.is_none()
                 && succession.old.as_ref().is_some_and(|old| old.section.lease.is_some()),
             lease_expired: change.reason.map(|reason| reason == DeleteReason::LeaseExpired),
@@ -209,6 +212,7 @@ impl CommitRecord {
             .retain(|change| change.lease.is_none() && !change.was_leased);
         for change in &mut self.changes {
             change.value.iter_mut().for_each(String::clear);
+            change.consul = None;
             change.old_serial = None;
             change.deletion_serial = None;
             change.continues_history = false;
@@ -231,6 +235,7 @@ impl CommitRecord {
                 value: change.value.clone(),
                 lease: change.lease.clone(),
                 term: change.term.filter(|_| change.value.is_some()),
+                consul: change.consul.clone(),
                 serial: change.deletion_serial,
                 // The row of a leased section is deleted with it, so the row before it records its own serial.
                 previous_serial: change.old_serial.filter(|_| change.lease.is_none()),
@@ -249,6 +254,7 @@ impl CommitRecord {
             };
             change.lease = record.lease.as_deref().map(LeaseId::from);
             change.term = record.term;
+            change.consul = record.consul.as_deref().map(ConsulRecord::to_key);
             change.reason = record.lease_expired.map(|expired| {
                 if expired {
                     DeleteReason::LeaseExpired

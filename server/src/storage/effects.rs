@@ -42,6 +42,11 @@ pub(super) fn row(generation: Generation, effect: &Effect) -> (Vec<u8>, Option<V
             named(Table::Emptied, service),
             time_ms.as_ref().map(Message::encode_to_vec),
         ),
+        Effect::SetMark(key, mark) => (named(Table::Marks, key), mark.as_ref().map(Message::encode_to_vec)),
+        Effect::SetLockDelay(name, until_ms) => (
+            named(Table::LockDelays, name.as_str()),
+            until_ms.as_ref().map(Message::encode_to_vec),
+        ),
         Effect::Restore(_) => unreachable!("a restore is written as a new generation"),
     }
 }

@@ -38,6 +38,10 @@ pub(super) enum Table {
     Events = b'e',
     /// When a service lost its last endpoint, by the service's name.
     Emptied = b'd',
+    /// The marks of deletions, by name or folder.
+    Marks = b'm',
+    /// When a key may be locked again, by name.
+    LockDelays = b'k',
 }
 
 /// The tables of the commit log. They are in a column family of their own, because they are written in order.

@@ -16,7 +16,7 @@ use super::{
     store::Store,
     versions::{Lookahead, VersionRecord},
 };
-use crate::state::{Event, Fence, Lease, RestorePiece, State, Token};
+use crate::state::{Event, Fence, Lease, Mark, RestorePiece, State, Token};
 
 pub(super) fn read_head(store: &Store, generation: Generation) -> Result<Option<Head>> {
     let record = store
@@ -91,6 +91,17 @@ pub(super) fn load(store: &Store, generation: Generation, first_epoch: Epoch) ->
             .data
             .services
             .set_emptied(name_of(key)?.as_str(), Some(u64::decode(record)?));
+        Ok(())
+    })?;
+    scan(Table::Marks, &mut |key, record| {
+        state
+            .data
+            .marks
+            .set(name_of(key)?.as_str(), Some(Mark::decode(record)?));
+        Ok(())
+    })?;
+    scan(Table::LockDelays, &mut |key, record| {
+        state.data.lock_delays.set(&name_of(key)?, Some(u64::decode(record)?));
         Ok(())
     })?;
     scan(Table::RestorePieces, &mut |_, record| {

@@ -80,6 +80,7 @@ impl RowWriter<'_> {
             Table::Events,
             Table::Fences,
             Table::Leases,
+            Table::LockDelays,
             Table::Outcomes,
             Table::Tokens,
             Table::Versions,
@@ -96,7 +97,7 @@ impl RowWriter<'_> {
     fn carry_over(&mut self, key: Vec<u8>, record: Option<&[u8]>) -> Result<()> {
         let table = key[GENERATION_BYTES];
         let is_replaced = table == Table::Versions as u8 && !self.restored.kept.contains(&name_of(&key)?);
-        if is_replaced || table == Table::RestorePieces as u8 {
+        if is_replaced || table == Table::RestorePieces as u8 || table == Table::Marks as u8 {
             return Ok(());
         }
         self.write(key, record)

@@ -34,6 +34,8 @@ pub(crate) struct Export {
     pub(crate) cursor: Cursor,
     /// The version of the data directory that the rows are for.
     pub(crate) format: u32,
+    /// Each message asks for one piece.
+    requests: SyncSender<()>,
     pieces: Receiver<Vec<Row>>,
 }
 
@@ -51,8 +53,9 @@ impl Export {
     fn of(store: Arc<Store>, families: &'static [Family]) -> Option<Self> {
         let (head_sender, head) = sync_channel(1);
         let (piece_sender, pieces) = sync_channel(0);
+        let (requests, request_receiver) = sync_channel(0);
         // RocksDB's snapshot borrows the database, so a thread of its own holds both.
-        std::thread::spawn(move || export(&store, families, &head_sender, &piece_sender).or_stop());
+        std::thread::spawn(move || export(&store, families, &head_sender, &request_receiver, &piece_sender).or_stop());
         let Head {
             applied,
             epoch,
@@ -64,6 +67,7 @@ impl Export {
             applied,
             cursor: Cursor::new(Epoch::from_bits(epoch), commit),
             format: format_at(feature_level),
+            requests,
             pieces,
         })
     }
@@ -73,11 +77,18 @@ impl Iterator for Export {
     type Item = Vec<Row>;
 
     fn next(&mut self) -> Option<Vec<Row>> {
+        self.requests.send(()).ok()?;
         self.pieces.recv().ok()
     }
 }
 
-fn export(store: &Store, families: &[Family], heads: &SyncSender<Head>, pieces: &SyncSender<Vec<Row>>) -> Result<()> {
+fn export(
+    store: &Store,
+    families: &[Family],
+    heads: &SyncSender<Head>,
+    requests: &Receiver<()>,
+    pieces: &SyncSender<Vec<Row>>,
+) -> Result<()> {
     let (generation, snapshot) = {
         let generation = store.generation.read();
         (*generation, store.db.snapshot())
@@ -89,7 +100,9 @@ fn export(store: &Store, families: &[Family], heads: &SyncSender<Head>, pieces: 
 
     for &family in families {
         let mut next_key = Some(generation.start());
-        while let Some(start) = next_key.take() {
+        while let Some(start) = next_key.take()
+            && requests.recv().is_ok()
+        {
             let mut piece = Vec::new();
             let mut bytes = 0;
             // Each piece has an iterator of its own, since one that waited for a slow reader would keep its memtables and
@@ -106,9 +119,7 @@ fn export(store: &Store, families: &[Family], heads: &SyncSender<Head>, pieces: 
                 }
                 go_on_if(next_key.is_none())
             })?;
-            if pieces.send(piece).is_err() {
-                return Ok(());
-            }
+            let _ = pieces.send(piece);
         }
     }
     Ok(())

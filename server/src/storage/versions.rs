@@ -8,7 +8,7 @@ use std::sync::Arc;
 use prost::Message;
 use waypost_api::{Json, LeaseId, Name, Section};
 
-use crate::state::{HistoricalVersion, HistorySerials, Origin, Predecessor, SavedVersion, Stored};
+use crate::state::{ConsulRecord, HistoricalVersion, HistorySerials, Origin, Predecessor, SavedVersion, Stored};
 
 /// One version of a section, whose name is in the key.
 #[derive(Clone, PartialEq, Message)]
@@ -33,6 +33,8 @@ pub(super) struct VersionRecord {
     /// Whether the section had a version before this one. A row with a `previous_serial` needs no such mark.
     #[prost(bool, tag = 8)]
     pub(super) is_successor: bool,
+    #[prost(message, optional, boxed, tag = 9)]
+    pub(super) consul: Option<Box<ConsulRecord>>,
 }
 
 impl VersionRecord {
@@ -75,6 +77,7 @@ impl VersionRecord {
             value,
             term,
             has_predecessor,
+            consul,
         }: SavedVersion,
     ) -> Self {
         Self {
@@ -84,6 +87,7 @@ impl VersionRecord {
             term,
             serial: Some(serial),
             is_successor: has_predecessor,
+            consul,
             ..Self::default()
         }
     }
@@ -92,6 +96,7 @@ impl VersionRecord {
         let mut section = Section::new(name, self.version, Json::trusted(&self.value?));
         section.lease = self.lease.as_deref().map(LeaseId::from);
         section.term = self.term;
+        section.consul = self.consul.as_deref().map(ConsulRecord::to_key);
         Some(Stored {
             section,
             origin: Arc::new(self.origin),
@@ -107,6 +112,7 @@ impl VersionRecord {
             value,
             lease,
             term,
+            consul,
             ..
         } = self;
         lease.is_none().then_some(SavedVersion {
@@ -115,6 +121,7 @@ impl VersionRecord {
             value,
             term,
             has_predecessor,
+            consul: consul.as_deref().map(ConsulRecord::unlocked),
         })
     }
 
@@ -126,6 +133,7 @@ impl VersionRecord {
             origin: Arc::new(self.origin),
             value,
             term: self.term,
+            consul: self.consul.as_deref().map(ConsulRecord::to_key),
         }
     }
 }
@@ -138,6 +146,7 @@ impl From<&HistoricalVersion> for VersionRecord {
             origin: Origin::clone(&past.origin),
             value,
             term: past.term,
+            consul: past.consul.as_deref().map(ConsulRecord::of),
             ..Self::default()
         }
     }

@@ -64,6 +64,7 @@ fn fuzz_peer_requests_through_to_the_state() {
         write(Action::Grant(Grant {
             id: "l".into(),
             ttl_ms: 1000,
+            session: None,
         })),
         Request::Append(Append {
             entries: vec![first_entry(&bootstrap())],

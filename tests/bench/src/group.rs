@@ -23,8 +23,8 @@ pub(crate) struct Member {
     pub(crate) name: String,
     pub(crate) client: SocketAddr,
     pub(crate) peer: SocketAddr,
-    /// The address for gossip, which only Consul needs.
-    pub(crate) gossip: SocketAddr,
+    /// The address at which Consul gossips, and at which Waypost serves Consul's API with [`Tuning::ConsulApi`].
+    pub(crate) extra: SocketAddr,
     /// The address for DNS, which is served only with [`Tuning::Dns`].
     pub(crate) dns: SocketAddr,
 }
@@ -56,7 +56,7 @@ impl Group {
             name: format!("n{n}"),
             client: ports[0],
             peer: ports[1],
-            gossip: ports[2],
+            extra: ports[2],
             dns: ports[3],
         };
         let members: Vec<_> = free_addresses(4 * MEMBERS)?.chunks(4).enumerate().map(member).collect();

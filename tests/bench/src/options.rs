@@ -49,7 +49,7 @@ pub(crate) struct Options {
     /// Watchers, in fan-out and prefixes
     #[arg(long, default_value_t = 10_000, value_parser = up_to(1_000_000))]
     pub(crate) watchers: usize,
-    /// Timed writes, in fan-out, large, discovery and relays
+    /// Timed writes, in fan-out, large, discovery, blocking and relays
     #[arg(long, default_value_t = 9, value_parser = up_to(1000))]
     pub(crate) rounds: usize,
     /// Watchers, in burst
@@ -91,6 +91,9 @@ pub(crate) struct Options {
     /// Readers of one view, in discovery and views
     #[arg(long, default_value_t = 400, value_parser = up_to(100_000))]
     pub(crate) view_readers: usize,
+    /// Clients, in blocking
+    #[arg(long, default_value_t = 1000, value_parser = up_to(100_000))]
+    pub(crate) blocked_readers: usize,
     /// Sections, in growth
     #[arg(long, value_delimiter = ',', default_value = "1000,100000,1000000", value_parser = up_to(3_000_000))]
     pub(crate) sections: Vec<usize>,

@@ -1,7 +1,10 @@
 //! Consul's API, as plain HTTP sees it.
 
+mod agent;
 mod differential;
+mod keys;
 mod programs;
+mod sessions;
 
 use std::net::SocketAddr;
 
@@ -13,9 +16,37 @@ use crate::tokens::{ROOT, secret};
 
 /// Starts a member, and returns it with the address of its Consul API.
 async fn member_with(flags: &[&str]) -> (Member, SocketAddr) {
-    let address = free_address();
-    let listen = format!("--consul-listen={address}");
-    (Member::alone(&[&[&*listen], flags].concat()).await, address)
+    let member = Member::new("n1", flags).with_consul().running().await;
+    let address = member.consul_address();
+    (member, address)
+}
+
+/// Starts the agent of the host `host`, whose address is 10.0.0.7.
+async fn agent_of(member: &Member, flags: &[&str]) -> Member {
+    let flags = [&["--node-address", "10.0.0.7"], flags].concat();
+    Member::new_agent("host", &member.url(), &flags).running().await
+}
+
+/// Sends a PUT to `/v1/` and then `route`, and returns the answer's JSON, or null if it has none.
+async fn put(consul: &Http, route: &str, content: impl ToString) -> Value {
+    let reply = consul.send("PUT", &format!("/v1/{route}"), content.to_string()).await;
+    if reply.status == 200 && reply.text.is_empty() {
+        Value::Null
+    } else {
+        body(&reply)
+    }
+}
+
+async fn get(consul: &Http, route: &str) -> Value {
+    body(&consul.get(&format!("/v1/{route}")).await)
+}
+
+/// Creates a session, and returns its id.
+async fn session(consul: &Http, settings: Value) -> String {
+    put(consul, "session/create", settings).await["ID"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 #[track_caller]
@@ -184,7 +215,10 @@ async fn what_would_get_a_wrong_answer_is_refused_with_its_cause() {
         ("health/service/web?stale&consistent", "not both"),
         ("health/service/", "empty"),
         ("health/service/a%2Fb", "slash"),
-        ("kv/a", "/v1/kv/a"),
+        ("kv/", "Missing key"),
+        ("kv/%ff", "UTF-8"),
+        ("session/list?index=1", "blocking"),
+        ("agent/services", "waypost agent"),
         ("sections/a", "/v1/sections/a"),
     ] {
         assert_refused(&consul.get(&format!("/v1/{target}")).await, 400, cause);

@@ -17,7 +17,7 @@ async fn systemd_takes_every_unit_without_a_remark() {
         let unit = unit.replace("/usr/local/bin/waypost", waypost().get_program().to_str().unwrap());
         units.push(dir.write(path.file_name().unwrap().to_str().unwrap(), unit));
     }
-    assert_eq!(units.len(), 5);
+    assert_eq!(units.len(), 6);
     let verified = Process::run(Command::new("systemd-analyze").arg("verify").args(units)).await;
     assert!(!verified.stderr.contains("waypost"), "{verified:?}");
     verified.ok();

@@ -15,6 +15,7 @@ const ROWS: &[&[&str]] = &[
     &[ROOT, "main"],
     &["cli"],
     &["node"],
+    &["agent"],
     FRONT_ENDS,
     &["service"],
     &["leader", "membership", "relay"],
@@ -111,8 +112,8 @@ fn check_use(user: &str, used: &str) -> Result<(), &'static str> {
     }
     if used == TOOLS {
         return match user {
-            "cli" | "node" => Ok(()),
-            _ => Err("only `cli` and `node` may use it"),
+            "cli" | "node" | "agent" => Ok(()),
+            _ => Err("only `cli`, `node` and `agent` may use it"),
         };
     }
     // A part that the table lacks is reported once, and not for each use.
@@ -213,7 +214,7 @@ mod tests {
     fn tools_stands_apart() {
         assert_allowed("cli", "use crate::tools::Item;");
         assert_allowed("node", "use crate::tools::Item;");
-        assert_refused("service", "use crate::tools::Item;", "only `cli` and `node`");
+        assert_refused("service", "use crate::tools::Item;", "only `cli`, `node` and `agent`");
         assert_refused("tools", "use crate::limits::Item;", "nothing else in the crate");
     }
 

@@ -1,121 +1,109 @@
-//! Keeps all listings up to date, and knows when each last changed.
+//! Keeps all listings up to date.
 //!
 //! Readers do the work as they need it, so a server that nobody asks pays nothing.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
-use waypost_api::{Cursor, Name, Prefixes};
+use waypost_api::{Address, Cursor, Name, Prefixes};
 
 use super::listing::{Listing, Source};
 use crate::{
     feed::{Expired, Feed, Snapshot, Watcher},
-    limits::MAX_EMPTY_LISTINGS,
     runtime::blocking,
+    state::Marks,
 };
 
 /// The listings at one cursor. Cloning copies pointers.
 #[derive(Clone)]
 pub(super) struct Index {
     pub(super) cursor: Cursor,
-    /// A listing that is not in here has been empty since this commit.
-    pub(super) floor: u64,
     /// No listing has changed after this commit.
     pub(super) newest: u64,
-    /// Each source's listings by name. One that has emptied stays, to say when that was.
-    sources: imbl::OrdMap<Source, imbl::OrdMap<String, Arc<Listing>>>,
-    /// How many listings have emptied since the floor. Some may have endpoints again.
-    emptied: usize,
+    pub(super) marks: Marks,
+    sources: imbl::OrdMap<Source, Arc<Computed>>,
+    /// Each node's address, by its name in lower case. The first lookup after a change fills this.
+    nodes: Arc<OnceLock<HashMap<String, Address>>>,
 }
 
-/// The commits that have touched a source since its listings were computed.
-#[derive(Clone, Copy)]
-struct Touches {
-    first: u64,
-    last: u64,
+/// The listings of one source.
+pub(super) struct Computed {
+    /// All of them have been the same since this commit.
+    pub(super) changed_at: u64,
+    /// They are sorted by name.
+    pub(super) listings: Vec<Arc<Listing>>,
+}
+
+impl Computed {
+    pub(super) fn get(&self, name: &str) -> Option<&Arc<Listing>> {
+        let at = self.listings.binary_search_by(|it| it.name.as_str().cmp(name)).ok()?;
+        Some(&self.listings[at])
+    }
 }
 
 impl Index {
     fn new(snapshot: &Snapshot) -> Self {
-        let commit = snapshot.cursor.commit();
         let empty = Self {
             cursor: snapshot.cursor,
-            floor: commit,
-            newest: commit,
+            newest: snapshot.cursor.commit(),
+            marks: Marks::default(),
             sources: imbl::OrdMap::new(),
-            emptied: 0,
+            nodes: Arc::default(),
         };
-        let touches = Touches { first: 0, last: commit };
-        empty.updated(snapshot, Source::all_in(&snapshot.sections).map(|it| (it, touches)))
+        empty.updated(snapshot, Source::all_in(&snapshot.sections))
     }
 
-    pub(super) fn get(&self, source: &Source, name: &str) -> Option<&Arc<Listing>> {
-        self.sources.get(source)?.get(name)
+    pub(super) fn get(&self, source: &Source) -> Option<&Computed> {
+        self.sources.get(source).map(Arc::as_ref)
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Listing>> {
-        self.sources.values().flat_map(|listings| listings.values())
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Source, &Computed)> {
+        self.sources.iter().map(|(source, computed)| (source, &**computed))
     }
 
-    /// Computes the listings of the `touched` sources again.
-    fn updated(mut self, snapshot: &Snapshot, touched: impl IntoIterator<Item = (Source, Touches)>) -> Self {
+    /// Returns the address of the node `name`, which is in lower case. Its port is 0.
+    pub(super) fn node(&self, name: &str) -> Option<Address> {
+        let nodes = self.nodes.get_or_init(|| {
+            let endpoints = self.all().flat_map(|(_, it)| &it.listings).flat_map(|it| &it.endpoints);
+            let address = |host: &str| Address::trusted(&format!("{host}:0"));
+            endpoints
+                .map(|it| (it.consul.node.to_ascii_lowercase(), address(&it.consul.node_address)))
+                .collect()
+        });
+        nodes.get(name).cloned()
+    }
+
+    /// Computes the listings of the `touched` sources again, where they have changed.
+    fn updated(mut self, snapshot: &Snapshot, touched: impl IntoIterator<Item = Source>) -> Self {
         self.cursor = snapshot.cursor;
-        for (source, touches) in touched {
-            self.update(snapshot, source, touches);
-        }
-        if self.emptied > MAX_EMPTY_LISTINGS {
-            self.forget_empty_listings();
-        }
-        self
-    }
-
-    fn update(&mut self, snapshot: &Snapshot, source: Source, touches: Touches) {
-        let mut listings = self.sources.remove(&source).unwrap_or_default();
-        let mut computed = source.compute(&snapshot.sections);
-        for name in listings.keys() {
-            computed.entry(name.clone()).or_default();
-        }
-        for (name, endpoints) in computed {
-            let old = listings.get(&name).map_or(&[][..], |old| &old.endpoints);
-            // Of several commits, one may have undone another, and a reader may have seen it between them on another server.
-            if old == endpoints && touches.first == touches.last {
+        self.marks = snapshot.marks.clone();
+        for source in touched {
+            let changed_at = source.changed_at(snapshot);
+            if !source.exists(&snapshot.sections) {
+                self.sources.remove(&source);
+            } else if self.get(&source).is_none_or(|old| old.changed_at != changed_at) {
+                let listings = source.compute(snapshot, changed_at);
+                self.sources.insert(source, Arc::new(Computed { changed_at, listings }));
+            } else {
                 continue;
             }
-            self.emptied += usize::from(endpoints.is_empty());
-            let listing = Listing {
-                name: name.clone(),
-                source: source.clone(),
-                changed_at: touches.last.min(snapshot.cursor.commit()),
-                endpoints,
-            };
-            self.newest = self.newest.max(listing.changed_at);
-            listings.insert(name, Arc::new(listing));
+            self.newest = snapshot.cursor.commit();
+            self.nodes = Arc::default();
         }
-        if !listings.is_empty() {
-            self.sources.insert(source, listings);
-        }
-    }
-
-    fn forget_empty_listings(&mut self) {
-        for (source, listings) in std::mem::take(&mut self.sources) {
-            let kept = listings.into_iter().filter(|(_, it)| !it.endpoints.is_empty());
-            let kept: imbl::OrdMap<_, _> = kept.collect();
-            if !kept.is_empty() {
-                self.sources.insert(source, kept);
-            }
-        }
-        self.floor = self.cursor.commit();
-        self.emptied = 0;
+        self
     }
 }
 
 /// An index, and what is needed to bring it up to date. It stays consistent if a reader leaves at any await.
 struct Follower {
     index: Index,
-    /// The commits up to here have been read. It may be ahead of the index.
+    /// The commits up to here have been read.
     read_through: Cursor,
-    /// What has been read, and the index does not show yet.
-    touched: BTreeMap<Source, Touches>,
+    /// The sources that those commits have touched, and that the index does not show yet.
+    touched: BTreeSet<Source>,
 }
 
 impl Follower {
@@ -124,7 +112,7 @@ impl Follower {
         Self {
             read_through: snapshot.cursor,
             index: blocking(move || Index::new(&snapshot)).await,
-            touched: BTreeMap::new(),
+            touched: BTreeSet::new(),
         }
     }
 
@@ -136,28 +124,21 @@ impl Follower {
             return Err(Expired);
         }
         let mut watcher = Watcher::new(feed.clone(), all_prefixes(), self.read_through);
-        while !has_reached(self.read_through, cursor) {
+        while !has_reached(watcher.cursor(), cursor) {
             for entry in watcher.advance().await? {
-                let commit = entry.cursor().commit();
                 let names = entry.commit.changes.iter().map(|change| &change.name);
-                for source in names.filter_map(Source::of_section) {
-                    let only = Touches {
-                        first: commit,
-                        last: commit,
-                    };
-                    self.touched.entry(source).or_insert(only).last = commit;
-                }
+                self.touched.extend(names.filter_map(Source::of_section));
             }
-            self.read_through = watcher.cursor();
         }
-        if self.touched.is_empty() {
-            self.index.cursor = cursor;
-            return Ok(());
-        }
+        // The watcher may have read past the snapshot. Those commits are read again next time.
+        self.read_through = cursor;
         let (index, touched) = (self.index.clone(), self.touched.clone());
-        self.index = blocking(move || index.updated(&snapshot, touched)).await;
-        // The watcher may have read past the snapshot.
-        self.touched.retain(|_, touches| touches.last > cursor.commit());
+        self.index = if touched.is_empty() {
+            index.updated(&snapshot, touched)
+        } else {
+            blocking(move || index.updated(&snapshot, touched)).await
+        };
+        self.touched.clear();
         Ok(())
     }
 }
@@ -221,79 +202,79 @@ impl Listings {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
-    fn ports(index: &Index, service: &str) -> Vec<u16> {
-        let listing = index.get(&Source::Service(service.into()), service);
-        let endpoints = listing.iter().flat_map(|listing| &listing.endpoints);
-        endpoints.map(|endpoint| endpoint.address.port()).collect()
+    /// Returns what each listing shows, and when it last changed.
+    fn shown(index: &Index) -> HashMap<String, (String, u64)> {
+        let show = |listing: &Arc<Listing>| {
+            let endpoints = listing
+                .endpoints
+                .iter()
+                .map(|it| (&it.address, &it.tags, &it.meta, &it.consul));
+            (
+                listing.name.clone(),
+                (format!("{:?}", Vec::from_iter(endpoints)), listing.changed_at),
+            )
+        };
+        index.all().flat_map(|(_, it)| &it.listings).map(show).collect()
     }
 
-    fn changed_at(index: &Index, service: &str) -> u64 {
-        let listing = index.get(&Source::Service(service.into()), service);
-        listing.map_or(index.floor, |listing| listing.changed_at)
-    }
-
-    #[tokio::test]
-    async fn a_reader_that_comes_at_any_time_misses_no_change_and_sees_no_unrelated_one() {
-        for seed in 0..20 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let feed = Feed::scripted(1 << 20);
-            let listings = Listings::new(feed.clone());
-            listings.at(feed.snapshot().cursor).await;
-            let (mut last_changed, mut last_written) = (0, 0);
-            for _ in 0..200 {
-                let before = Index::new(&feed.snapshot());
-                let parent = rng.choice(["services/a", "services/b", "config/a"]).unwrap();
-                let value = json!({"address": format!("h:{}", rng.u8(1..3))});
-                feed.commit(&format!("{parent}/{}", rng.u8(..2)), rng.bool().then_some(&value));
-                let (cursor, now) = (feed.snapshot().cursor, Index::new(&feed.snapshot()));
-                if parent == "services/a" {
-                    last_written = cursor.commit();
-                }
-                if ports(&now, "a") != ports(&before, "a") {
-                    last_changed = cursor.commit();
-                }
-                if rng.u8(..4) == 0 {
-                    let index = listings.at(cursor).await;
-                    assert_eq!(ports(&index, "a"), ports(&now, "a"), "seed {seed}");
-                    let allowed = last_changed..=last_written;
-                    assert!(allowed.contains(&changed_at(&index, "a")), "seed {seed}");
-                }
+    fn random_write(rng: &mut fastrand::Rng) -> (String, Value) {
+        let (id, replicaset) = (rng.u8(..3), rng.choice(["r", "r", "r", "s"]).unwrap());
+        let address = format!("h:{}", rng.u8(1..3));
+        match rng.u8(..10) {
+            0 | 1 => (format!("services/{replicaset}/{id}"), json!({"address": address})),
+            2 => (format!("drains/{replicaset}/{id}"), json!({})),
+            3 => (
+                format!("clusters/c/leaders/{replicaset}"),
+                json!({"instance": id.to_string()}),
+            ),
+            4 => {
+                let instances = json!({"instances": {id.to_string(): {"address": address}}});
+                (
+                    "clusters/c/topology".into(),
+                    json!({"replicasets": {replicaset: instances}}),
+                )
+            }
+            _ => {
+                let (role, state) = rng
+                    .choice([("master", "up"), ("replica", "up"), ("unknown", "down")])
+                    .unwrap();
+                let report = json!({
+                    "replicaset": replicaset, "address": address, "role": role, "state": state, "term": rng.u8(1..3),
+                    "lag": rng.u8(..), "detail": rng.u8(..).to_string(), "meta": {"n": rng.u8(..9) / 8},
+                });
+                (format!("clusters/c/instances/{id}"), report)
             }
         }
     }
 
     #[tokio::test]
-    async fn a_change_that_has_left_memory_is_not_missed() {
-        let feed = Feed::scripted(0);
-        let listings = Listings::new(feed.clone());
-        feed.commit("services/a/1", Some(&json!({"address": "h:1"})));
-        listings.at(feed.snapshot().cursor).await;
-        feed.commit("services/a/1", None);
-        for n in 0..10 {
-            feed.commit("config/a", Some(&json!(n)));
+    async fn a_kept_index_equals_a_new_one_and_dates_every_change() {
+        for seed in 0..20 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let feed = Feed::scripted(if seed % 4 == 0 { 0 } else { 1 << 20 });
+            let listings = Listings::new(feed.clone());
+            let mut before = HashMap::new();
+            for _ in 0..300 {
+                let (name, value) = random_write(&mut rng);
+                feed.commit(&name, (rng.u8(..5) > 0).then_some(&value));
+                let cursor = feed.snapshot().cursor;
+                let now = shown(&Index::new(&feed.snapshot()));
+                for (listing, (endpoints, changed_at)) in &now {
+                    let is_same = before.get(listing).is_some_and(|(old, _)| old == endpoints);
+                    assert!(
+                        is_same || *changed_at == cursor.commit(),
+                        "seed {seed}: {name} and {listing}"
+                    );
+                }
+                if rng.u8(..4) == 0 {
+                    assert_eq!(shown(&listings.at(cursor).await), now, "seed {seed}");
+                }
+                before = now;
+            }
         }
-        let index = listings.at(feed.snapshot().cursor).await;
-        assert!(ports(&index, "a").is_empty() && changed_at(&index, "a") >= 2);
-    }
-
-    #[tokio::test]
-    async fn services_that_have_gone_are_forgotten_without_hiding_that_they_went() {
-        let feed = Feed::scripted(1 << 20);
-        let listings = Listings::new(feed.clone());
-        let value = json!({"address": "h:1"});
-        feed.commit("services/stays/1", Some(&value));
-        listings.at(feed.snapshot().cursor).await;
-        for n in 0..=MAX_EMPTY_LISTINGS {
-            feed.commit(&format!("services/s{n}/1"), Some(&value));
-            feed.commit(&format!("services/s{n}/1"), None);
-            let index = listings.at(feed.snapshot().cursor).await;
-            assert_eq!(changed_at(&index, &format!("s{n}")), index.cursor.commit());
-        }
-        let index = listings.at(feed.snapshot().cursor).await;
-        assert_eq!((index.all().count(), changed_at(&index, "stays")), (1, 1));
     }
 }

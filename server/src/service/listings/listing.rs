@@ -1,38 +1,26 @@
 //! Turns a service or a cluster into listings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, sync::Arc};
 
 use waypost_api::{
-    Address, Cluster, ClusterQuery, Endpoint, Instance, InstanceState, Json, Name, Prefix, Replicaset, ServiceQuery,
+    Cluster, ClusterQuery, Drain, Instance, InstanceState, Name, Prefix, Prefixes, Replicaset, Standard,
 };
 
+use super::{endpoint::ListedEndpoint, registration::Registered};
 use crate::{
+    feed::Snapshot,
     service::directory::serving_replicas,
-    state::{Sections, compute, names_under},
+    state::{Marks, Sections, Stored, Walk, compute, has_any_under, names_under},
 };
 
 /// A service, or a replicaset under the name `CLUSTER-REPLICASET`.
 pub(crate) struct Listing {
     pub(crate) name: String,
     pub(super) source: Source,
-    /// The endpoints have been the same since this commit. They may be older.
+    /// The endpoints have been the same since this commit.
     pub(super) changed_at: u64,
-    /// The endpoints, sorted by id. There are none if the service or the replicaset has gone.
+    /// The endpoints, sorted by node and id. There is at least one.
     pub(crate) endpoints: Vec<ListedEndpoint>,
-}
-
-/// An endpoint of a service, or an instance of a replicaset.
-#[derive(PartialEq)]
-pub(crate) struct ListedEndpoint {
-    pub(crate) id: String,
-    pub(crate) address: Address,
-    pub(crate) tags: Vec<String>,
-    pub(crate) weight: u16,
-    pub(crate) meta: Option<Json>,
-    /// Why it is unhealthy, if it is. The text may be empty.
-    pub(crate) fault: Option<String>,
-    /// Why it is drained, if it is. The text may be empty.
-    pub(crate) drain: Option<String>,
 }
 
 /// The service or the cluster that a listing is made from.
@@ -85,47 +73,96 @@ impl Source {
         texts.map(|text| Name::trusted(&text).into())
     }
 
-    /// Computes the endpoints of each of its listings, by the listing's name.
-    pub(super) fn compute(&self, sections: &Sections) -> BTreeMap<String, Vec<ListedEndpoint>> {
+    /// Returns the last commit in the marks of the folders above it. Those can rise with no write to the source.
+    pub(super) fn folded_at(&self, marks: &Marks) -> u64 {
         match self {
-            Self::Service(name) => {
-                let Ok(mut query) = ServiceQuery::new(name) else {
-                    return BTreeMap::new();
-                };
-                query.all = true;
-                let endpoints = compute(sections, &query).endpoints;
-                [(name.clone(), endpoints.into_iter().map(of_endpoint).collect())].into()
+            Self::Service(_) => marks.above("services/").max(marks.above("drains/")),
+            Self::Cluster(_) => marks.above("clusters/"),
+        }
+    }
+
+    pub(super) fn exists(&self, sections: &Sections) -> bool {
+        match self {
+            Self::Service(name) => has_any_under(sections, "services", name),
+            Self::Cluster(name) => has_any_under(sections, "clusters", name),
+        }
+    }
+
+    /// Returns a commit since which all its listings have been the same. The versions of reports do not count, since most
+    /// change no listing. Those that do leave marks.
+    pub(super) fn changed_at(&self, snapshot: &Snapshot) -> u64 {
+        let ranges = self.prefixes().collect::<Prefixes>().ranges();
+        let Self::Cluster(name) = self else {
+            return snapshot.last_change(&ranges);
+        };
+        let part = |part| Prefix::from(Name::trusted(&format!("clusters/{name}/{part}")));
+        let declared = Prefixes::from_iter(["topology", "leaders"].map(part));
+        snapshot
+            .last_change(&declared.ranges())
+            .max(snapshot.marks.latest(&ranges))
+    }
+
+    /// Computes its listings, in the order of their names. `changed_at` is what [`Self::changed_at`] returns.
+    pub(super) fn compute(&self, snapshot: &Snapshot, changed_at: u64) -> Vec<Arc<Listing>> {
+        let mut listings = Vec::new();
+        let mut add = |name, changed_at, mut endpoints: Vec<ListedEndpoint>| {
+            endpoints.sort_by(|a, b| (&a.consul.node, &a.consul.id).cmp(&(&b.consul.node, &b.consul.id)));
+            if !endpoints.is_empty() {
+                let source = self.clone();
+                listings.push(Arc::new(Listing {
+                    name,
+                    source,
+                    changed_at,
+                    endpoints,
+                }));
             }
+        };
+        match self {
+            Self::Service(name) => add(name.clone(), changed_at, of_service(&snapshot.sections, name)),
             Self::Cluster(name) => {
-                let Ok(query) = ClusterQuery::new(name) else {
-                    return BTreeMap::new();
-                };
-                let cluster = compute(sections, &query);
-                let replicasets = cluster.replicasets.iter();
-                replicasets
-                    .map(|(key, replicaset)| (format!("{name}-{key}"), of_replicaset(&cluster, replicaset)))
-                    .collect()
+                let cluster = ClusterQuery::new(name).map(|query| compute(&snapshot.sections, &query));
+                for cluster in cluster.iter() {
+                    for (key, replicaset) in &cluster.replicasets {
+                        let listed = format!("{name}-{key}");
+                        let endpoints = of_replicaset(&listed, cluster, replicaset);
+                        add(listed, replicaset_changed_at(snapshot, name, key), endpoints);
+                    }
+                }
             }
         }
+        listings
     }
 }
 
-fn of_endpoint(endpoint: Endpoint) -> ListedEndpoint {
-    ListedEndpoint {
-        id: endpoint.id,
-        address: endpoint.address,
-        tags: endpoint.tags,
-        weight: endpoint.weight,
-        meta: endpoint.meta,
-        fault: (!endpoint.healthy).then(|| endpoint.detail.unwrap_or_default()),
-        drain: endpoint.draining.then(|| endpoint.drain_reason.unwrap_or_default()),
-    }
+fn replicaset_changed_at(snapshot: &Snapshot, cluster: &str, replicaset: &str) -> u64 {
+    let of_name = |name: String| {
+        let version = snapshot.sections.get(&*name).map_or(0, |it| it.section.version);
+        version.max(snapshot.marks.of_name(&name))
+    };
+    of_name(format!("clusters/{cluster}/topology")).max(of_name(format!("clusters/{cluster}/leaders/{replicaset}")))
+}
+
+fn of_service(sections: &Sections, name: &str) -> Vec<ListedEndpoint> {
+    let listed = |stored: &Arc<Stored>| {
+        let Standard::Registration { service, id } = Standard::of(stored.section.name.as_str())? else {
+            return None;
+        };
+        let drain = sections.get(&*format!("drains/{service}/{id}"));
+        let drain: Option<Drain> = drain.map(|it| it.section.value.decode().unwrap_or_default());
+        ListedEndpoint::new(service, id, stored.section.value.decode().ok()?, drain.as_ref())
+    };
+    let prefix = Prefix::from(Name::trusted(&format!("services/{name}")));
+    Walk::new(sections, &prefix.into())
+        .all()
+        .iter()
+        .filter_map(listed)
+        .collect()
 }
 
 /// Tags the master `master`, and the rest `replica`. An instance is healthy if DNS would give it for its tag.
 ///
-/// Positions and lags are left out, so that the listing does not change with every report.
-fn of_replicaset(cluster: &Cluster, replicaset: &Replicaset) -> Vec<ListedEndpoint> {
+/// It may show only those fields of a report whose changes the state marks.
+fn of_replicaset(name: &str, cluster: &Cluster, replicaset: &Replicaset) -> Vec<ListedEndpoint> {
     let serving: BTreeSet<&String> = serving_replicas(cluster, replicaset).map(|(id, _)| id).collect();
     let listed = |(id, instance): (&String, &Instance)| {
         let is_master = replicaset.master.as_ref() == Some(id);
@@ -136,15 +173,17 @@ fn of_replicaset(cluster: &Cluster, replicaset: &Replicaset) -> Vec<ListedEndpoi
             InstanceState::Down => Some("it is down"),
             _ => Some("nothing reports for it"),
         };
-        ListedEndpoint {
-            id: id.clone(),
-            address: instance.address.clone(),
-            tags: vec![if is_master { "master" } else { "replica" }.into()],
+        let registered = Registered {
+            address: Some(instance.address.clone()),
+            priority: 0,
             weight: 1,
+            tags: vec![if is_master { "master" } else { "replica" }.into()],
+            healthy: Some(fault.is_none()),
+            detail: fault.map(Into::into),
             meta: instance.meta.clone(),
-            fault: fault.map(Into::into),
-            drain: None,
-        }
+            consul: None,
+        };
+        ListedEndpoint::new(name, id, registered, None)
     };
-    replicaset.instances.iter().map(listed).collect()
+    replicaset.instances.iter().filter_map(listed).collect()
 }

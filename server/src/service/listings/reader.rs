@@ -1,9 +1,9 @@
 //! Picks the listings that a caller asks for and may see, and waits for them to change.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::time::{Instant, timeout_at};
-use waypost_api::{Code, Epoch, Name, Prefixes};
+use tokio::time::Instant;
+use waypost_api::{Code, Epoch, Name, Prefix, Prefixes};
 
 use super::{
     index::{Index, Listings, all_prefixes},
@@ -13,135 +13,178 @@ use crate::{
     error::{ApiError, quoted},
     feed::Watcher,
     service::{
-        answers::AnswerKey,
+        answers::{self, Answer, AnswerKey, Answers},
         backend::Backend,
         principal::Principal,
-        reads::{ReadOptions, bye_reason},
+        reads::Consistency,
         turns::Turns,
+        waiting::Wait,
     },
 };
 
-pub(crate) struct ListingQuery {
-    /// The name of one listing, or `None` for all that the caller may see.
-    pub(crate) name: Option<String>,
-    /// The read waits for a change after this commit.
-    pub(crate) after: Option<u64>,
-    /// How long it waits at most.
-    pub(crate) wait: Duration,
-    pub(crate) read: ReadOptions,
-}
-
-/// The listings that answer a query. None of them is empty.
-pub(in crate::service) struct Selection {
+/// The listings that answer a query.
+struct Selection {
     epoch: Epoch,
     /// The selection has been the same since this commit.
-    pub(in crate::service) changed_at: u64,
+    changed_at: u64,
     /// The listings, sorted by name.
-    pub(in crate::service) listings: Vec<Arc<Listing>>,
-}
-
-impl Selection {
-    /// Returns the key under which readers share the selection in some `format`.
-    pub(in crate::service) fn key(&self, format: &str) -> AnswerKey {
-        let versions = self.listings.iter().map(|it| (&it.name, &it.source, it.changed_at));
-        AnswerKey::new(("listings", format, self.epoch, versions.collect::<Vec<_>>()))
-    }
+    listings: Vec<Arc<Listing>>,
 }
 
 /// One caller's access to the listings.
-pub(in crate::service) struct Reader<'a> {
+pub(crate) struct ListingApi<'a> {
     pub(in crate::service) backend: &'a Backend,
     pub(in crate::service) listings: &'a Listings,
+    pub(in crate::service) answers: &'a Answers,
     pub(in crate::service) turns: &'a Turns,
     pub(in crate::service) who: &'a Principal,
 }
 
-impl Reader<'_> {
-    /// Returns the selection once it has changed after `query.after`, or when the wait is over.
-    pub(in crate::service) async fn read(&self, query: &ListingQuery) -> Result<Selection, ApiError> {
-        let deadline = Instant::now() + query.wait;
-        let name = query.name.as_deref();
-        let prefixes = self.prefixes(name)?;
-        let cursor = query.read.snapshot(self.backend, self.who).await?.cursor;
+impl ListingApi<'_> {
+    /// Returns the listing `name`, or all that the caller may see, as `encode` writes them. It also returns a commit since
+    /// which they have been the same. Each `format` must have one `encode`, since requests for it share one answer.
+    pub(crate) async fn read(
+        &self,
+        name: Option<&str>,
+        wait: Wait,
+        format: &str,
+        encode: impl Fn(&[Arc<Listing>]) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Result<(u64, Answer<Vec<u8>>), ApiError> {
+        let Selection {
+            epoch,
+            changed_at,
+            listings,
+        } = self.wait_for(name, wait).await?;
+        let versions = listings.iter().map(|it| (&it.name, &it.source, it.changed_at));
+        let key = AnswerKey::new(("listings", format, epoch, versions.collect::<Vec<_>>()));
+        let work = move |_: &_| Ok(encode(&listings));
+        let answer = self
+            .answers
+            .build(self.who, answers::Source::Memory, Some(key), work)
+            .await?;
+        Ok((changed_at, answer))
+    }
+
+    /// Returns all listings that the caller may see.
+    pub(crate) async fn all(&self) -> Result<Vec<Arc<Listing>>, ApiError> {
+        let wait = Wait {
+            after: None,
+            deadline: Instant::now(),
+            consistency: Consistency::Linearizable,
+        };
+        Ok(self.wait_for(None, wait).await?.listings)
+    }
+
+    async fn wait_for(&self, name: Option<&str>, wait: Wait) -> Result<Selection, ApiError> {
+        let sources = name.map(|name| self.sources_of(name)).transpose()?;
+        if sources.is_none() {
+            self.backend.check_holds("services")?;
+        }
+        let select = |index: &Index| match name.zip(sources.as_ref()) {
+            Some((name, sources)) => self.select_one(index, name, sources),
+            None => self.select_all(index),
+        };
+        let cursor = wait.read_options().snapshot(self.backend, self.who).await?.cursor;
         let index = self.listings.at(cursor).await;
-        let mut selection = self.select(&index, name)?;
-        if query.after.is_none_or(|after| selection.changed_at > after) {
+        let mut selection = select(&index)?;
+        if !wait.is_needed(selection.changed_at) {
             return Ok(selection);
         }
-        // Any change ends the wait, because `after` may be from another store, or from before a restore.
         let at_start = (selection.epoch, selection.changed_at);
+        let prefixes = sources
+            .as_ref()
+            .map_or_else(all_prefixes, |it| it.iter().flat_map(Source::prefixes).collect());
         let mut watcher = Watcher::new(self.backend.feed().clone(), prefixes, index.cursor);
         let mut newest = index.newest;
         drop(index);
-        loop {
-            if !watcher.advance().await.is_ok_and(|entries| entries.is_empty()) {
-                let index = self.listings.at(watcher.resync().cursor).await;
-                // Most reports of instances change no listing.
-                if (index.cursor.epoch(), index.newest) != (selection.epoch, newest) {
-                    newest = index.newest;
-                    selection = self.select(&index, name)?;
-                }
+        while (selection.epoch, selection.changed_at) == at_start && !wait.is_over() {
+            let cursor = wait.next(&mut watcher, self.who, self.turns).await?.cursor;
+            let index = self.listings.at(cursor).await;
+            // Most reports of instances change no listing.
+            if (index.cursor.epoch(), index.newest) != (selection.epoch, newest) {
+                newest = index.newest;
+                selection = select(&index)?;
             }
-            if (selection.epoch, selection.changed_at) != at_start || Instant::now() >= deadline {
-                return Ok(selection);
-            }
-            if let Some(reason) = bye_reason(watcher.feed(), self.who, query.read.consistency) {
-                return Err(reason.into());
-            }
-            let _ = timeout_at(deadline, watcher.woken()).await;
-            self.turns.take(self.who).await;
         }
+        Ok(selection)
     }
 
     /// Fails unless the caller may read `source`, and this server holds all of it.
     fn check_visible(&self, source: &Source) -> Result<(), ApiError> {
-        self.who.check_read(&source.grant())?;
-        self.backend.check_holds_all(&source.prefixes().collect())
+        let grant = source.grant();
+        self.who.check_read(&grant)?;
+        // A relay that holds a service also holds its drains.
+        self.backend.check_holds(&grant)
     }
 
-    /// Returns the prefixes to watch. It fails if the caller can be shown nothing that it asks for.
-    fn prefixes(&self, name: Option<&str>) -> Result<Prefixes, ApiError> {
-        let Some(name) = name else {
-            self.backend.check_holds("services")?;
-            return Ok(all_prefixes());
-        };
+    /// Returns the sources that `name` may come from. It fails if the caller can be shown none of them.
+    fn sources_of(&self, name: &str) -> Result<Vec<Source>, ApiError> {
         Name::check_segment(name).map_err(|error| ApiError::invalid_name(name, error))?;
-        let visible = Source::candidates(name).filter(|source| self.check_visible(source).is_ok());
-        let prefixes: Vec<_> = visible.flat_map(|source| source.prefixes()).collect();
-        if prefixes.is_empty() {
+        let visible = Vec::from_iter(Source::candidates(name).filter(|it| self.check_visible(it).is_ok()));
+        if visible.is_empty() {
             self.check_visible(&Source::Service(name.into()))?;
         }
-        Ok(prefixes.into_iter().collect())
+        Ok(visible)
     }
 
-    /// Picks listings from `index`. A name that two sources have is left out, since either could be the wrong one.
-    fn select(&self, index: &Index, name: Option<&str>) -> Result<Selection, ApiError> {
-        let mut found: Vec<&Arc<Listing>> = match name {
-            Some(name) => Source::candidates(name).filter_map(|it| index.get(&it, name)).collect(),
-            None => index.all().collect(),
-        };
-        found.retain(|listing| self.check_visible(&listing.source).is_ok());
-        let mut changed_at = match found.iter().map(|listing| listing.changed_at).max() {
-            Some(newest) if name.is_some() => newest,
-            newest => newest.unwrap_or(0).max(index.floor),
-        };
-        // An edit of the caller's grants may have changed what it sees. It is no commit, so it counts as the next one.
-        let commit = index.cursor.commit();
-        if let Some(last) = self.who.last_commit_with_old_grants(commit) {
-            changed_at = changed_at.max(commit.min(last + 1));
+    fn select_one(&self, index: &Index, name: &str, sources: &[Source]) -> Result<Selection, ApiError> {
+        let mut changed_at = 0;
+        let mut listings = Vec::new();
+        for source in sources {
+            let of_source = match index.get(source) {
+                Some(computed) => {
+                    let listing = computed.get(name);
+                    listings.extend(listing.cloned());
+                    listing.map_or(computed.changed_at, |listing| listing.changed_at)
+                }
+                None => index.marks.latest(&source.prefixes().collect::<Prefixes>().ranges()),
+            };
+            changed_at = changed_at.max(of_source).max(source.folded_at(&index.marks));
         }
-        found.retain(|listing| !listing.endpoints.is_empty());
-        if let (Some(name), [one, other, ..]) = (name, &found[..]) {
+        if let [one, other, ..] = &listings[..] {
             let [name, one, other] = [name, &one.source.grant(), &other.source.grant()].map(quoted);
             let detail = format!("{name} stands for both {one} and a replicaset of {other}; rename one of them");
             return Err(ApiError::new(Code::Conflict, detail));
         }
+        Ok(self.selection(index, changed_at, listings))
+    }
+
+    /// A name that two sources have is left out, since either could be the wrong one.
+    fn select_all(&self, index: &Index) -> Result<Selection, ApiError> {
+        let sees = |root| self.who.may_read(root) && self.backend.check_holds(root).is_ok();
+        let (sees_services, sees_clusters) = (sees("services"), sees("clusters"));
+        let mut changed_at = self.last_deletion(index);
+        let mut found = Vec::new();
+        for (source, computed) in index.all() {
+            let sees_root = if matches!(source, Source::Service(_)) {
+                sees_services
+            } else {
+                sees_clusters
+            };
+            if sees_root || self.check_visible(source).is_ok() {
+                changed_at = changed_at.max(computed.changed_at);
+                found.extend(&computed.listings);
+            }
+        }
         found.sort_by(|a, b| a.name.cmp(&b.name));
         let unique = found.chunk_by(|a, b| a.name == b.name).filter(|same| same.len() == 1);
-        Ok(Selection {
+        Ok(self.selection(index, changed_at, unique.map(|same| same[0].clone()).collect()))
+    }
+
+    /// Returns the last commit that may have removed a source that the caller may read.
+    fn last_deletion(&self, index: &Index) -> u64 {
+        let of_root = |root| {
+            let readable = self.who.readable_part(&Prefix::from(Name::trusted(root)));
+            readable.map_or(0, |prefixes| index.marks.latest(&prefixes.ranges()))
+        };
+        of_root("services").max(of_root("clusters"))
+    }
+
+    fn selection(&self, index: &Index, changed_at: u64, listings: Vec<Arc<Listing>>) -> Selection {
+        Selection {
             epoch: index.cursor.epoch(),
-            changed_at,
-            listings: unique.map(|same| same[0].clone()).collect(),
-        })
+            changed_at: changed_at.max(self.who.grants_changed_at(index.cursor.commit())),
+            listings,
+        }
     }
 }

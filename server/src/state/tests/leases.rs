@@ -153,7 +153,13 @@ impl Machine {
 #[test]
 fn a_token_gets_four_fifths_of_the_leases_and_the_quota_that_others_leave_unless_it_has_a_limit() {
     const SECTION_BYTES: u64 = 5 + 1 + 256;
-    let lease = |id: String| Action::Grant(Grant { id, ttl_ms: 1000 });
+    let lease = |id: String| {
+        Action::Grant(Grant {
+            id,
+            ttl_ms: 1000,
+            session: None,
+        })
+    };
     let section = |name: String| {
         Action::Txn(Txn {
             ops: vec![put(&name, 1)],

@@ -129,6 +129,7 @@ impl Machine {
         self.act(Action::Grant(Grant {
             id: id.into(),
             ttl_ms: 1000,
+            session: None,
         }))
     }
 

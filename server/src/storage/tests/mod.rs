@@ -7,8 +7,9 @@ use waypost_api::{Epoch, Name};
 
 use super::{database::Family, error::StorageError, keys::Generation, *};
 use crate::state::{
-    Action, BackupItem, Command, Context, Grant, HistoricalVersion, IdempotencyKey, LeaseCheckpoint, Origin, Outcome,
-    Output, RestoreEnd, RestorePiece, Saved, SavedVersion, State, Txn, TxnOp, Verb, features,
+    Action, BackupItem, Command, ConsulSession, Context, Grant, HistoricalVersion, IdempotencyKey, KeyWrite,
+    LeaseCheckpoint, Origin, Outcome, Output, RestoreEnd, RestorePiece, Saved, SavedVersion, State, Txn, TxnOp, Verb,
+    features,
 };
 
 const KEEP_ALL: Retention = Retention {
@@ -121,7 +122,7 @@ fn a_reopened_state_goes_on_as_if_it_had_never_stopped() {
     assert_eq!(member.versions("a"), (3..=33).rev().collect::<Vec<_>>());
 }
 
-/// Returns a random command that makes history, events, masters or empty services.
+/// Returns a random command that makes history, events, masters, locks or empty services.
 fn random_action(rng: &mut fastrand::Rng, step: u64) -> Action {
     let (name, value) = match rng.u8(..8) {
         0 | 1 => (
@@ -148,6 +149,13 @@ fn random_action(rng: &mut fastrand::Rng, step: u64) -> Action {
             return Action::Grant(Grant {
                 id: "l".into(),
                 ttl_ms: 1000,
+                session: rng.bool().then(|| {
+                    Box::new(ConsulSession {
+                        deletes_keys: rng.bool(),
+                        lock_delay_ms: rng.u64(..20),
+                        ..ConsulSession::default()
+                    })
+                }),
             });
         }
         3 => {
@@ -162,6 +170,21 @@ fn random_action(rng: &mut fastrand::Rng, step: u64) -> Action {
             lease: Some("l".into()),
             ..put
         },
+        14..17 => {
+            let session = Some("l".to_owned());
+            let (acquire, release) = rng
+                .choice([(&session, &None), (&None, &session), (&None, &None)])
+                .unwrap();
+            let write = KeyWrite {
+                flags: rng.u64(..2),
+                acquire: acquire.clone(),
+                release: release.clone(),
+            };
+            TxnOp {
+                key: Some(Box::new(write)),
+                ..put
+            }
+        }
         _ => put,
     };
     Action::Txn(Txn {
@@ -189,6 +212,8 @@ fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
             event_bytes: 16_000,
             event_retention_ms: 60,
             empty_services: 1,
+            marks: 6,
+            uptime_ms: step,
             ..Context::new(step, u64::MAX)
         };
         let action = if step == 500 {
@@ -211,6 +236,8 @@ fn a_state_that_is_reopened_at_random_does_exactly_what_one_in_memory_does() {
                 &output.effects,
                 &state.data.sections,
                 &state.data.services,
+                &state.data.marks,
+                &state.data.lock_delays,
                 state.data.purges,
                 state.events.kept(),
             )
@@ -299,6 +326,7 @@ fn restores_leave_the_same_on_disk_however_the_commands_are_batched() {
         Action::Grant(Grant {
             id: "l".into(),
             ttl_ms: 1000,
+            session: None,
         }),
     ];
     actions.extend((1..300).flat_map(|step| random_actions(&mut rng, step)));

@@ -73,7 +73,7 @@ impl Present {
 
 /// Whether a running program maintains `section`, in which case no file should hold it.
 pub(crate) fn belongs_to_a_program(section: &Section) -> bool {
-    section.lease.is_some()
+    section.holder().is_some()
         || section.term.is_some()
         || matches!(
             Standard::of(section.name.as_str()),

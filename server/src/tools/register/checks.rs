@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use hyper::StatusCode;
 use tokio::net::TcpStream;
 use waypost_api::{Address, InstanceRole};
 
 use super::http::HttpCheck;
-use crate::tools::shell::{first_line, output_of, sh, with_timeout};
+use crate::tools::shell::{code_and_output_of, first_line, output_of, sh, with_timeout};
 
 /// A test of whether a program is healthy.
 pub(crate) enum Check {
@@ -15,31 +16,51 @@ pub(crate) enum Check {
     Tcp(Address),
     /// It passes if the shell command exits with 0.
     Command(String),
+    /// It passes if this program, with these arguments, exits with 0.
+    Program(Vec<String>),
+}
+
+/// Why a check has not passed.
+pub(crate) struct Failure {
+    pub(crate) reason: String,
+    /// Whether the program has only warned, by Consul's convention: with the status 429, or the exit code 1.
+    pub(crate) is_warning: bool,
 }
 
 impl Check {
-    /// Runs the check once. The error says why it failed.
-    pub(super) async fn run(&mut self, timeout: Duration) -> Result<(), String> {
-        match self {
+    /// Runs the check once.
+    pub(crate) async fn run(&mut self, timeout: Duration) -> Result<(), Failure> {
+        let mut is_warning = false;
+        let mut run_command = async |command| {
+            let (code, output) = code_and_output_of(command).await;
+            is_warning = code == Some(1);
+            output.map(drop)
+        };
+        let result = match self {
             Self::Http(check) => {
-                with_timeout(timeout, "the HTTP check", async {
-                    check.run().await.map_err(|error| format!("{error:#}"))
-                })
-                .await
+                let get = async {
+                    let result = check.run().await;
+                    is_warning = check.last_status() == Some(StatusCode::TOO_MANY_REQUESTS);
+                    result.map_err(|error| format!("{error:#}"))
+                };
+                with_timeout(timeout, "the HTTP check", get).await
             }
             Self::Tcp(address) => {
-                with_timeout(timeout, "the TCP check", async {
+                let connect = async {
                     TcpStream::connect(address.as_str())
                         .await
-                        .map(drop)
                         .map_err(|error| error.to_string())
-                })
-                .await
+                };
+                with_timeout(timeout, "the TCP check", connect).await.map(drop)
             }
-            Self::Command(command) => with_timeout(timeout, "the check command", output_of(sh(command)))
-                .await
-                .map(drop),
-        }
+            Self::Command(command) => with_timeout(timeout, "the check command", run_command(sh(command))).await,
+            Self::Program(words) => {
+                let mut command = sh(r#"exec "$@""#);
+                command.arg("sh").args(words);
+                with_timeout(timeout, "the check command", run_command(command)).await
+            }
+        };
+        result.map_err(|reason| Failure { reason, is_warning })
     }
 }
 

@@ -4,26 +4,26 @@
 const CHECKS_PER_REASON: u32 = 10;
 
 /// A program's health. `T` is what a passing check finds out, such as a role.
-pub(super) struct Health<T> {
+pub(crate) struct Health<T> {
     /// The number of passes in a row that make the program healthy.
     rise: u32,
     /// The number of failures in a row that make it unhealthy.
     fall: u32,
     /// What the program is while it is healthy, or why it is not. It is `None` until the first check, at which the
     /// program starts as unhealthy.
-    pub(super) verdict: Option<Result<T, String>>,
+    pub(crate) verdict: Option<Result<T, String>>,
     /// What the last check found, if it passed.
     last_pass: Option<T>,
     /// How many checks in a row have passed, or have failed.
     streak: u32,
     /// Whether a streak has ever reached `rise` or `fall`. Until then the verdict is only a default.
-    pub(super) is_settled: bool,
+    pub(crate) is_settled: bool,
     /// The number of checks that must run before the reason for being unhealthy may change.
     checks_until_new_reason: u32,
 }
 
 impl<T: Clone> Health<T> {
-    pub(super) fn new(rise: u32, fall: u32) -> Self {
+    pub(crate) fn new(rise: u32, fall: u32) -> Self {
         Self {
             rise,
             fall,
@@ -36,7 +36,7 @@ impl<T: Clone> Health<T> {
     }
 
     /// Goes on from the verdict of an earlier run of the sidecar, unless the checks have already decided.
-    pub(super) fn resume(&mut self, earlier: Result<T, String>) {
+    pub(crate) fn resume(&mut self, earlier: Result<T, String>) {
         if !self.is_settled {
             // What a check has found since, such as a new role, is more recent.
             self.verdict = Some(earlier.map(|found| self.last_pass.clone().unwrap_or(found)));
@@ -44,7 +44,7 @@ impl<T: Clone> Health<T> {
     }
 
     /// Takes in the result of one check.
-    pub(super) fn record(&mut self, result: Result<T, String>) {
+    pub(crate) fn record(&mut self, result: Result<T, String>) {
         self.streak = if result.is_ok() == self.last_pass.is_some() {
             self.streak.saturating_add(1)
         } else {

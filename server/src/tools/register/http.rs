@@ -1,10 +1,11 @@
-//! The HTTP check: a GET, over TLS if the URL says so, that follows redirects.
+//! The HTTP check: a request, over TLS if the URL says so, that follows redirects.
 
 use std::{fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, bail};
-use http_body_util::Empty;
-use hyper::{Request, Uri, header, http::response::Parts};
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{HeaderMap, Method, Request, StatusCode, Uri, header, http::response::Parts};
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{
@@ -15,14 +16,29 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 use waypost_client::tls_config;
 
+use super::unverified;
+
 const MAX_REDIRECTS: usize = 10;
+
+/// What a check sends, and whom it trusts. The default is a plain GET.
+#[derive(Default)]
+pub(crate) struct HttpRequest {
+    pub(crate) method: Method,
+    /// A redirect to another origin gets none of these, since they may hold secrets.
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+    /// The name that the certificate of the URL's host must have, if that is not the host itself.
+    pub(crate) server_name: Option<ServerName<'static>>,
+    /// A PEM file of the authorities to trust in the place of the system's.
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) takes_any_certificate: bool,
+}
 
 pub(crate) struct HttpCheck {
     url: Uri,
-    /// The name that the certificate of the URL's host must have, if that is not the host itself.
-    server_name: Option<ServerName<'static>>,
-    /// A PEM file of the authorities to trust in the place of the system's.
-    ca_file: Option<PathBuf>,
+    request: HttpRequest,
+    /// The status of the last run's last response, if it had one.
+    last_status: Option<StatusCode>,
     /// The authorities as they were last loaded.
     tls: Option<Arc<ClientConfig>>,
 }
@@ -50,15 +66,11 @@ fn is_https(url: &Uri) -> bool {
 
 impl HttpCheck {
     /// Makes a check of `url`. It fails if the URL is https and the authorities cannot be loaded.
-    pub(crate) fn new(
-        url: Uri,
-        server_name: Option<ServerName<'static>>,
-        ca_file: Option<PathBuf>,
-    ) -> anyhow::Result<Self> {
+    pub(crate) fn new(url: Uri, request: HttpRequest) -> anyhow::Result<Self> {
         let mut check = Self {
             url,
-            server_name,
-            ca_file,
+            request,
+            last_status: None,
             tls: None,
         };
         if is_https(&check.url) {
@@ -67,10 +79,15 @@ impl HttpCheck {
         Ok(check)
     }
 
+    pub(super) fn last_status(&self) -> Option<StatusCode> {
+        self.last_status
+    }
+
     /// Loads the authorities again, if they are in use. If that fails, the old ones stay.
     pub(super) fn reload(&mut self) -> anyhow::Result<()> {
         // A pipe can be read only once.
         let is_readable = self
+            .request
             .ca_file
             .as_ref()
             .is_none_or(|path| path.is_file() || !path.exists());
@@ -81,7 +98,8 @@ impl HttpCheck {
     }
 
     fn load_authorities(&mut self) -> anyhow::Result<Arc<ClientConfig>> {
-        let config = match &self.ca_file {
+        let config = match &self.request.ca_file {
+            _ if self.request.takes_any_certificate => unverified::tls_config()?,
             Some(path) => {
                 let pem = fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
                 tls_config(Some((path, &pem)))?
@@ -95,7 +113,7 @@ impl HttpCheck {
     pub(super) async fn run(&mut self) -> anyhow::Result<()> {
         // A file of authorities is read for every check, so that a rotation needs no signal. The system's authorities
         // are too many to read that often.
-        if self.ca_file.is_some() {
+        if self.request.ca_file.is_some() {
             let _ = self.reload();
         }
         let mut url = self.url.clone();
@@ -113,7 +131,9 @@ impl HttpCheck {
 
     /// Sends one request. Returns `None` if it passed, or the URL that it redirects to.
     async fn step(&mut self, url: &Uri) -> anyhow::Result<Option<Uri>> {
-        let response = self.get(url).await?;
+        self.last_status = None;
+        let response = self.send(url).await?;
+        self.last_status = Some(response.status);
         if response.status.is_success() {
             return Ok(None);
         }
@@ -127,14 +147,32 @@ impl HttpCheck {
         }
     }
 
-    async fn get(&mut self, url: &Uri) -> anyhow::Result<Parts> {
+    /// Builds the request for `url`. One that follows a redirect is a GET.
+    fn request_for(&self, url: &Uri) -> anyhow::Result<Request<Full<Bytes>>> {
+        let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let mut request = Request::get(format!("{}{query}", url.path()))
+            .header(header::HOST, url.authority().map_or("", |authority| authority.as_str()))
+            .header(header::CONNECTION, "close")
+            .body(Full::default())?;
+        if origin(url) == origin(&self.url) {
+            request.headers_mut().extend(self.request.headers.clone());
+        }
+        if *url == self.url {
+            *request.method_mut() = self.request.method.clone();
+            *request.body_mut() = self.request.body.clone().into();
+        }
+        Ok(request)
+    }
+
+    async fn send(&mut self, url: &Uri) -> anyhow::Result<Parts> {
+        let request = self.request_for(url)?;
         let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = url.port_u16().unwrap_or(if is_https(url) { 443 } else { 80 });
         let stream = TcpStream::connect((host, port)).await?;
         if !is_https(url) {
-            return exchange(stream, url).await;
+            return exchange(stream, request).await;
         }
-        let name = match &self.server_name {
+        let name = match &self.request.server_name {
             Some(name) if url.host() == self.url.host() => name.clone(),
             _ => ServerName::try_from(host.to_owned())?,
         };
@@ -145,21 +183,19 @@ impl HttpCheck {
         let stream = TlsConnector::from(config).connect(name, stream).await;
         exchange(
             stream.context("TLS failed (see --check-ca and --check-server-name)")?,
-            url,
+            request,
         )
         .await
     }
 }
 
-/// Sends a GET over `stream`, and returns the head of the response.
-async fn exchange(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, url: &Uri) -> anyhow::Result<Parts> {
+/// Sends `request` over `stream`, and returns the head of the response.
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Full<Bytes>>,
+) -> anyhow::Result<Parts> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-    let request = Request::get(format!("{}{query}", url.path()))
-        .header(header::HOST, url.authority().map_or("", |authority| authority.as_str()))
-        .header(header::CONNECTION, "close")
-        .body(Empty::<bytes::Bytes>::new())?;
     Ok(sender.send_request(request).await?.into_parts().0)
 }
 

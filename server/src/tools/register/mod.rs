@@ -4,9 +4,11 @@ mod checks;
 mod health;
 mod http;
 mod sidecar;
+mod unverified;
 
 pub(crate) use self::{
     checks::Check,
-    http::{HttpCheck, parse_url},
+    health::Health,
+    http::{HttpCheck, HttpRequest, parse_url},
     sidecar::{Sidecar, Target, deregister},
 };

@@ -184,7 +184,7 @@ impl Sidecar {
 
     async fn check_once(&self, check: Option<&mut Check>) -> Verdict {
         if let Some(check) = check {
-            check.run(self.check_timeout).await?;
+            check.run(self.check_timeout).await.map_err(|failure| failure.reason)?;
         }
         match &self.target {
             Target::Instance { role_command, .. } => checks::role(role_command, self.check_timeout).await.map(Some),

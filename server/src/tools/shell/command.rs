@@ -76,8 +76,16 @@ pub(crate) fn first_line(text: &str) -> Option<&str> {
 
 /// Runs a command, and returns its standard output. If it fails, the error has its status and the
 /// first line that it printed, with credentials masked.
-pub(crate) async fn output_of(mut shell: Command) -> Result<String, String> {
-    let (mut child, group) = start(shell.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+pub(crate) async fn output_of(shell: Command) -> Result<String, String> {
+    code_and_output_of(shell).await.1
+}
+
+/// Does what [`output_of`] does, and also returns the command's exit code if it has one.
+pub(crate) async fn code_and_output_of(mut shell: Command) -> (Option<i32>, Result<String, String>) {
+    let (mut child, group) = match start(shell.stdout(Stdio::piped()).stderr(Stdio::piped())) {
+        Ok(started) => started,
+        Err(why) => return (None, Err(why)),
+    };
     let stdout = child.stdout.take();
     let stderr = child.stderr.take();
     let ended = async {
@@ -86,14 +94,17 @@ pub(crate) async fn output_of(mut shell: Command) -> Result<String, String> {
         drop(group);
         status
     };
-    match tokio::join!(ended, read_head(stdout), read_head(stderr)) {
+    let results = tokio::join!(ended, read_head(stdout), read_head(stderr));
+    let code = results.0.as_ref().ok().and_then(|status| status.code());
+    let output = match results {
         (Ok(status), stdout, _) if status.success() => Ok(stdout),
         (Ok(status), stdout, stderr) => Err(first_line(&stderr).or(first_line(&stdout)).map_or_else(
             || status.to_string(),
             |line| format!("{status}: {}", mask_credentials(line)),
         )),
         (Err(error), ..) => Err(error.to_string()),
-    }
+    };
+    (code, output)
 }
 
 fn start(shell: &mut Command) -> Result<(Child, KillOnDrop), String> {

@@ -3,5 +3,5 @@
 mod command;
 mod mask;
 
-pub(super) use self::command::{first_line, output_of, run, sh, with_timeout};
+pub(super) use self::command::{code_and_output_of, first_line, output_of, run, sh, with_timeout};
 pub(crate) use self::mask::mask_credentials;

@@ -36,10 +36,10 @@ impl System for Consul {
             "bootstrap_expect": all.len(),
             "bind_addr": member.peer.ip(),
             "client_addr": member.client.ip(),
-            "retry_join": all.iter().map(|member| member.gossip).collect::<Vec<_>>(),
+            "retry_join": all.iter().map(|member| member.extra).collect::<Vec<_>>(),
             "retry_interval": "200ms",
             "ports": {
-                "http": member.client.port(), "server": member.peer.port(), "serf_lan": member.gossip.port(),
+                "http": member.client.port(), "server": member.peer.port(), "serf_lan": member.extra.port(),
                 "serf_wan": -1, "dns": -1, "grpc": -1,
             },
             "log_level": "error",

@@ -54,6 +54,8 @@ pub(crate) enum Tuning {
     QuickElections,
     /// Every member answers DNS.
     Dns,
+    /// Every member serves Consul's API.
+    ConsulApi,
 }
 
 /// One member, about to start.

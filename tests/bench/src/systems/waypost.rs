@@ -115,7 +115,11 @@ impl System for Waypost {
         let mut arguments = words(&format!(
             "serve --name {name} --data-dir {name} --listen {client} --peer-listen {peer} --peers {peers}"
         ));
-        arguments.extend((tuning == Tuning::Dns).then(|| format!("--dns-listen={}", member.dns)));
+        match tuning {
+            Tuning::Dns => arguments.push(format!("--dns-listen={}", member.dns)),
+            Tuning::ConsulApi => arguments.push(format!("--consul-listen={}", member.extra)),
+            _ => {}
+        }
         Ok(arguments)
     }
 

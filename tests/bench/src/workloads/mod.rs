@@ -1,5 +1,6 @@
 //! What is measured. Each workload checks its own results, and fails if any is missing or wrong.
 
+mod blocking;
 mod burst;
 mod discovery;
 mod failover;
@@ -65,6 +66,8 @@ pub(crate) enum Workload {
     Handover,
     /// Registration, DNS and long polls of a service
     Discovery,
+    /// Many blocking queries of one service, through Consul's API
+    Blocking,
     /// Readers of Waypost's large views, beside plain watchers
     Views,
     /// Many clients' patches to one of Waypost's sections
@@ -102,7 +105,7 @@ impl Workload {
             // Consul's blocking queries skip versions.
             Self::Burst => matches!(kind, Kind::Waypost | Kind::Etcd | Kind::Nats),
             Self::FailoverMatched | Self::FailoverSilent => matches!(kind, Kind::Waypost | Kind::Etcd),
-            Self::Discovery => matches!(kind, Kind::Waypost | Kind::Consul),
+            Self::Discovery | Self::Blocking => matches!(kind, Kind::Waypost | Kind::Consul),
             Self::Views
             | Self::Patches
             | Self::Growth
@@ -142,6 +145,7 @@ impl Workload {
             }
             Self::FailoverMatched | Self::FailoverSilent => Tuning::QuickElections,
             Self::Discovery => Tuning::Dns,
+            Self::Blocking => Tuning::ConsulApi,
             _ => Tuning::Usual,
         }
     }
@@ -195,6 +199,7 @@ async fn figures<S: System>(
         Workload::Handover => failover::terminated::<S>(group, options).await,
         Workload::Discovery if S::KIND == Kind::Consul => discovery::run::<Consul>(group, options).await,
         Workload::Discovery => discovery::run::<Waypost>(group, options).await,
+        Workload::Blocking => blocking::run(group, S::KIND, options).await,
         Workload::Views => views::run(group, options).await,
         Workload::Patches => patches::run(group, options).await,
         Workload::Growth => growth::run(group, options, sections).await,

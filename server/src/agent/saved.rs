@@ -1,0 +1,119 @@
+//! The file in which an agent keeps what was registered through its API.
+//!
+//! It is JSON. Add fields with defaults; any other change needs a new format and a migration.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use waypost_client::files;
+
+use super::{
+    checks::{CheckDefinition, Origin},
+    definitions::{Definitions, LocalService},
+};
+
+const FORMAT: u32 = 1;
+
+#[derive(Deserialize)]
+struct Label {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    format: u32,
+    /// The address that the node last had, for a start at which it cannot be found out.
+    node_address: String,
+    node_maintenance: Option<String>,
+    services: Vec<LocalService>,
+    checks: Vec<CheckDefinition>,
+}
+
+/// The agent's file, and the lock on its directory. Its methods block.
+pub(super) struct Saved {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Saved {
+    pub(super) fn open(dir: &Path) -> anyhow::Result<Self> {
+        let cannot = || format!("cannot use {dir:?} as the data directory");
+        // A check's headers may hold secrets.
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(dir)
+            .with_context(cannot)?;
+        let lock = File::open(dir).with_context(cannot)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self {
+                path: dir.join("agent.json"),
+                _lock: lock,
+            }),
+            Err(TryLockError::WouldBlock) => {
+                bail!("the data directory {dir:?} is in use by another process; stop it, or pass another --data-dir")
+            }
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+        }
+    }
+
+    /// Returns what was saved, and the node's last address if there is one.
+    pub(super) fn load(&self) -> anyhow::Result<(Definitions, Option<String>)> {
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
+            read => read.with_context(|| format!("cannot read {:?}", self.path))?,
+        };
+        let damaged = || {
+            format!(
+                "{:?} is damaged; delete it, and have the host's programs register again",
+                self.path
+            )
+        };
+        let Label { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
+        ensure!(
+            format == FORMAT,
+            "{:?} has format {format}; run a later release",
+            self.path
+        );
+        let contents: Contents = serde_json::from_slice(&bytes).with_context(damaged)?;
+        let services = contents
+            .services
+            .into_iter()
+            .map(|it| (it.definition.id.clone(), Arc::new(it)));
+        let definitions = Definitions {
+            services: services.collect(),
+            checks: contents
+                .checks
+                .into_iter()
+                .map(|it| (it.id.clone(), Arc::new(it)))
+                .collect(),
+            node_maintenance: contents.node_maintenance,
+            ignored: Vec::new(),
+        };
+        Ok((definitions, Some(contents.node_address)))
+    }
+
+    /// Durably replaces the file. What came from service files is left out, since those are read at each start.
+    pub(super) fn save(&self, definitions: &Definitions, node_address: &str) -> io::Result<()> {
+        let services = definitions.services.values().filter(|it| it.origin == Origin::Api);
+        let checks = definitions.checks.values().filter(|it| it.origin == Origin::Api);
+        let bytes = serde_json::to_vec(&Contents {
+            format: FORMAT,
+            node_address: node_address.into(),
+            node_maintenance: definitions.node_maintenance.clone(),
+            services: services.map(|it| LocalService::clone(it)).collect(),
+            checks: checks.map(|it| CheckDefinition::clone(it)).collect(),
+        })?;
+        files::replace(&self.path, &self.path.with_extension("new"), |file| {
+            file.write_all(&bytes)
+        })
+        .map(drop)
+    }
+}
