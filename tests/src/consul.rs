@@ -42,7 +42,11 @@ impl Consul {
         let (ip, port) = (address.ip(), address.port());
         let ports =
             json!({"http": port, "server": port + 1, "serf_lan": port + 2, "serf_wan": -1, "dns": -1, "grpc": -1});
-        let settings = json!({"node_name": "host", "bind_addr": ip, "client_addr": ip, "ports": ports, "disable_update_check": true});
+        // By default Consul holds a check's new output back for minutes, which is too long for a test to wait.
+        let settings = json!({
+            "node_name": "host", "bind_addr": ip, "client_addr": ip, "ports": ports,
+            "disable_update_check": true, "check_update_interval": "0s",
+        });
         let dir = Folder::with(&[("consul.json", &settings.to_string())]);
         let arguments = ["agent", "-dev", "-config-file", &dir.path("consul.json")];
         let process = Process::start(consul_command(address).args(arguments));

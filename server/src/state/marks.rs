@@ -8,27 +8,17 @@
 
 use std::{ops::Bound, sync::Arc};
 
-use prost::Message;
 use serde::Deserialize;
 use waypost_api::{Change, Json, Standard};
 
 use super::{
     output::Effect,
+    records::Mark,
     stem::{NameRange, bounds},
 };
 
 /// A commit that deletes more than this many sections marks their folders instead.
 const MAX_MARKS_PER_COMMIT: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct Mark {
-    /// The number of the commit that made the change.
-    #[prost(uint64, tag = 1)]
-    commit: u64,
-    /// The number of the commit that last wrote this mark. Folding goes in this order.
-    #[prost(uint64, tag = 2)]
-    written: u64,
-}
 
 /// Cloning copies pointers.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -7,8 +7,7 @@ use waypost_api::{Commit, Cursor, LeaseId, Name};
 use super::{
     command::RestorePiece,
     event::Event,
-    marks::Mark,
-    records::{Fence, HistoricalVersion, HistorySerials, Lease, Token},
+    records::{Fence, HistoricalVersion, HistorySerials, Lease, Mark, Token},
     restored::Restored,
     sections::{Origin, Stored},
 };

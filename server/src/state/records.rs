@@ -301,3 +301,14 @@ pub(crate) struct HistorySerials {
     pub(crate) own: u64,
     pub(crate) previous: Option<u64>,
 }
+
+/// When a name was deleted, or when something in a folder was.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Mark {
+    /// The number of the commit that made the change.
+    #[prost(uint64, tag = 1)]
+    pub(super) commit: u64,
+    /// The number of the commit that last wrote this mark. Folding goes in this order.
+    #[prost(uint64, tag = 2)]
+    pub(super) written: u64,
+}
