@@ -40,7 +40,7 @@ impl Host {
             "restapi": {"listen": api, "connect_address": api},
             "watchdog": {"mode": "off"},
             // These are the shortest times that Patroni allows.
-            "bootstrap": {"dcs": {"ttl": 20, "loop_wait": 1, "retry_timeout": 6}, "initdb": ["no-sync", {"locale": "C"}]},
+            "bootstrap": {"dcs": {"ttl": 20, "loop_wait": 1, "retry_timeout": 6}, "initdb": ["no-sync", {"locale": "C"}, {"encoding": "UTF8"}]},
             "postgresql": {
                 "listen": postgres,
                 "connect_address": postgres,

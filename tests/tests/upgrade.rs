@@ -188,6 +188,11 @@ async fn members_are_upgraded_rolled_back_and_upgraded_again_and_no_client_notic
                 .post("/v1/tokens", limited)
                 .await
                 .problem(409, "upgrade_needed");
+            let of_consul = json!({"consul": {"id": "a", "node": "n", "node_address": "10.0.0.1"}});
+            group[asked]
+                .put("services/a/a@n", of_consul)
+                .await
+                .problem(409, "upgrade_needed");
             for (method, target) in [("GET", "/v1/events"), ("DELETE", "/v1/history/a")] {
                 group[asked]
                     .send(method, target, "")

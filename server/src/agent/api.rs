@@ -161,8 +161,9 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// Waits a moment for the change to reach the group, unless that is known to be down.
+    /// Saves the change, and waits a moment for it to reach the group, unless that is known to be down.
     async fn settle(&self) {
+        self.agent.save_progress().await;
         if self.call.service.check_ready().is_ok() {
             self.agent.settle().await;
         }
@@ -215,7 +216,7 @@ impl Request<'_> {
         };
         let (name, is_new) = self.agent.edit(add).await?;
         self.settle().await;
-        let Some(refusal) = self.agent.published.borrow().refusals.get(&name).cloned() else {
+        let Some(refusal) = self.refusal(|it| it == name.as_str() || it == drain_name(&name)) else {
             return Ok(());
         };
         if is_new {
@@ -292,14 +293,16 @@ impl Request<'_> {
         };
         self.agent.edit(set).await?;
         self.settle().await;
-        self.agent
-            .published
-            .borrow()
-            .refusals
-            .values()
-            .next()
-            .cloned()
-            .map_or(Ok(()), Err)
+        self.refusal(|name| name.starts_with("drains/")).map_or(Ok(()), Err)
+    }
+
+    /// Returns why the group refuses one of the agent's sections, among those whose names `select` takes.
+    fn refusal(&self, select: impl Fn(&str) -> bool) -> Option<ApiError> {
+        let refusals = &self.agent.published.borrow().refusals;
+        refusals
+            .iter()
+            .find(|(name, _)| select(name))
+            .map(|(_, error)| error.clone())
     }
 }
 

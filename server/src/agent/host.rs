@@ -1,7 +1,7 @@
 //! The [`Agent`], which its API and its tasks share.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -15,7 +15,12 @@ use tokio::{
 use waypost_api::{Code, Name};
 use waypost_client::Client;
 
-use super::{definitions::Definitions, files, node_address, registry::Registry, saved::Saved};
+use super::{
+    definitions::Definitions,
+    files, node_address,
+    registry::Registry,
+    saved::{Progress, Saved},
+};
 use crate::{consul::Node, error::ApiError, runtime::blocking};
 
 /// How long a request waits for its change to reach the group. The change stands either way.
@@ -30,7 +35,7 @@ pub(crate) struct AgentConfig {
     pub(crate) client: Client,
     pub(crate) data_dir: PathBuf,
     pub(crate) services_dir: Option<PathBuf>,
-    /// How long the registrations outlast the agent.
+    /// The TTL of the lease that holds the registrations.
     pub(crate) ttl: Duration,
 }
 
@@ -39,8 +44,10 @@ pub(crate) struct AgentConfig {
 pub(super) struct Published {
     /// It has tried to write this revision of the registry.
     pub(super) revision: u64,
-    /// Why the group has refused some services, by the names of their registrations.
-    pub(super) refusals: BTreeMap<Name, ApiError>,
+    /// Why the group has refused some registrations or drains, by their names.
+    pub(super) refusals: BTreeMap<String, ApiError>,
+    /// The registrations that this run or an earlier one may have left in the group.
+    pub(super) names: BTreeSet<Name>,
 }
 
 pub(crate) struct Agent {
@@ -58,7 +65,7 @@ pub(crate) struct Agent {
 impl Agent {
     /// Reads what was saved, and the service files. It blocks.
     pub(crate) fn load(config: AgentConfig) -> anyhow::Result<Arc<Self>> {
-        let saved = Saved::open(&config.data_dir)?;
+        let mut saved = Saved::open(&config.data_dir)?;
         let (mut definitions, last_address) = saved.load()?;
         let routed = || Some(node_address::towards(&config.upstream)?.to_string());
         let address = config.address.or_else(routed).or(last_address);
@@ -69,11 +76,13 @@ impl Agent {
             .as_ref()
             .map(|dir| files::read_folder(dir, &config.node));
         definitions.replace_files(files.transpose()?.unwrap_or_default());
+        let progress = saved.progress.clone();
         saved
-            .save(&definitions, &address)
+            .save(&definitions, &address, progress.clone())
             .with_context(|| format!("cannot write in {:?}", config.data_dir))?;
         let mut registry = Registry::default();
         registry.define(definitions, Instant::now());
+        progress.failures.iter().for_each(|check| registry.restore(check));
         Ok(Arc::new(Self {
             node: Node {
                 name: config.node,
@@ -83,7 +92,10 @@ impl Agent {
             ttl: config.ttl,
             services_dir: config.services_dir,
             registry: watch::Sender::new(registry),
-            published: watch::Sender::default(),
+            published: watch::Sender::new(Published {
+                names: progress.names,
+                ..Published::default()
+            }),
             saved: Arc::new(Mutex::new(saved)),
         }))
     }
@@ -122,7 +134,7 @@ impl Agent {
         self: &Arc<Self>,
         edit: impl FnOnce(&mut Definitions) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
-        let saved = self.saved.clone().lock_owned().await;
+        let mut saved = self.saved.clone().lock_owned().await;
         let old = self.definitions();
         let mut new = Definitions::clone(&old);
         let result = edit(&mut new)?;
@@ -132,12 +144,31 @@ impl Agent {
         let agent = self.clone();
         // Both steps are on one thread, so a caller that leaves cannot part the file from the registry.
         let commit = blocking(move || {
-            saved.save(&new, &agent.node.address)?;
+            saved.save(&new, &agent.node.address, agent.progress())?;
             agent.update(|registry, now| registry.define(new, now));
             std::io::Result::Ok(())
         });
         let unsaved = |error| ApiError::new(Code::Unknown, format!("the agent cannot save its services: {error}"));
         commit.await.map(|()| result).map_err(unsaved)
+    }
+
+    fn progress(&self) -> Progress {
+        let failures = self.registry.borrow().failures();
+        let names = self.published.borrow().names.clone();
+        Progress { failures, names }
+    }
+
+    /// Saves the progress if it has changed. A failure is only logged, since the group must get the statuses all the same.
+    pub(super) async fn save_progress(self: &Arc<Self>) {
+        let mut saved = self.saved.clone().lock_owned().await;
+        let progress = self.progress();
+        if progress != saved.progress {
+            let agent = self.clone();
+            if let Err(error) = blocking(move || saved.save(&agent.definitions(), &agent.node.address, progress)).await
+            {
+                tracing::warn!(%error, "cannot save the statuses of the checks");
+            }
+        }
     }
 
     /// Reads the service files again. If one is bad, nothing changes.

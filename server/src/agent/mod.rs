@@ -7,6 +7,7 @@ mod api;
 mod checks;
 mod definitions;
 mod files;
+mod hcl;
 mod host;
 mod maintenance;
 mod node_address;

@@ -1,9 +1,13 @@
 //! Keeps the group's registrations and drains in step with the registry.
 //!
 //! The agent leaves its lease alone when it stops. Its next run takes the registrations over with their statuses, so a
-//! restart within the TTL changes nothing that readers see.
+//! quick restart changes nothing that readers see.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::{sleep, timeout};
 use waypost_api::{Code, Name};
@@ -11,7 +15,7 @@ use waypost_client::{Error, Presence};
 
 use super::{
     host::{Agent, Published},
-    maintenance::{self, api_error},
+    maintenance::{self, api_error, drain_name},
     registry::{Output, Registry},
 };
 use crate::{
@@ -48,8 +52,10 @@ fn wanted(registry: &Registry, node: &Node) -> BTreeMap<Name, Registered> {
 struct Publisher {
     agent: Arc<Agent>,
     presence: Presence,
-    /// What the presence has been given. It writes that by itself after an outage.
-    sent: BTreeMap<Name, Registered>,
+    /// The registrations that this run or an earlier one may have left in the group.
+    names: BTreeSet<Name>,
+    /// The registrations that this run has written. A value is `None` once an update of it has failed.
+    written: BTreeMap<Name, Option<Registered>>,
     /// The node's maintenance as each registration's drain is known to show it.
     drained_for: BTreeMap<Name, Option<String>>,
 }
@@ -60,7 +66,8 @@ pub(super) async fn run(agent: Arc<Agent>) {
     let mut publisher = Publisher {
         presence: agent.client.presence(agent.ttl),
         agent: agent.clone(),
-        sent: BTreeMap::new(),
+        names: agent.published.borrow().names.clone(),
+        written: BTreeMap::new(),
         drained_for: BTreeMap::new(),
     };
     loop {
@@ -79,7 +86,13 @@ pub(super) async fn run(agent: Arc<Agent>) {
             RETRY_INTERVAL
         };
         let refusals = refusals_among(&agent, failures);
-        agent.published.send_replace(Published { revision, refusals });
+        let names = publisher.names.clone();
+        agent.published.send_replace(Published {
+            revision,
+            refusals,
+            names,
+        });
+        agent.save_progress().await;
         let _ = timeout(patience, changes.changed()).await;
     }
 }
@@ -105,7 +118,7 @@ async fn resume(agent: &Agent) {
 }
 
 /// Picks the failures that are not outages, and logs those that are new.
-fn refusals_among(agent: &Agent, failures: Vec<(Name, Error)>) -> BTreeMap<Name, ApiError> {
+fn refusals_among(agent: &Agent, failures: Vec<(String, Error)>) -> BTreeMap<String, ApiError> {
     let refused = failures
         .into_iter()
         .filter(|(_, error)| matches!(error, Error::Refused(_)));
@@ -113,68 +126,111 @@ fn refusals_among(agent: &Agent, failures: Vec<(Name, Error)>) -> BTreeMap<Name,
     let known = agent.published.borrow();
     for (name, error) in refusals.iter().filter(|(name, _)| !known.refusals.contains_key(*name)) {
         tracing::error!(
-            name = name.as_str(),
+            name,
             reason = error.0.detail,
-            "cannot register a service"
+            "the group refuses a section of this host"
         );
     }
     refusals
 }
 
 impl Publisher {
-    /// Writes what differs from `wanted`, and returns what must be tried again.
+    /// Writes what differs from `wanted`, and returns the sections that must be tried again.
     async fn publish(
         &mut self,
         wanted: BTreeMap<Name, Registered>,
         node_maintenance: Option<String>,
-    ) -> Vec<(Name, Error)> {
+    ) -> Vec<(String, Error)> {
         let mut failures = Vec::new();
-        let gone = Vec::from_iter(
-            self.drained_for
-                .keys()
-                .filter(|name| !wanted.contains_key(*name))
-                .cloned(),
-        );
+        let gone = Vec::from_iter(self.names.iter().filter(|name| !wanted.contains_key(*name)).cloned());
         for (name, registration) in wanted {
-            if let Err(error) = self.put(&name, registration, &node_maintenance).await {
-                failures.push((name, error));
+            // The drain comes first, so that a new service on a node in maintenance gets no traffic.
+            if let Err(error) = self.put_drain(&name, &node_maintenance).await {
+                failures.push((drain_name(&name), error));
+            }
+            // A service that is listed already must go on showing its health, whatever became of its drain.
+            if self.drained_for.contains_key(&name)
+                && let Err(error) = self.put(&name, registration).await
+            {
+                failures.push((name.to_string(), error));
             }
         }
         for name in gone {
             if let Err(error) = self.remove(&name).await {
-                failures.push((name, error));
+                failures.push((name.to_string(), error));
             }
         }
         failures
     }
 
-    /// The drain comes first, so that a new service on a node in maintenance gets no traffic.
-    async fn put(&mut self, name: &Name, registration: Registered, maintenance: &Option<String>) -> Result<(), Error> {
-        let mut drained = Ok(());
-        if self.drained_for.get(name) != Some(maintenance) {
-            drained = maintenance::set_for_node(&self.agent.client, name, maintenance.as_deref()).await;
-            if drained.is_ok() {
-                self.drained_for.insert(name.clone(), maintenance.clone());
-            }
+    async fn put_drain(&mut self, name: &Name, node_maintenance: &Option<String>) -> Result<(), Error> {
+        if self.drained_for.get(name) != Some(node_maintenance) {
+            maintenance::set_for_node(&self.agent.client, name, node_maintenance.as_deref()).await?;
+            self.drained_for.insert(name.clone(), node_maintenance.clone());
+            self.names.insert(name.clone());
         }
-        // A service that is listed already must go on showing its health, whatever became of its drain.
-        if self.drained_for.contains_key(name) && self.sent.get(name) != Some(&registration) {
-            match self.presence.put(name, &registration).await {
-                Err(error @ Error::Refused(_)) if error.code() != Some(Code::Conflict) => return Err(error),
-                _ => self.sent.insert(name.clone(), registration),
-            };
-        }
-        drained
-    }
-
-    async fn remove(&mut self, name: &Name) -> Result<(), Error> {
-        if self.sent.remove(name).is_some() {
-            self.presence.delete(name).await?;
-        }
-        match maintenance::clear(&self.agent.client, name).await {
-            Ok(()) | Err(Error::Refused(_)) => self.drained_for.remove(name),
-            Err(error) => return Err(error),
-        };
         Ok(())
     }
+
+    async fn put(&mut self, name: &Name, registration: Registered) -> Result<(), Error> {
+        let is_first = match self.written.get_mut(name) {
+            Some(Some(written)) if *written == registration => return Ok(()),
+            Some(written) => {
+                *written = None;
+                false
+            }
+            None => true,
+        };
+        let mut result = self.presence.put(name, &registration).await;
+        // Only the first write takes a name over, so that two agents with one node name do not take turns.
+        if is_first && result.as_ref().is_err_and(|error| error.code() == Some(Code::Conflict)) {
+            self.delete_earlier(name).await?;
+            result = self.presence.put(name, &registration).await;
+        }
+        match &result {
+            Ok(()) => drop(self.written.insert(name.clone(), Some(registration))),
+            // The group still has the old value, which may say that the service is fit.
+            Err(Error::Refused(_)) if has_failure(&registration) => self.presence.delete(name).await?,
+            Err(_) => {}
+        }
+        result
+    }
+
+    /// Deletes what an earlier run, or `catalog/register`, has registered as `name` for this node.
+    async fn delete_earlier(&self, name: &Name) -> Result<(), Error> {
+        let Agent { client, node, .. } = &*self.agent;
+        if let Some(section) = client.get(name).await?
+            && let Ok(Registered {
+                consul: Some(service), ..
+            }) = section.value.decode()
+            && service.node == node.name
+        {
+            client.delete(name).if_version(section.version).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes a registration and its maintenance. What the group refuses to remove is left to its lease.
+    async fn remove(&mut self, name: &Name) -> Result<(), Error> {
+        let removal = async {
+            self.presence.delete(name).await?;
+            if !self.drained_for.contains_key(name) {
+                self.delete_earlier(name).await?;
+            }
+            maintenance::clear(&self.agent.client, name).await
+        };
+        let result = removal.await;
+        self.written.remove(name);
+        if let Ok(()) | Err(Error::Refused(_)) = result {
+            self.drained_for.remove(name);
+            self.names.remove(name);
+            return Ok(());
+        }
+        result
+    }
+}
+
+fn has_failure(registration: &Registered) -> bool {
+    let mut checks = registration.consul.iter().flat_map(|service| &service.checks);
+    checks.any(|check| check.status != CheckStatus::Passing)
 }

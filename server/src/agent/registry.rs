@@ -29,7 +29,7 @@ struct CheckState {
     since: Instant,
     /// When a TTL check last heard from its program, or was registered.
     heard_at: Instant,
-    /// Whether the status is a result, and not only the first status or that of an earlier run.
+    /// Whether the status is a result, and not only the first status or the group's.
     has_result: bool,
     published_output: String,
     published_at: Instant,
@@ -141,6 +141,23 @@ impl Registry {
             state.status = earlier.status;
             state.output.clone_from(&earlier.output);
             state.published_output.clone_from(&earlier.output);
+        }
+    }
+
+    /// Returns the checks whose last result was not a pass.
+    pub(super) fn failures(&self) -> Vec<ListedCheck> {
+        let failed = self
+            .states
+            .values()
+            .filter(|it| it.has_result && it.status != CheckStatus::Passing);
+        failed.map(|state| state.listed(&state.published_output)).collect()
+    }
+
+    /// Takes in one of an earlier run's [failures](Self::failures). It counts as a result, so the group's status does not replace it.
+    pub(super) fn restore(&mut self, failure: &ListedCheck) {
+        self.resume(failure);
+        if let Some(state) = self.states.get_mut(&failure.id) {
+            state.has_result = true;
         }
     }
 

@@ -26,7 +26,10 @@ pub(super) async fn run(agent: Arc<Agent>) {
     changes.mark_changed();
     loop {
         tokio::select! {
-            _ = changes.changed() => start_and_stop(&agent, &mut tasks),
+            _ = changes.changed() => {
+                start_and_stop(&agent, &mut tasks);
+                agent.save_progress().await;
+            }
             _ = ticks.tick() => {
                 for id in agent.update(|registry, now| registry.advance(now)) {
                     deregister(&agent, &id).await;

@@ -1,8 +1,9 @@
-//! The file in which an agent keeps what was registered through its API.
+//! The file in which an agent keeps what was registered through its API, and what its next run must know.
 //!
 //! It is JSON. Add fields with defaults; any other change needs a new format and a migration.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File, TryLockError},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
@@ -12,12 +13,14 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
+use waypost_api::Name;
 use waypost_client::files;
 
 use super::{
     checks::{CheckDefinition, Origin},
     definitions::{Definitions, LocalService},
 };
+use crate::service::ListedCheck;
 
 const FORMAT: u32 = 1;
 
@@ -34,11 +37,23 @@ struct Contents {
     node_maintenance: Option<String>,
     services: Vec<LocalService>,
     checks: Vec<CheckDefinition>,
+    progress: Progress,
+}
+
+/// What the next run could not learn from the group.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// The checks whose last result was not a pass. The group may not have heard of it.
+    pub(super) failures: Vec<ListedCheck>,
+    /// The registrations that the agent may have left in the group, or whose drains it may have.
+    pub(super) names: BTreeSet<Name>,
 }
 
 /// The agent's file, and the lock on its directory. Its methods block.
 pub(super) struct Saved {
     path: PathBuf,
+    /// The progress that is in the file.
+    pub(super) progress: Progress,
     _lock: File,
 }
 
@@ -55,6 +70,7 @@ impl Saved {
         match lock.try_lock() {
             Ok(()) => Ok(Self {
                 path: dir.join("agent.json"),
+                progress: Progress::default(),
                 _lock: lock,
             }),
             Err(TryLockError::WouldBlock) => {
@@ -65,7 +81,7 @@ impl Saved {
     }
 
     /// Returns what was saved, and the node's last address if there is one.
-    pub(super) fn load(&self) -> anyhow::Result<(Definitions, Option<String>)> {
+    pub(super) fn load(&mut self) -> anyhow::Result<(Definitions, Option<String>)> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
             read => read.with_context(|| format!("cannot read {:?}", self.path))?,
@@ -83,6 +99,7 @@ impl Saved {
             self.path
         );
         let contents: Contents = serde_json::from_slice(&bytes).with_context(damaged)?;
+        self.progress = contents.progress;
         let services = contents
             .services
             .into_iter()
@@ -101,7 +118,7 @@ impl Saved {
     }
 
     /// Durably replaces the file. What came from service files is left out, since those are read at each start.
-    pub(super) fn save(&self, definitions: &Definitions, node_address: &str) -> io::Result<()> {
+    pub(super) fn save(&mut self, definitions: &Definitions, node_address: &str, progress: Progress) -> io::Result<()> {
         let services = definitions.services.values().filter(|it| it.origin == Origin::Api);
         let checks = definitions.checks.values().filter(|it| it.origin == Origin::Api);
         let bytes = serde_json::to_vec(&Contents {
@@ -110,10 +127,12 @@ impl Saved {
             node_maintenance: definitions.node_maintenance.clone(),
             services: services.map(|it| LocalService::clone(it)).collect(),
             checks: checks.map(|it| CheckDefinition::clone(it)).collect(),
+            progress: progress.clone(),
         })?;
         files::replace(&self.path, &self.path.with_extension("new"), |file| {
             file.write_all(&bytes)
-        })
-        .map(drop)
+        })?;
+        self.progress = progress;
+        Ok(())
     }
 }

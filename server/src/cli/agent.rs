@@ -42,7 +42,7 @@ pub(super) struct Agent {
     /// Where to keep its copy, and the services that were registered through its API
     #[arg(long, env = "WAYPOST_DATA_DIR", value_name = "DIR", default_value = "waypost-agent")]
     data_dir: PathBuf,
-    /// How long the host's services stay registered while this agent is down
+    /// The TTL of the lease that holds the host's services. The agent can be down for two thirds of it
     #[arg(long, env = "WAYPOST_TTL", value_name = "DURATION", default_value = "15s", value_parser = flags::ttl)]
     ttl: Duration,
     /// A file with the token for requests of Consul's API that have none

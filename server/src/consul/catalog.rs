@@ -23,22 +23,22 @@ use crate::{
 enum Form {
     /// Each service's name, with the tags of all its instances.
     Services,
+    /// Each node, once for every address that its services give it.
     Nodes,
     /// The node with this name, and its services.
     Node(String),
     /// The instances that have all these tags.
     Instances(Vec<String>),
     /// The instances that have all these tags, with their checks.
-    Health {
-        tags: Vec<String>,
-        only_passing: bool,
-    },
+    Health { tags: Vec<String>, only_passing: bool },
     /// The checks of the instances, without those of their nodes.
     ServiceChecks,
     /// The checks that have this status, or all.
     Checks(Option<CheckStatus>),
     /// The checks on the node with this name.
     ChecksOnNode(String),
+    /// An empty list, for the status `unknown`, which no check has.
+    Nothing,
 }
 
 pub(super) async fn read(call: &Call<'_>, reads: &Reads) -> Result<Response, ApiError> {
@@ -58,6 +58,7 @@ pub(super) async fn read(call: &Call<'_>, reads: &Reads) -> Result<Response, Api
         ["health", "checks", name] => (Some(name), Form::ServiceChecks),
         ["health", "node", node] => (None, Form::ChecksOnNode(node.into())),
         ["health", "state", "any"] => (None, Form::Checks(None)),
+        ["health", "state", "unknown"] => (None, Form::Nothing),
         ["health", "state", word] => {
             let status = CheckStatus::from_word(word).ok_or_else(|| call.no_route())?;
             (None, Form::Checks(Some(status)))
@@ -88,10 +89,12 @@ impl Form {
         match self {
             Self::Services => encode(&tags_by_service(all)),
             Self::Nodes => {
-                let by_name: BTreeMap<_, _> = all.map(|it| (it.node_name(), it)).collect();
+                let by_name: BTreeMap<_, _> = all
+                    .map(|it| ((it.node_name(), &it.endpoint.consul.node_address), it))
+                    .collect();
                 array(by_name.into_values().map(Instance::node))
             }
-            Self::Node(node) => encode(&node_services(all.filter(|it| it.node_name() == node).collect())),
+            Self::Node(node) => encode(&node_services(all.filter(|it| it.is_on(node)).collect())),
             Self::Instances(tags) => array(all.filter(|it| has_tags(it, tags)).map(Instance::catalog_entry)),
             Self::Health { tags, only_passing } => {
                 let is_fit = |it: &Instance<'_>| !only_passing || it.endpoint.status() == CheckStatus::Passing;
@@ -102,7 +105,8 @@ impl Form {
             }
             Self::ServiceChecks => array(all.flat_map(Instance::checks).filter(|it| !it.is_of_node())),
             Self::Checks(status) => array(checks(all).filter(|it| status.is_none_or(|status| it.status == status))),
-            Self::ChecksOnNode(node) => array(checks(all.filter(|it| it.node_name() == node))),
+            Self::ChecksOnNode(node) => array(checks(all.filter(|it| it.is_on(node)))),
+            Self::Nothing => b"[]".into(),
         }
     }
 }

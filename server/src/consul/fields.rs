@@ -12,6 +12,7 @@ use crate::{
 };
 
 /// The fields of an object that have not been taken yet.
+#[derive(Clone)]
 pub(crate) struct Fields(Vec<(String, Value)>);
 
 /// Whether `value` is what a client sends for a field that its user has not set.
@@ -22,7 +23,10 @@ fn is_unset(value: &Value) -> bool {
         Value::Number(number) => number.as_f64() == Some(0.0),
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_unset),
+        // An empty `SidecarService` asks for a sidecar with the default settings.
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(key, value)| value.is_null() || is_unset(value) && !is_spelling_of(key, "SidecarService")),
     }
 }
 

@@ -13,9 +13,9 @@ use super::{
     reads::Reads,
 };
 use crate::{
-    error::ApiError,
+    error::{ApiError, quoted},
     limits::{MAX_KEY_LIST_BYTES, VALUE_BYTES},
-    service::{KeyWrite, Keys, TxnOp, Verb, bytes_of_value, deletion_of_stem, value_of_bytes},
+    service::{KeyWrite, Keys, TxnOp, Verb, Wait, bytes_of_value, deletion_of_stem, value_of_bytes},
 };
 
 #[derive(Serialize)]
@@ -63,11 +63,26 @@ enum Form {
 
 impl Form {
     /// Encodes `sections`, whose names start with `root`. The result is empty if there are none.
-    fn encode(&self, root: &str, sections: &mut dyn Iterator<Item = &Section>) -> Result<Vec<u8>, ApiError> {
+    ///
+    /// With `is_fallback` they are from an old copy that the caller has not asked for, and a locked key fails the read. Its
+    /// holder would take the answer as proof that it still has the lock, as Patroni does.
+    fn encode(
+        &self,
+        root: &str,
+        is_fallback: bool,
+        sections: &mut dyn Iterator<Item = &Section>,
+    ) -> Result<Vec<u8>, ApiError> {
         let mut out = Vec::new();
         let mut cut_names = BTreeSet::new();
         for section in sections {
             let name = section.name.as_str();
+            if is_fallback && section.holder().is_some() {
+                let why = format!(
+                    "the group is out of reach, and {} is locked in this agent's copy",
+                    quoted(name)
+                );
+                return Err(ApiError::unavailable(&why));
+            }
             let item = match self {
                 // The first byte tells an empty value from a missing key.
                 Self::Raw => return Ok([b"=", &*bytes_of_value(&section.value)].concat()),
@@ -122,12 +137,14 @@ pub(super) async fn read(call: &Call<'_>, reads: &Reads, key: &str) -> Result<Re
             Keys::One(name),
         )
     };
-    let format = format!("consul {root:?} {form:?}");
-    let (form, keys, format) = (&form, &keys, &format);
-    let read = |wait| async move {
+    let (form, keys) = (&form, &keys);
+    let read = |wait: Wait| async move {
+        let is_fallback = wait.consistency != params.wait().consistency;
+        let format = format!("consul {root:?} {form:?} {is_fallback}");
         let (root, for_encoder) = (Arc::clone(root), form.clone());
-        let encode = move |sections: &mut dyn Iterator<Item = &Section>| for_encoder.encode(&root, sections);
-        let (changed_at, answer) = call.service.keys(call.who).read(keys, wait, format, encode).await?;
+        let encode =
+            move |sections: &mut dyn Iterator<Item = &Section>| for_encoder.encode(&root, is_fallback, sections);
+        let (changed_at, answer) = call.service.keys(call.who).read(keys, wait, &format, encode).await?;
         let bytes = answer.into_bytes();
         let response = match form {
             Form::Names { .. } if bytes.is_empty() && key.is_empty() => typed_response(JSON, "[]"),

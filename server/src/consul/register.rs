@@ -1,7 +1,7 @@
 //! `catalog/register` and `catalog/deregister`, which keep the services of hosts that have no agent.
 
 use axum::response::Response;
-use waypost_api::Json;
+use waypost_api::{Code, Json};
 
 use super::{
     call::{Call, Node, encode, json_response},
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{ApiError, quoted},
-    service::{CheckStatus, ListedCheck, TxnOp, Verb},
+    service::{CheckStatus, Consistency, ListedCheck, ListedEndpoint, ReadOptions, TxnOp, Verb},
 };
 
 /// Takes the fields that both routes have, and returns the node's name.
@@ -74,9 +74,39 @@ pub(super) async fn register(call: &Call<'_>) -> Result<Response, ApiError> {
     }
     let value = Json::parse(&encode(&service.registration(&node, checks)))?;
     let name = service.section_name(&node.name)?;
-    call.write(vec![TxnOp::new(Verb::Put, name.as_str(), value.as_str())])
-        .await?;
+    let mut ops = vec![TxnOp::new(Verb::Put, name.as_str(), value.as_str())];
+    // An id names one service on its node, so this one replaces another service with that id.
+    for listing in call.service.listings(call.who).all().await? {
+        let is_same = |it: &ListedEndpoint| !it.is_native && it.consul.node == node.name && it.consul.id == service.id;
+        if listing.name != service.name && listing.endpoints.iter().any(is_same) {
+            let other = section_name(&listing.name, &service.id, &node.name)?;
+            ops.push(TxnOp::new(Verb::Delete, other.as_str(), ""));
+        }
+    }
+    check_no_agent_holds(call, &ops).await?;
+    call.write(ops).await?;
     Ok(json_response(&true))
+}
+
+/// Fails if an op would change a service that an agent keeps, whose checks would then no longer count.
+async fn check_no_agent_holds(call: &Call<'_>, ops: &[TxnOp]) -> Result<(), ApiError> {
+    let read = ReadOptions {
+        consistency: Consistency::Linearizable,
+        min_cursor: None,
+    };
+    let copy = call.service.copy(call.who, read).await?;
+    for op in ops {
+        call.who.check_write(&op.name)?;
+        if copy
+            .sections
+            .get(&*op.name)
+            .is_some_and(|it| it.section.lease.is_some())
+        {
+            let detail = format!("an agent keeps {}; change it through that agent", quoted(&op.name));
+            return Err(ApiError::new(Code::Conflict, detail));
+        }
+    }
+    Ok(())
 }
 
 /// Removes the service with some id from a node, or with no id all the node's services that the caller may see.

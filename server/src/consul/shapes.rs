@@ -131,6 +131,10 @@ impl<'a> Instance<'a> {
         &self.endpoint.consul.node
     }
 
+    pub(super) fn is_on(self, node: &str) -> bool {
+        self.node_name().eq_ignore_ascii_case(node)
+    }
+
     pub(super) fn node(self) -> Node<'a> {
         Node {
             id: "",

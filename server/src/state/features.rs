@@ -4,6 +4,7 @@
 //! the log once all have announced it. Until then members apply commands and write their disks as the older release
 //! does, so an upgrade can be rolled back. Release 0.1.0 announces nothing, which is level 0.
 
+use serde_json::{Map, Value};
 use waypost_api::{Json, Standard, Topology};
 
 use super::{
@@ -33,7 +34,7 @@ pub(crate) const PIPELINED_PATCHES: u32 = 1;
 pub(crate) const SEGMENTS: u32 = 1;
 /// From this level, every member takes the reports and claims of sidecars that change roles.
 const FAILOVER: u32 = 1;
-/// From this level, the group has the keys and sessions of Consul's API, and marks its deletions.
+/// From this level, the group has the keys, sessions and registrations of Consul's API, and marks its deletions.
 pub(crate) const CONSUL: u32 = 1;
 
 /// The level that the group must have before `command` is sent to any member. An older member would
@@ -58,7 +59,14 @@ pub(crate) fn level_needed(command: &Command) -> u32 {
 }
 
 fn is_of_consul(op: &TxnOp) -> bool {
-    op.key.is_some() || op.verb() == Verb::DeleteStem
+    op.key.is_some() || op.verb() == Verb::DeleteStem || registers_for_consul(op)
+}
+
+fn registers_for_consul(op: &TxnOp) -> bool {
+    let has_field = |value: Map<String, Value>| value.contains_key("consul");
+    matches!(op.standard(), Some(Standard::Registration { .. }))
+        && op.value.contains("consul")
+        && Json::trusted(&op.value).decode().is_ok_and(has_field)
 }
 
 fn declares_failover(op: &TxnOp) -> bool {

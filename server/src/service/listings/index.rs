@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    net::IpAddr,
     sync::{Arc, OnceLock},
 };
 
@@ -26,7 +27,7 @@ pub(super) struct Index {
     pub(super) marks: Marks,
     sources: imbl::OrdMap<Source, Arc<Computed>>,
     /// Each node's address, by its name in lower case. The first lookup after a change fills this.
-    nodes: Arc<OnceLock<HashMap<String, Address>>>,
+    nodes: Arc<OnceLock<HashMap<String, Option<String>>>>,
 }
 
 /// The listings of one source.
@@ -65,15 +66,23 @@ impl Index {
     }
 
     /// Returns the address of the node `name`, which is in lower case. Its port is 0.
+    ///
+    /// A node whose services disagree on its address has none. Otherwise the writer of one service could redirect any node.
     pub(super) fn node(&self, name: &str) -> Option<Address> {
         let nodes = self.nodes.get_or_init(|| {
-            let endpoints = self.all().flat_map(|(_, it)| &it.listings).flat_map(|it| &it.endpoints);
-            let address = |host: &str| Address::trusted(&format!("{host}:0"));
-            endpoints
-                .map(|it| (it.consul.node.to_ascii_lowercase(), address(&it.consul.node_address)))
-                .collect()
+            let mut nodes = HashMap::new();
+            for endpoint in self.all().flat_map(|(_, it)| &it.listings).flat_map(|it| &it.endpoints) {
+                let host = &endpoint.consul.node_address;
+                let known = nodes
+                    .entry(endpoint.consul.node.to_ascii_lowercase())
+                    .or_insert_with(|| Some(host.clone()));
+                known.take_if(|known| known != host);
+            }
+            nodes
         });
-        nodes.get(name).cloned()
+        let host = nodes.get(name)?.as_ref()?;
+        let is_host = host.parse::<IpAddr>().is_ok() || format!("{host}:1").parse::<Address>().is_ok();
+        is_host.then(|| Address::trusted(&format!("{host}:0")))
     }
 
     /// Computes the listings of the `touched` sources again, where they have changed.

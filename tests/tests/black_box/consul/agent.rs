@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use waypost_tests::{Folder, Http, Member, Process, Secrets, free_address, until, until_ok};
 
-use super::{agent_of, assert_refused, body, get, ids, put};
+use super::{agent_of, assert_refused, body, get, ids, put, session};
 use crate::{
     column,
     tokens::{ROOT, secret},
@@ -84,8 +84,7 @@ async fn it_runs_the_checks_of_its_files_and_reads_those_again_on_sighup() {
 #[tokio::test]
 async fn a_bad_service_file_stops_it_at_the_start_with_the_file_and_the_cause() {
     let twice = json!({"services": [{"name": "a"}, {"name": "b", "id": "a"}]}).to_string();
-    let [brackets, negations] =
-        [("[", 2000), ("!", 200_000)].map(|(text, count)| format!("a = {}", text.repeat(count)));
+    let brackets = format!("a = {}", "[".repeat(200_000));
     for (file, text, cause) in [
         ("a.json", r#"{"service": {"name": "a",}}"#, "line 1"),
         ("a.json", r#"{"service": {"name": "a", "port": 70000}}"#, "Port"),
@@ -107,7 +106,16 @@ async fn a_bad_service_file_stops_it_at_the_start_with_the_file_and_the_cause() 
         ("a.json", &twice, "two services"),
         ("a.hcl", "service {", "line 1"),
         ("a.hcl", &brackets, "depth"),
-        ("a.hcl", &negations, "depth"),
+        (
+            "a.hcl",
+            r#"service { name = "a" connect { sidecar_service {} } }"#,
+            "connect",
+        ),
+        (
+            "a.hcl",
+            r#"services = [{ name = "a" prot = 1 }, { name = "b" prot = 1 }]"#,
+            r#"the service "b""#,
+        ),
     ] {
         let dir = Folder::with(&[(file, text)]);
         let mut agent = Member::new_agent(
@@ -171,6 +179,8 @@ async fn while_the_group_is_down_it_serves_its_copy_as_stale_and_takes_registrat
     let mut agent = agent_of(&member, &[]).await;
     let consul = agent.consul();
     put(&consul, "kv/a", "1").await;
+    let holder = session(&consul, json!({"TTL": "1h"})).await;
+    put(&consul, &format!("kv/job/lock?acquire={holder}"), "me").await;
     let lapsing = json!({"name": "web", "port": 80, "check": {"ttl": "1s", "status": "passing"}});
     put(&consul, "agent/service/register", lapsing).await;
     checks_become(&consul, "web", json!(["critical"])).await;
@@ -184,12 +194,90 @@ async fn while_the_group_is_down_it_serves_its_copy_as_stale_and_takes_registrat
         assert_eq!(body(&stale).as_array().unwrap().len(), 1);
         assert_eq!(stale.header("x-consul-knownleader"), "false");
     }
+    for target in ["/v1/kv/job/lock", "/v1/kv/job/lock?raw", "/v1/kv/job?recurse"] {
+        assert_refused(&consul.get(target).await, 500, "is locked");
+    }
+    assert_eq!(consul.get("/v1/kv/job/lock?stale&raw").await.text, "me");
     assert_eq!(consul.get("/v1/kv/a?consistent").await.status, 500);
     assert_eq!(consul.send("PUT", "/v1/kv/a", "2").await.status, 500);
     put(&consul, "agent/service/register", json!({"Name": "db", "Port": 5432})).await;
 
     member.start();
     member.answers("/v1/sections/services/db/db@host", 200).await;
+}
+
+#[tokio::test]
+async fn a_failure_that_the_group_has_not_heard_of_outlasts_a_restart() {
+    let mut member = Member::alone(&[]).await;
+    let mut agent = agent_of(&member, &[]).await;
+    let consul = agent.consul();
+    let web = json!({"name": "web", "port": 80, "check": {"ttl": "1h", "status": "passing"}});
+    put(&consul, "agent/service/register", web).await;
+    checks_become(&consul, "web", json!(["passing"])).await;
+    member.kill();
+    put(&consul, "agent/check/fail/service:web", "").await;
+    agent.kill();
+    agent.start();
+    member.start();
+    agent.ready().await;
+    checks_become(&consul, "web", json!(["critical"])).await;
+}
+
+#[tokio::test]
+async fn a_restart_replaces_what_has_changed_in_the_files_and_removes_what_has_gone() {
+    let member = Member::new("n1", &[]).with_consul().running().await;
+    let files = |services: Value| json!({"services": services}).to_string();
+    let dir = Folder::with(&[(
+        "a.json",
+        &files(json!([{"name": "web", "port": 1}, {"name": "db", "port": 1}])),
+    )]);
+    let mut agent = agent_of(&member, &["--services", dir.root(), "--ttl", "1h"]).await;
+    member.answers("/v1/sections/services/web/web@host", 200).await;
+    put(&agent.consul(), "agent/service/maintenance/db?enable=true", "").await;
+    let entry = |name| json!({"Node": "host", "Address": "10.0.0.7", "Service": {"Service": name, "Port": 1}});
+    put(&member.consul(), "catalog/register", entry("mail")).await;
+    let over_the_agents = member
+        .consul()
+        .send("PUT", "/v1/catalog/register", entry("web").to_string())
+        .await;
+    assert_refused(&over_the_agents, 409, "an agent keeps");
+
+    agent.kill();
+    dir.write(
+        "a.json",
+        files(json!([{"name": "web", "port": 2}, {"name": "mail", "port": 2}])),
+    );
+    agent.start();
+    member.answers("/v1/sections/drains/db/db@host", 404).await;
+    let services = get(&member.consul(), "catalog/node/HOST").await["Services"].take();
+    let ports = services
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(id, it)| (id.clone(), it["Port"].clone()));
+    assert_eq!(Value::from_iter(ports), json!({"mail": 2, "web": 2}));
+}
+
+#[tokio::test]
+async fn a_service_is_withdrawn_while_the_group_refuses_to_take_its_failure() {
+    let files = Secrets::new(&[("root", ROOT)]);
+    let member = Member::alone(&["--root-token-file", &files.path("root")]).await;
+    let root = member.bearer(ROOT);
+    let token = json!({"name": "agent", "read": [""], "write": ["services"], "limits": {"quota_bytes": 2500}});
+    let tokens = Folder::with(&[("own", &secret(&root, token).await)]);
+    let agent = agent_of(&member, &["--token-file", &tokens.path("own")]).await;
+    let consul = agent.consul().bearer(ROOT);
+    let web = json!({"name": "web", "port": 80, "check": {"ttl": "1h", "status": "passing"}});
+    put(&consul, "agent/service/register", web).await;
+    for (word, output_bytes, status) in [("passing", 0, 200), ("critical", 4000, 404), ("passing", 0, 200)] {
+        let update = json!({"Status": word, "Output": "x".repeat(output_bytes)});
+        put(&consul, "agent/check/update/service:web", update).await;
+        until("the group shows it", async || {
+            root.get("/v1/sections/services/web/web@host").await.status == status
+        })
+        .await;
+        put(&consul, "agent/maintenance?enable=false", "").await;
+    }
 }
 
 #[tokio::test]
@@ -313,6 +401,14 @@ async fn it_answers_consuls_names_in_dns() {
     ] {
         put(&agent.consul(), "agent/service/register", service).await;
     }
+    for (id, node, address) in [
+        ("a", "twice", "10.0.0.1"),
+        ("b", "twice", "10.0.0.2"),
+        ("c", "blank", ""),
+    ] {
+        let registration = json!({"consul": {"id": id, "node": node, "node_address": address}});
+        agent.put(&format!("services/other/{id}"), registration).await.ok();
+    }
     let report = json!({"replicaset": "s1", "address": "10.0.0.9:6379", "role": "master"});
     agent.put("clusters/shop/instances/a", report).await.ok();
     agent.read("clusters/shop/instances/a").await.ok();
@@ -333,6 +429,8 @@ async fn it_answers_consuls_names_in_dns() {
         ("web.service.waypost", "A 10.0.0.7"),
         ("service.consul", "NOERROR"),
         ("other.web.service.consul", "NXDOMAIN"),
+        ("twice.node.consul", "NXDOMAIN"),
+        ("blank.node.consul", "NXDOMAIN"),
         ("down.service.consul", "NXDOMAIN"),
         ("web.service.dc2.consul", "NXDOMAIN"),
     ] {

@@ -52,6 +52,7 @@ fn random_call(rng: &mut fastrand::Rng) -> (String, Value) {
         10 if id != "web" => format!("agent/service/maintenance/{id}?enable={}&reason=why", rng.bool()),
         11 | 12 => {
             let check = json!({"CheckID": format!("c{id}"), "Name": "c", "ServiceID": id, "Status": status});
+            let name = rng.choice([name, name, "db"]).unwrap();
             let request =
                 json!({"Node": "far", "Address": "10.0.0.9", "Service": with("Service", name.into()), "Check": check});
             return ("catalog/register".into(), request);
@@ -92,6 +93,7 @@ async fn services_and_checks_that_are_registered_alike_read_alike() {
             "health/service/web?passing",
             "health/service/db",
             "health/checks/web",
+            "health/state/unknown",
         ] {
             // Consul's maintenance check keeps the tags that its service had when the maintenance began.
             let dropped: &[&str] = if route.starts_with("catalog") {
