@@ -10,7 +10,8 @@ const MAX_DEPTH: usize = 32;
 
 /// Returns the file's fields. A block or a list that is given several times becomes one list.
 pub(super) fn parse(text: &str) -> anyhow::Result<Map<String, Value>> {
-    let mut parser = Parser { rest: text };
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut parser = Parser { rest: &text };
     parser.fields(0).map_err(|error| {
         let line = text[..text.len() - parser.rest.len()].matches('\n').count() + 1;
         anyhow!("line {line}: {error}")
@@ -150,8 +151,8 @@ impl<'a> Parser<'a> {
         let mut lines: Vec<&str> = Vec::new();
         loop {
             ensure!(!self.rest.is_empty(), "the line {marker:?} that ends a text is missing");
-            let line = self.take_line().trim_end_matches(['\r', '\n']);
-            if let Some(indent) = line.strip_suffix(marker).filter(|it| it.trim().is_empty()) {
+            let line = self.take_line().trim_end_matches('\n');
+            if let Some(indent) = line.trim_end().strip_suffix(marker).filter(|it| it.trim().is_empty()) {
                 let indent = if marker == opening { "" } else { indent };
                 let lines = lines
                     .iter()
@@ -205,14 +206,19 @@ mod tests {
     "#;
 
     #[test]
-    fn it_reads_what_consul_reads_with_either_line_ending() {
+    fn it_reads_what_consul_reads_however_its_lines_end() {
         let expected = json!({
             "ports": {"http": 1, "dns": -1, "grpc": 1.5},
             "dns_config": {"service_ttl": {"*": "5s"}},
             "service": [{"name": "a\"\\${b}é", "tags": ["x", "y"], "on": true}, {"b": {"notes": "  ask\n# ops\n"}}],
             "checks": [{"ttl": "1s"}, {}],
         });
-        for text in [FILE, &FILE.replace('\n', "\r\n")] {
+        for text in [
+            FILE,
+            &FILE.replace('\n', "\r\n"),
+            &FILE.replace('\n', "\r"),
+            &FILE.replace("END", "END "),
+        ] {
             assert_eq!(Value::from(parse(text).unwrap()), expected);
         }
     }

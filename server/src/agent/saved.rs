@@ -4,14 +4,13 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use waypost_api::Name;
 use waypost_client::files;
@@ -20,7 +19,7 @@ use super::{
     checks::{CheckDefinition, Origin},
     definitions::{Definitions, LocalService},
 };
-use crate::service::ListedCheck;
+use crate::{service::ListedCheck, storage::lock_directory};
 
 const FORMAT: u32 = 1;
 
@@ -59,25 +58,11 @@ pub(super) struct Saved {
 
 impl Saved {
     pub(super) fn open(dir: &Path) -> anyhow::Result<Self> {
-        let cannot = || format!("cannot use {dir:?} as the data directory");
-        // A check's headers may hold secrets.
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(dir)
-            .with_context(cannot)?;
-        let lock = File::open(dir).with_context(cannot)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self {
-                path: dir.join("agent.json"),
-                progress: Progress::default(),
-                _lock: lock,
-            }),
-            Err(TryLockError::WouldBlock) => {
-                bail!("the data directory {dir:?} is in use by another process; stop it, or pass another --data-dir")
-            }
-            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
-        }
+        Ok(Self {
+            path: dir.join("agent.json"),
+            progress: Progress::default(),
+            _lock: lock_directory(dir)?,
+        })
     }
 
     /// Returns what was saved, and the node's last address if there is one.

@@ -29,13 +29,17 @@ const REMOVED_FILE: &str = "REMOVED";
 const DIVERGED_FILE: &str = "DIVERGED";
 const FORMAT_LABEL: &str = "waypost data directory, format ";
 
-/// Creates or checks the directory, and locks it. The lock lasts as long as the returned file is open.
-pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
-    let cannot = || format!("cannot use {dir:?} as the data directory");
+fn cannot_use(dir: &Path) -> String {
+    format!("cannot use {dir:?} as the data directory")
+}
+
+/// Creates a private directory if there is none, and locks it. The lock lasts as long as the returned file is open.
+pub(crate) fn lock_directory(dir: &Path) -> anyhow::Result<File> {
+    let cannot = || cannot_use(dir);
     if dir.exists() && !dir.is_dir() {
         bail!("{}: it is not a directory", cannot());
     }
-    // Sections often hold secrets.
+    // Sections and the headers of checks often hold secrets.
     fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -43,13 +47,18 @@ pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
         .with_context(cannot)?;
     let lock = File::open(dir).with_context(cannot)?;
     match lock.try_lock() {
-        Ok(()) => {}
+        Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => {
             bail!("the data directory {dir:?} is in use by another process; stop it, or pass another --data-dir")
         }
-        Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
+        Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
     }
+}
 
+/// Locks a member's directory, and checks or writes its label.
+pub(super) fn claim(dir: &Path) -> anyhow::Result<File> {
+    let cannot = || cannot_use(dir);
+    let lock = lock_directory(dir)?;
     let foreign =
         || format!("{dir:?} holds files that are not Waypost's; pass an empty or new directory as --data-dir");
     match fs::read(dir.join(FORMAT_FILE)) {

@@ -33,7 +33,7 @@ mod watermark;
 pub(crate) use self::{
     archive::Archive,
     commit_log::Retention,
-    directory::{MAX_FORMAT, REMOVED},
+    directory::{MAX_FORMAT, REMOVED, lock_directory},
     error::OrStop,
     raft_log::{LogWrite, RaftLog},
     scrub::Scrubber,
