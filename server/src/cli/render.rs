@@ -14,7 +14,7 @@ use crate::tools::{
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Templates are minijinja, with section(NAME), sections(PREFIX), service(NAME), services() and cluster(NAME). SIGHUP reads them again."
+    after_help = "Templates are minijinja, with section(NAME), sections(PREFIX), service(NAME), services(), cluster(NAME) and env(NAME). SIGHUP reads them again."
 )]
 pub(super) struct Render {
     /// A template, and the file to keep current from it

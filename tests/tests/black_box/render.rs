@@ -50,6 +50,39 @@ async fn a_value_keeps_its_spelling_through_operators() {
 }
 
 #[tokio::test]
+async fn a_template_includes_files_below_its_folder_and_reads_the_environment() {
+    let member = Member::alone(&[]).await;
+    let dir = Folder::with(&[
+        (
+            "t/parts/a.j2",
+            "{% include 'b.j2' %} {{ env('ZONE') }} {{ env('UNSET', default='-') }}",
+        ),
+        ("t/parts/b.j2", "{{ 'v' ~ section('v') }}"),
+        ("t/parts/bad.j2", "\n{{ env('UNSET') }}"),
+        ("private", "text"),
+    ]);
+    member.put("v", "1.10").await.ok();
+    let render = async |included: &str| {
+        let template = dir.write("t/main.j2", format!("{{% include '{included}' %}}"));
+        let arguments = ["render", "--once", &format!("{template}:{}", dir.path("out"))];
+        Process::run(
+            waypost()
+                .args(arguments)
+                .env("WAYPOST_ENDPOINTS", member.url())
+                .env("ZONE", "eu"),
+        )
+        .await
+    };
+    render("parts/a.j2").await.ok();
+    render("parts/bad.j2").await.failed(&["bad.j2, line 2", "UNSET"]);
+    render("parts/none.j2").await.failed(&["main.j2, line 1", "none.j2"]);
+    for outside in ["../private", &dir.path("private")] {
+        render(outside).await.failed(&["cannot include"]);
+    }
+    assert_eq!(dir.read("out"), "v1.10 eu -");
+}
+
+#[tokio::test]
 async fn an_error_does_not_quote_a_value() {
     let member = Member::alone(&[]).await;
     let dir = Folder::with(&[]);

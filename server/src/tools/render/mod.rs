@@ -8,6 +8,7 @@ mod protection;
 mod renderer;
 mod sources;
 mod spelling;
+mod template_files;
 mod templates;
 
 pub(crate) use self::{

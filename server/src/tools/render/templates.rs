@@ -2,19 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
+    env::VarError,
+    path::PathBuf,
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use minijinja::{Environment, Error, ErrorKind, Value, value::Kwargs};
 use parking_lot::Mutex;
 use serde::Serialize;
 use waypost_api::{Address, ClusterQuery, Json, Name, NameError, Prefix, Section, ServiceQuery, Standard, ViewQuery};
 use waypost_client::Sections;
 
-use super::spelling;
-use crate::tools::files;
+use super::{spelling, template_files};
 
 pub(super) struct Templates {
     environment: Environment<'static>,
@@ -60,6 +60,10 @@ fn flag(options: &Kwargs, name: &str) -> Result<bool, Error> {
     Ok(options.get::<Option<bool>>(name)?.unwrap_or(false))
 }
 
+fn default_of(options: &Kwargs) -> Result<Option<Value>, Error> {
+    options.has("default").then(|| options.get("default")).transpose()
+}
+
 fn encode(view: &impl Serialize) -> Result<Value, Error> {
     Ok(spelling::value(
         &Json::encode(view).map_err(|error| invalid(error.to_string()))?,
@@ -82,11 +86,7 @@ impl Reader {
     fn section(&mut self, name: &str, options: &Kwargs) -> Result<Value, Error> {
         let name = parse_name(name, str::parse::<Name>)?;
         let is_raw = flag(options, "raw")?;
-        let default = if options.has("default") {
-            Some(options.get::<Value>("default")?)
-        } else {
-            None
-        };
+        let default = default_of(options)?;
         self.reads.prefixes.insert(name.clone().into());
         match self.record(&name) {
             Some(section) if is_raw => Ok(section.value.as_str().into()),
@@ -174,6 +174,7 @@ fn add_functions(environment: &mut Environment<'static>, reader: &Arc<Mutex<Read
     add("cluster", |reader, name, options, _| reader.cluster(name, options));
     let reader = reader.clone();
     environment.add_function("services", move || reader.lock().services());
+    environment.add_function("env", env);
 
     // The text is left out of the error, which is published in acks: it may be a URL with a password.
     let address = |text: &str| {
@@ -186,14 +187,17 @@ fn add_functions(environment: &mut Environment<'static>, reader: &Arc<Mutex<Read
     environment.add_filter("port", move |text: &str| address(text).map(|address| address.port()));
 }
 
-fn read(path: &Path) -> anyhow::Result<String> {
-    let source = files::decode(&files::read_file(path)?)?;
-    // A failed download or a save that is half done leaves an empty file.
-    ensure!(
-        !source.trim().is_empty(),
-        "the template is empty; to render an empty file, write a {{# comment #}} in it"
-    );
-    Ok(source)
+/// Returns the environment variable `name`. One that is not set is an error, unless there is a default.
+fn env(name: &str, options: Kwargs) -> Result<Value, Error> {
+    let default = default_of(&options)?;
+    options.assert_all_used()?;
+    match std::env::var(name) {
+        Ok(text) => Ok(text.into()),
+        Err(VarError::NotPresent) => {
+            default.ok_or_else(|| invalid(format!("the variable {name:?} is not set; set it, or pass default=")))
+        }
+        Err(VarError::NotUnicode(_)) => Err(invalid(format!("the variable {name:?} is not UTF-8"))),
+    }
 }
 
 impl Templates {
@@ -201,9 +205,10 @@ impl Templates {
         let mut environment = spelling::environment()?;
         let reader = Arc::default();
         add_functions(&mut environment, &reader, allow_empty);
+        template_files::allow_includes(&mut environment, paths);
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
         for (path, name) in paths.iter().zip(&names) {
-            let source = read(path).with_context(|| name.clone())?;
+            let source = template_files::read(path).with_context(|| name.clone())?;
             spelling::add_template(&mut environment, name, &source).map_err(describe_error)?;
         }
         Ok(Self {
@@ -235,6 +240,11 @@ impl Templates {
 
 /// Formats an error with its place first, and without the library's dump of the variables, which may be secrets.
 fn describe_error(error: Error) -> anyhow::Error {
+    // The fault in an included file is the source of the error that the including one gets.
+    let causes = std::iter::successors(Some(&error), |&it| {
+        std::error::Error::source(it)?.downcast_ref::<Error>()
+    });
+    let error = causes.last().unwrap_or(&error);
     let what = error.detail().map_or_else(|| error.kind().to_string(), String::from);
     anyhow!(
         "{}, line {}: {what}",

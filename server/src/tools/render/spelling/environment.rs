@@ -4,7 +4,7 @@ use minijinja::{AutoEscape, Environment, Error, State, UndefinedBehavior, syntax
 
 use super::{filters, operands, values};
 
-/// Makes an environment, whose templates must be added with [`add_template`].
+/// Makes an environment, whose templates must pass through [`prepare`].
 pub(in crate::tools::render) fn environment() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     // A misspelt field must not become a gap in the file.
@@ -16,13 +16,18 @@ pub(in crate::tools::render) fn environment() -> Result<Environment<'static>, Er
     Ok(environment)
 }
 
-/// Adds a template, with a filter on each operand of its operators.
+/// Adds a template, once it is [prepared](prepare).
 pub(in crate::tools::render) fn add_template(
     environment: &mut Environment<'static>,
     name: &str,
     source: &str,
 ) -> Result<(), Error> {
+    environment.add_template_owned(name.to_owned(), prepare(name, source)?)
+}
+
+/// Returns `source` with a filter on each operand of its operators.
+pub(in crate::tools::render) fn prepare(name: &str, source: &str) -> Result<String, Error> {
     // The library reports syntax errors in what the user wrote, so the rewrite only meets valid templates.
-    environment.template_from_named_str(name, source)?;
-    environment.add_template_owned(name.to_owned(), operands::rewrite(source))
+    Environment::empty().template_from_named_str(name, source)?;
+    Ok(operands::rewrite(source))
 }

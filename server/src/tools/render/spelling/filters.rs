@@ -8,10 +8,11 @@ use minijinja::{
 };
 
 use super::{
-    json,
+    data, json,
     operands::Use,
     ordering::{self, Builtin},
     values::{as_string, comparable, defined_text, printable, unspelled_number},
+    yaml,
 };
 
 /// The filters that make text, each with the number of its leading arguments that are text.
@@ -63,6 +64,10 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
     wrap_filter(environment, &builtins, "format", format);
     environment.add_filter("join", join);
     environment.add_filter("tojson", json::tojson);
+    environment.add_filter("toyaml", yaml::toyaml);
+    environment.add_filter("merge", data::merge);
+    environment.add_filter("b64encode", data::b64encode);
+    environment.add_filter("b64decode", data::b64decode);
 
     for name in TEXT_TESTS {
         wrap_test(environment, &builtins, name, as_string);

@@ -15,12 +15,7 @@ const MAX_INDENT: usize = 16;
 pub(super) fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
     let indent = options.get::<Option<usize>>("indent")?;
     options.assert_all_used()?;
-    let json: Json = compact(value, 0)?.parse().map_err(|error: JsonError| {
-        Error::new(
-            ErrorKind::InvalidOperation,
-            format!("it cannot be JSON: {}", error.reason),
-        )
-    })?;
+    let json = to_json(value)?;
     let mut text = match indent {
         None => json.to_string(),
         Some(width) => {
@@ -35,6 +30,16 @@ pub(super) fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
         text = text.replace(mark, &format!("\\u{:04x}", mark as u32));
     }
     Ok(text)
+}
+
+/// Converts a template's value to JSON, with its numbers' digits.
+pub(super) fn to_json(value: &Value) -> Result<Json, Error> {
+    compact(value, 0)?.parse().map_err(|error: JsonError| {
+        Error::new(
+            ErrorKind::InvalidOperation,
+            format!("it cannot be JSON: {}", error.reason),
+        )
+    })
 }
 
 fn compact(value: &Value, depth: usize) -> Result<String, Error> {

@@ -6,6 +6,7 @@
 //! compares takes the value. Filters and tests are wrapped to do so. Operators cannot be, so the
 //! template's source gets a filter on each of their operands.
 
+mod data;
 mod environment;
 mod filters;
 mod json;
@@ -15,8 +16,9 @@ mod ordering;
 mod tests;
 mod tokens;
 mod values;
+mod yaml;
 
 pub(super) use self::{
-    environment::{add_template, environment},
+    environment::{add_template, environment, prepare},
     values::value,
 };

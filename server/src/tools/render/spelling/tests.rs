@@ -289,3 +289,50 @@ fn fuzz_a_valid_template_stays_valid() {
         is_valid
     });
 }
+
+#[test]
+fn merge_base64_and_toyaml_keep_the_spelling() {
+    assert_renders(&[
+        (
+            "{{ v.mixed|merge({'a': none, 'z': v.image})|tojson }}",
+            r#"{"b":2.50,"c":[false,null],"z":1.10}"#,
+        ),
+        ("{{ v.image|b64encode }} {{ 'w6\nk='|b64decode }}", "MS4xMA== é"),
+        (
+            "{{ {'m': v.mixed, 'no': [v.hosts[0], [], 'on', '1', 'a b']}|toyaml }}",
+            "m:\n  b: 2.50\n  a: 3\n  c:\n    - false\n    - null\n\"no\":\n  - id: a\n    v: 1.20\n  - []\n  - \"on\"\n  - \"1\"\n  - \"a b\"",
+        ),
+    ]);
+    for source in [
+        "v.typo|toyaml",
+        "v|merge(v.typo)",
+        "v.typo|b64encode",
+        "'!'|b64decode",
+        "'/w=='|b64decode",
+    ] {
+        assert!(render_with(&format!("{{{{ {source} }}}}"), STORED).is_err(), "{source}");
+    }
+}
+
+#[test]
+fn what_toyaml_writes_reads_back_as_the_same_value() {
+    fn random(rng: &mut fastrand::Rng, depth: u8) -> serde_json::Value {
+        let pieces = [
+            "a", "no", "null", "1", "e", ".", "-", " ", ": ", "#", "\n", "\"", "\\", "\u{85}", "\u{7f}", "é", "<<", "~",
+        ];
+        let text = |rng: &mut fastrand::Rng| String::from_iter((0..rng.u8(..3)).map(|_| rng.choice(pieces).unwrap()));
+        match rng.u8(..if depth < 3 { 5 } else { 3 }) {
+            0 => rng.i8(..).into(),
+            1 | 2 => text(rng).into(),
+            3 => (0..rng.u8(..3)).map(|_| random(rng, depth + 1)).collect(),
+            _ => (0..rng.u8(..3)).map(|_| (text(rng), random(rng, depth + 1))).collect(),
+        }
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let json = random(&mut rng, 0).to_string();
+        let yaml = render_with("{{ v|toyaml }}", &json).unwrap();
+        let read = crate::tools::files::Format::Yaml.parse(yaml.as_bytes()).unwrap();
+        assert_eq!(read.decode::<serde_json::Value>().unwrap().to_string(), json, "{yaml}");
+    }
+}
