@@ -14,8 +14,9 @@ use crate::tools::apply::{Plan, Subscribers};
 
 #[derive(clap::Args)]
 pub(super) struct Apply {
-    /// The tree: its file a/b.yaml is the section a/b, and a/b.conf is the text section a/b.conf
-    dir: PathBuf,
+    /// The tree: its file a/b.yaml is the section a/b, and a/b.conf is the text section a/b.conf. A later tree is merged over the earlier ones
+    #[arg(value_name = "DIR", required = true)]
+    dirs: Vec<PathBuf>,
     #[command(flatten)]
     layout: LayoutFlags,
     #[command(flatten)]
@@ -41,7 +42,7 @@ impl Apply {
         let client = connect.client()?;
         let plan = Plan::make(
             &client,
-            &self.dir,
+            &self.dirs,
             &self.layout.layout(),
             &self.prune.prune(),
             output::notify,

@@ -26,6 +26,9 @@ pub(super) struct Diff {
     /// A section, or a tree of files as for apply
     #[arg(value_name = "NAME|DIR")]
     subject: String,
+    /// More trees, each of which is merged over those before it
+    #[arg(value_name = "DIR", conflicts_with_all = ["from", "to", "file"])]
+    overlays: Vec<PathBuf>,
     /// The older version [default: the one before --to]
     #[arg(long, value_name = "VERSION", conflicts_with = "pruning")]
     from: Option<u64>,
@@ -67,14 +70,14 @@ impl Diff {
         let client = connect.client()?;
         let name = self.subject.parse::<Name>();
         let is_of_a_section = self.from.is_some() || self.to.is_some() || self.file.is_some();
-        let prunes = !self.prune.prune().prefixes.is_empty();
+        let is_of_a_tree = !self.prune.prune().prefixes.is_empty() || !self.overlays.is_empty();
         let differs = match name {
-            Ok(name) if is_of_a_section || (!prunes && !Path::new(&self.subject).is_dir()) => {
+            Ok(name) if is_of_a_section || (!is_of_a_tree && !Path::new(&self.subject).is_dir()) => {
                 self.versions(connect, &client, &name).await?
             }
             Err(why) if is_of_a_section => bail!(Usage(format!("{:?} is not a name: {why}", self.subject))),
             // A user whose token may not read the section cannot mean it, so an error here selects the folder.
-            Ok(name) if !prunes && matches!(client.get(&name).await, Ok(Some(_))) => {
+            Ok(name) if !is_of_a_tree && matches!(client.get(&name).await, Ok(Some(_))) => {
                 bail!(Usage(format!(
                     "{name} is a folder and a section; say ./{name} for one, or pass --from for the other"
                 )))
@@ -88,7 +91,7 @@ impl Diff {
     async fn tree(&self, connect: &Connect, client: &Client) -> anyhow::Result<bool> {
         let plan = Plan::make(
             client,
-            self.subject.as_ref(),
+            &[&[PathBuf::from(&self.subject)], &self.overlays[..]].concat(),
             &self.layout.layout(),
             &self.prune.prune(),
             output::notify,

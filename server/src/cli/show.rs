@@ -1,5 +1,7 @@
 //! Prints edits as diffs for people, or as JSON for programs.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use waypost_api::{Cursor, Json, Name, Op};
 
@@ -43,14 +45,17 @@ impl ShowFlags {
         unified_diff(name, old, new, secrets).iter().try_for_each(output::line)
     }
 
-    /// Prints what `edit` does, and then its diff.
+    /// Prints what `edit` does, then its diff, and then which file each change came from.
     pub(super) fn edit(&self, edit: &Edit) -> anyhow::Result<()> {
         output::line(match (&edit.old, &edit.new) {
             (None, _) => format!("create {}", edit.name),
             (Some(old), None) => format!("delete {} (version {})", edit.name, old.version),
             (Some(old), Some(_)) => format!("change {} (version {})", edit.name, old.version),
         })?;
-        self.diff(&edit.name, edit.old.as_ref().map(|old| &old.value), edit.new.as_ref())
+        self.diff(&edit.name, edit.old.as_ref().map(|old| &old.value), edit.new.as_ref())?;
+        edit.origins().iter().try_for_each(|(pointer, file)| {
+            output::line(format!("{} from {file}", pointer.escape_debug()).trim_start())
+        })
     }
 
     /// Prints `{"cursor","changed","changes":[…]}`.
@@ -62,6 +67,8 @@ impl ShowFlags {
             previous: u64,
             #[serde(flatten)]
             value: ReportedValue<'a>,
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            origins: BTreeMap<String, String>,
         }
         #[derive(Serialize)]
         struct Report<'a> {
@@ -74,6 +81,7 @@ impl ShowFlags {
             name: &edit.name,
             previous: edit.previous(),
             value: self.reported(&edit.name, edit.new.as_ref()),
+            origins: edit.origins(),
         });
         output::json(&Report {
             cursor,

@@ -89,6 +89,7 @@ async fn undo(client: &Client, change: &Change) -> Result<Result<Edit, String>, 
         )));
     }
     Ok(Ok(Edit {
+        layers: Default::default(),
         name: name.clone(),
         old: present,
         new: earlier.map(|section| section.value),

@@ -1,6 +1,7 @@
 //! `apply` and `export`.
 
 mod export;
+mod overlays;
 mod prune;
 mod text;
 

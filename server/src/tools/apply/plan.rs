@@ -1,6 +1,6 @@
 //! Compares a tree of files with the group's sections, and checks that the difference is safe to write.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -24,15 +24,15 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Reads the tree at `dir` and the sections that it concerns. Skipped files and kept sections go to `notify`.
+    /// Reads the trees at `dirs` and the sections that they concern. Skipped files and kept sections go to `notify`.
     pub(crate) async fn make(
         client: &Client,
-        dir: &Path,
+        dirs: &[PathBuf],
         layout: &Layout,
         prune: &Prune,
         notify: Notify,
     ) -> anyhow::Result<Self> {
-        let tree = Tree::read(dir, layout, notify)?;
+        let tree = Tree::read(dirs, layout, notify)?;
         // The prefixes to prune are read separately, because the empty prefix means all that the token may read.
         let mut present = Present::read(client, tree.sections.keys()).await?;
         for prefix in &prune.prefixes {
@@ -41,10 +41,13 @@ impl Plan {
                 .sections
                 .extend(under.filter(|(name, _)| !tree.sections.contains_key(name)));
         }
-        let puts = tree
-            .sections
-            .iter()
-            .filter_map(|(name, file)| present.edit(name, Some(&file.value)));
+        let puts = tree.sections.iter().filter_map(|(name, merged)| {
+            let mut edit = present.edit(name, Some(&merged.value))?;
+            if dirs.len() > 1 {
+                edit.layers = merged.layers.clone();
+            }
+            Some(edit)
+        });
         let deletes = prune
             .choose(&tree, &present, notify)?
             .into_iter()
@@ -63,12 +66,12 @@ impl Plan {
         &self.edits
     }
 
-    /// Names where the edit of `name` came from, for messages: its file, or the prune.
+    /// Names where the edit of `name` came from, for messages: its files, or the prune.
     pub(crate) fn source(&self, name: &Name) -> String {
         self.tree
             .sections
             .get(name)
-            .map_or_else(|| format!("pruning {name:?}"), |file| file.path.display().to_string())
+            .map_or_else(|| format!("pruning {name:?}"), |merged| merged.layers.to_string())
     }
 
     /// Fails if the plan is not safe to write, or if a section that it edits has changed since `if_cursor`.

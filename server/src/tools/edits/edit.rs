@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use waypost_api::{Cursor, Json, Name, Section, Standard, limits::PREFIXES};
 use waypost_client::{Client, Error};
 
+use crate::tools::files::Layers;
+
 /// The most bytes of prefixes in one request. Percent-encoding may triple them, and a URL holds 64 KiB.
 const MAX_PREFIX_BYTES: usize = 16 << 10;
 /// The most small requests that a command has under way at once.
@@ -18,12 +20,20 @@ pub(crate) struct Edit {
     pub(crate) old: Option<Section>,
     /// The value to write, or `None` to delete the section.
     pub(crate) new: Option<Json>,
+    /// The files that the value was merged from. It is empty unless there were several trees.
+    pub(crate) layers: Layers,
 }
 
 impl Edit {
     /// Returns the version that the edit replaces, which is 0 for an absent section.
     pub(crate) fn previous(&self) -> u64 {
         self.old.as_ref().map_or(0, |old| old.version)
+    }
+
+    /// Returns the file behind each change, by its JSON Pointer. It is empty unless there were several trees.
+    pub(crate) fn origins(&self) -> BTreeMap<String, String> {
+        self.layers
+            .origins(self.old.as_ref().map(|old| &old.value), self.new.as_ref())
     }
 }
 
@@ -67,6 +77,7 @@ impl Present {
             name: name.clone(),
             old: old.cloned(),
             new: new.cloned(),
+            layers: Layers::default(),
         })
     }
 }

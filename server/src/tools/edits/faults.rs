@@ -37,7 +37,7 @@ pub(super) async fn list(
             ));
             break;
         }
-        lines.extend(describe(&source(&edit.name), &problem));
+        lines.extend(describe(edit, &source(&edit.name), &problem));
         if problem.code != Code::InvalidSection {
             break;
         }
@@ -46,13 +46,14 @@ pub(super) async fn list(
     Ok(lines)
 }
 
-fn describe(source: &str, problem: &Problem) -> Vec<String> {
+fn describe(edit: &Edit, source: &str, problem: &Problem) -> Vec<String> {
     if problem.errors.is_empty() {
         return vec![format!("{source}: {problem}")];
     }
     let lines = problem.errors.iter().map(|fault| match fault.path.as_str() {
         "" => format!("{source}: {}", fault.message),
-        path => format!("{source}: {path}: {}", fault.message),
+        path if edit.layers.is_empty() => format!("{source}: {path}: {}", fault.message),
+        path => format!("{}: {path}: {}", edit.layers.at(path), fault.message),
     });
     lines.collect()
 }

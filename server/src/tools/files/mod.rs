@@ -3,6 +3,7 @@
 mod convert;
 mod format;
 mod json;
+mod layers;
 mod layout;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod yaml;
 pub(crate) use self::{
     convert::OnlyText,
     format::{Format, parse_by_extension},
+    layers::Layers,
     layout::Layout,
     text::{MAX_FILE_BYTES, decode, read_at_most, read_file},
 };

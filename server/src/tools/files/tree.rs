@@ -1,15 +1,16 @@
 //! Reads a tree of files as sections: `a/b.yaml` is `a/b`, and `a/b.conf` is `a/b.conf`.
 
 use std::{
-    collections::{BTreeMap, HashMap, btree_map::Entry},
+    collections::{BTreeMap, HashMap},
     fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use waypost_api::{Json, Name};
 
 use super::{
+    layers::Layers,
     layout::{Layout, file_name, folders_of, is_hidden},
     text::read_file,
 };
@@ -86,95 +87,105 @@ impl Listing {
     }
 }
 
-/// A file that has been read as a section.
-pub(crate) struct File {
-    pub(crate) path: PathBuf,
+/// The files of one section, one from each tree that has it.
+pub(crate) struct Merged {
+    pub(crate) layers: Layers,
     pub(crate) value: Json,
-    /// Whether the file has no bytes at all.
+    /// Whether the last file has no bytes at all.
     pub(crate) is_empty: bool,
 }
 
-/// A tree of files, read as sections.
+/// One or more trees of files, read as sections. A later tree is merged over the earlier ones.
 #[derive(Default)]
 pub(crate) struct Tree {
-    root: PathBuf,
-    /// The file of each section. [`Tree::read`] never leaves it empty.
-    pub(crate) sections: BTreeMap<Name, File>,
-    /// The paths of the empty folders, relative to the root.
+    roots: Vec<PathBuf>,
+    /// The files of each section. [`Tree::read`] never leaves it empty.
+    pub(crate) sections: BTreeMap<Name, Merged>,
+    /// The paths of the empty folders, relative to their roots.
     pub(crate) empty_folders: Vec<String>,
     /// The names that a file may have been meant to have, each with that file.
     namesakes: HashMap<String, PathBuf>,
 }
 
 impl Tree {
-    /// Reads every file under `root`, and tells `notify` of those that it skips. It fails with all the files that are
-    /// at fault, or if there is no file to read.
-    pub(crate) fn read(root: &Path, layout: &Layout, notify: Notify) -> anyhow::Result<Self> {
+    /// Reads every file under `roots`, and tells `notify` of those that it skips. It fails with all the files that are
+    /// at fault, or if a root has no file to read.
+    pub(crate) fn read(roots: &[PathBuf], layout: &Layout, notify: Notify) -> anyhow::Result<Self> {
+        let mut tree = Self {
+            roots: roots.into(),
+            ..Self::default()
+        };
+        let mut faults = Vec::new();
+        for root in roots {
+            faults.extend(tree.add_root(root, layout, notify)?);
+        }
+        Faults::check(faults, "nothing was written")?;
+        Ok(tree)
+    }
+
+    /// Merges in the files under `root`, and returns their faults.
+    fn add_root(&mut self, root: &Path, layout: &Layout, notify: Notify) -> anyhow::Result<Vec<String>> {
         let Listing {
             files,
             empty_folders,
             mut faults,
             ..
         } = Listing::of(root)?;
-        let mut tree = Self {
-            root: root.into(),
-            empty_folders,
-            ..Self::default()
-        };
-        for file in files {
+        self.empty_folders.extend(empty_folders);
+        let mut paths = HashMap::new();
+        for file in &files {
             let section = layout.section_of(&file.relative);
             for name in namesakes(&file.relative, section.is_some()) {
-                tree.namesakes.insert(name.into(), file.path.clone());
+                self.namesakes.insert(name.into(), file.path.clone());
             }
-            match section {
-                None => report_skipped(&file, notify),
-                Some(name) => {
-                    if let Err(error) = tree.add(&file, name, layout) {
-                        faults.push(format!("{}: {error:#}", file.path.display()));
-                    }
-                }
-            }
+            let Some(name) = section else {
+                report_skipped(file, notify);
+                continue;
+            };
+            let added = match paths.insert(name, &file.path) {
+                Some(other) => Err(anyhow!(
+                    "{} is the section {name:?} too; remove one of them",
+                    other.display()
+                )),
+                None => self.add(root, file, name, layout),
+            };
+            faults.extend(added.err().map(|error| format!("{}: {error:#}", file.path.display())));
         }
-        Faults::check(faults, "nothing was written")?;
         // An empty tree is what a volume that is not mounted, or a checkout that failed, looks like.
         ensure!(
-            !tree.sections.is_empty(),
+            !paths.is_empty() || !faults.is_empty(),
             "{} has no files to apply; check the path",
             root.display()
         );
-        Ok(tree)
+        Ok(faults)
     }
 
-    fn add(&mut self, file: &Listed, name: &str, layout: &Layout) -> anyhow::Result<()> {
+    fn add(&mut self, root: &Path, file: &Listed, name: &str, layout: &Layout) -> anyhow::Result<()> {
         ensure!(
-            file.path
-                .strip_prefix(&self.root)
-                .is_ok_and(|path| path.to_str().is_some()),
+            file.path.strip_prefix(root).is_ok_and(|path| path.to_str().is_some()),
             "its name is not UTF-8"
         );
         ensure!(file.path.is_file(), "it is not a regular file");
         let name: Name = name
             .parse()
             .with_context(|| format!("{name:?} cannot name a section"))?;
-        match self.sections.entry(name) {
-            Entry::Occupied(other) => {
-                bail!(
-                    "{} is the section {:?} too; remove one of them",
-                    other.get().path.display(),
-                    other.key()
-                )
-            }
-            Entry::Vacant(place) => {
-                let bytes = read_file(&file.path)?;
-                let value = layout.parse(&file.relative, &bytes)?;
-                place.insert(File {
-                    path: file.path.clone(),
-                    value,
-                    is_empty: bytes.is_empty(),
-                });
-                Ok(())
-            }
-        }
+        let bytes = read_file(&file.path)?;
+        let own = layout.parse(&file.relative, &bytes)?;
+        let (mut layers, value) = match self.sections.remove(&name) {
+            Some(earlier) => (earlier.layers, earlier.value.merged(&own)),
+            None => (Layers::default(), own.clone()),
+        };
+        layers.push(&file.path, own);
+        let is_empty = bytes.is_empty();
+        self.sections.insert(
+            name,
+            Merged {
+                layers,
+                value,
+                is_empty,
+            },
+        );
+        Ok(())
     }
 
     /// Returns a file that may be meant as the section `name`, although it is skipped or read under another name.
@@ -184,9 +195,13 @@ impl Tree {
 
     /// Describes what would have kept `export` from writing the section `name` into this tree, if anything would.
     pub(crate) fn obstacle_to(&self, name: &Name) -> Option<&'static str> {
-        if self.root.join(format!("{name}.json")).is_dir() {
+        let paths = |relative: String| self.roots.iter().map(move |root| root.join(&relative));
+        if paths(format!("{name}.json")).any(|path| path.is_dir()) {
             Some("a folder has the name that its file needs")
-        } else if folders_of(name).any(|folder| self.root.join(folder).is_file()) {
+        } else if folders_of(name)
+            .flat_map(|folder| paths(folder.into()))
+            .any(|path| path.is_file())
+        {
             Some("a file has the name that its folder needs")
         } else {
             None
