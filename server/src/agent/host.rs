@@ -76,7 +76,9 @@ impl Agent {
             .as_ref()
             .map(|dir| files::read_folder(dir, &config.node));
         definitions.replace_files(files.transpose()?.unwrap_or_default());
-        let progress = saved.progress.clone();
+        let progress = Some(saved.progress.clone())
+            .filter(|it| it.node == config.node)
+            .unwrap_or_default();
         saved
             .save(&definitions, &address, progress.clone())
             .with_context(|| format!("cannot write in {:?}", config.data_dir))?;
@@ -155,7 +157,11 @@ impl Agent {
     fn progress(&self) -> Progress {
         let failures = self.registry.borrow().failures();
         let names = self.published.borrow().names.clone();
-        Progress { failures, names }
+        Progress {
+            node: self.node.name.clone(),
+            failures,
+            names,
+        }
     }
 
     /// Saves the progress if it has changed. A failure is only logged, since the group must get the statuses all the same.

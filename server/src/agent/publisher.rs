@@ -190,7 +190,7 @@ impl Publisher {
         match &result {
             Ok(()) => drop(self.written.insert(name.clone(), Some(registration))),
             // The group still has the old value, which may say that the service is fit.
-            Err(Error::Refused(_)) if has_failure(&registration) => self.presence.delete(name).await?,
+            Err(Error::Refused(_)) if registration.healthy == Some(false) => self.presence.delete(name).await?,
             Err(_) => {}
         }
         result
@@ -210,27 +210,24 @@ impl Publisher {
         Ok(())
     }
 
-    /// Removes a registration and its maintenance. What the group refuses to remove is left to its lease.
+    /// Removes a registration and its maintenance.
     async fn remove(&mut self, name: &Name) -> Result<(), Error> {
-        let removal = async {
-            self.presence.delete(name).await?;
+        self.written.remove(name);
+        self.presence.delete(name).await?;
+        let cleanup = async {
             if !self.drained_for.contains_key(name) {
                 self.delete_earlier(name).await?;
             }
             maintenance::clear(&self.agent.client, name).await
         };
-        let result = removal.await;
-        self.written.remove(name);
-        if let Ok(()) | Err(Error::Refused(_)) = result {
-            self.drained_for.remove(name);
-            self.names.remove(name);
-            return Ok(());
+        match cleanup.await {
+            // An earlier run's lease ends by itself, and the agent's token need not write drains.
+            Ok(()) | Err(Error::Refused(_)) => {
+                self.drained_for.remove(name);
+                self.names.remove(name);
+                Ok(())
+            }
+            Err(error) => Err(error),
         }
-        result
     }
-}
-
-fn has_failure(registration: &Registered) -> bool {
-    let mut checks = registration.consul.iter().flat_map(|service| &service.checks);
-    checks.any(|check| check.status != CheckStatus::Passing)
 }

@@ -42,6 +42,8 @@ struct Contents {
 /// What the next run could not learn from the group.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Progress {
+    /// The node that this is about. A data directory may have been copied from another.
+    pub(super) node: String,
     /// The checks whose last result was not a pass. The group may not have heard of it.
     pub(super) failures: Vec<ListedCheck>,
     /// The registrations that the agent may have left in the group, or whose drains it may have.

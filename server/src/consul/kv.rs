@@ -76,7 +76,7 @@ impl Form {
         let mut cut_names = BTreeSet::new();
         for section in sections {
             let name = section.name.as_str();
-            if is_fallback && section.holder().is_some() {
+            if is_fallback && section.holder().is_some() && !matches!(self, Self::Names { .. }) {
                 let why = format!(
                     "the group is out of reach, and {} is locked in this agent's copy",
                     quoted(name)

@@ -45,6 +45,14 @@ impl Reads {
                     wait.consistency = Consistency::Local;
                     has_fallen_back = true;
                 }
+                // The copy may have refused to show a lock that was taken after the group came back.
+                Err(error) if error.code() == Code::Unavailable && has_fallen_back && wait.after.is_some() => {
+                    break read(Wait {
+                        after: None,
+                        ..call.params.wait()
+                    })
+                    .await?;
+                }
                 result => break result?,
             }
         };

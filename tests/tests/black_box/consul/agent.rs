@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use waypost_tests::{Folder, Http, Member, Process, Secrets, free_address, until, until_ok};
 
-use super::{agent_of, assert_refused, body, get, ids, put, session};
+use super::{agent_of, answer_of, assert_refused, block, body, get, ids, put, session};
 use crate::{
     column,
     tokens::{ROOT, secret},
@@ -198,12 +198,18 @@ async fn while_the_group_is_down_it_serves_its_copy_as_stale_and_takes_registrat
         assert_refused(&consul.get(target).await, 500, "is locked");
     }
     assert_eq!(consul.get("/v1/kv/job/lock?stale&raw").await.text, "me");
+    assert_eq!(get(&consul, "kv/job?keys").await, json!(["job/lock"]));
     assert_eq!(consul.get("/v1/kv/a?consistent").await.status, 500);
     assert_eq!(consul.send("PUT", "/v1/kv/a", "2").await.status, 500);
     put(&consul, "agent/service/register", json!({"Name": "db", "Port": 5432})).await;
 
+    let waiting = block(&agent, &consul, "/v1/kv/a?dc=dc1").await;
+
     member.start();
     member.answers("/v1/sections/services/db/db@host", 200).await;
+    agent.ready().await;
+    put(&consul, &format!("kv/a?acquire={holder}"), "me").await;
+    assert_eq!(body(&answer_of(waiting).await)[0]["Session"], holder);
 }
 
 #[tokio::test]
@@ -243,6 +249,15 @@ async fn a_restart_replaces_what_has_changed_in_the_files_and_removes_what_has_g
     assert_refused(&over_the_agents, 409, "an agent keeps");
 
     agent.kill();
+    let mut clone = Member::new_agent("clone", &member.url(), &[]);
+    std::fs::create_dir_all(clone.data_dir()).unwrap();
+    std::fs::copy(agent.data_dir().join("agent.json"), clone.data_dir().join("agent.json")).unwrap();
+    clone.start();
+    clone.ready().await;
+    put(&clone.consul(), "agent/service/register", json!({"Name": "other"})).await;
+    member.answers("/v1/sections/services/other/other@clone", 200).await;
+    member.read("drains/db/db@host").await.ok();
+
     dir.write(
         "a.json",
         files(json!([{"name": "web", "port": 2}, {"name": "mail", "port": 2}])),
@@ -259,7 +274,7 @@ async fn a_restart_replaces_what_has_changed_in_the_files_and_removes_what_has_g
 }
 
 #[tokio::test]
-async fn a_service_is_withdrawn_while_the_group_refuses_to_take_its_failure() {
+async fn a_refused_failure_withdraws_the_service_and_a_refused_removal_is_tried_again() {
     let files = Secrets::new(&[("root", ROOT)]);
     let member = Member::alone(&["--root-token-file", &files.path("root")]).await;
     let root = member.bearer(ROOT);
@@ -269,7 +284,12 @@ async fn a_service_is_withdrawn_while_the_group_refuses_to_take_its_failure() {
     let consul = agent.consul().bearer(ROOT);
     let web = json!({"name": "web", "port": 80, "check": {"ttl": "1h", "status": "passing"}});
     put(&consul, "agent/service/register", web).await;
-    for (word, output_bytes, status) in [("passing", 0, 200), ("critical", 4000, 404), ("passing", 0, 200)] {
+    for (word, output_bytes, status) in [
+        ("passing", 0, 200),
+        ("warning", 4000, 200),
+        ("critical", 4000, 404),
+        ("passing", 0, 200),
+    ] {
         let update = json!({"Status": word, "Output": "x".repeat(output_bytes)});
         put(&consul, "agent/check/update/service:web", update).await;
         until("the group shows it", async || {
@@ -278,6 +298,20 @@ async fn a_service_is_withdrawn_while_the_group_refuses_to_take_its_failure() {
         .await;
         put(&consul, "agent/maintenance?enable=false", "").await;
     }
+
+    let grant = async |write: Value| {
+        root.send("PATCH", "/v1/tokens/agent", json!({"write": write}).to_string())
+            .await
+            .ok()
+    };
+    grant(json!([])).await;
+    put(&consul, "agent/service/deregister/web", "").await;
+    agent.process().prints("may not write").await;
+    grant(json!(["services"])).await;
+    until("it is removed", async || {
+        root.get("/v1/sections/services/web/web@host").await.status == 404
+    })
+    .await;
 }
 
 #[tokio::test]
