@@ -80,6 +80,19 @@ async fn a_template_includes_files_below_its_folder_and_reads_the_environment() 
         render(outside).await.failed(&["cannot include"]);
     }
     assert_eq!(dir.read("out"), "v1.10 eu -");
+
+    let pair = format!(
+        "{}:{}",
+        dir.write("t/main.j2", "{% include 'parts/b.j2' %}"),
+        dir.path("out")
+    );
+    let renderer = Process::start(waypost().args(["render", &pair]).env("WAYPOST_ENDPOINTS", member.url()));
+    until("it has rendered", async || dir.read("out") == "v1.10").await;
+    dir.write("t/parts/b.j2", "{{");
+    renderer.signal(Signal::HUP);
+    renderer.prints("the old templates stay in use").await;
+    member.put("v", 2).await.ok();
+    until("it goes on with the old include", async || dir.read("out") == "v2").await;
 }
 
 #[tokio::test]

@@ -171,6 +171,10 @@ impl Tree {
             .with_context(|| format!("{name:?} cannot name a section"))?;
         let bytes = read_file(&file.path)?;
         let own = layout.parse(&file.relative, &bytes)?;
+        ensure!(
+            own.as_str() != "null" || !self.sections.contains_key(&name),
+            "it is null, which would wipe the earlier tree's value; to change nothing, remove the file"
+        );
         let (mut layers, value) = match self.sections.remove(&name) {
             Some(earlier) => (earlier.layers, earlier.value.merged(&own)),
             None => (Layers::default(), own.clone()),

@@ -190,7 +190,8 @@ impl Renderer {
     }
 
     fn reload_templates(&mut self) {
-        match Templates::load(&self.template_paths, self.allow_empty) {
+        let loaded = Templates::load(&self.template_paths, self.allow_empty);
+        match loaded.and_then(|new| new.with_includes_of(&self.templates)) {
             Ok(templates) => {
                 self.templates = templates;
                 self.sources.forget();

@@ -218,6 +218,17 @@ impl Templates {
         })
     }
 
+    /// Loads the files that `earlier` has included and that still exist, so that a fault in one shows before any render.
+    pub(super) fn with_includes_of(self, earlier: &Self) -> anyhow::Result<Self> {
+        for (name, _) in earlier.environment.templates() {
+            match self.environment.get_template(name) {
+                Err(error) if error.kind() != ErrorKind::TemplateNotFound => return Err(describe_error(error)),
+                _ => {}
+            }
+        }
+        Ok(self)
+    }
+
     pub(super) fn render(&self, view: Sections) -> Rendered {
         self.reader.lock().view = view;
         // Every template is rendered even if one fails, so that the sections of all are followed.

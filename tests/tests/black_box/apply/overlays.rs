@@ -56,6 +56,7 @@ async fn a_fault_names_the_file_that_its_value_came_from() {
         ("bad/app/a.yaml", "["),
         ("worse/app/a.json", "{"),
         ("empty/.gitkeep", ""),
+        ("null/app/a.yaml", "null"),
     ]);
     let apply = async |one, other| member.cli(&["apply", &dir.path(one), &dir.path(other)]).await;
     let faults = ["base/app/a.yaml: /one: ", "prod/app/a.yaml: /a~1b: "];
@@ -64,6 +65,7 @@ async fn a_fault_names_the_file_that_its_value_came_from() {
     apply("bad", "worse")
         .await
         .failed(&["bad/app/a.yaml", "worse/app/a.json"]);
+    apply("base", "null").await.failed(&["null/app/a.yaml", "wipe"]);
     apply("base", "empty").await.failed(&["empty has no files"]);
     assert_eq!(member.status().await.cursor.commit(), 0);
 }
