@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::{http::StatusCode, response::Response};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use waypost_api::{Cursor, Name};
+use waypost_api::Name;
 
 use super::{
     checks::{CheckDefinition, Origin},
@@ -23,7 +23,7 @@ use crate::{
         unsupported,
     },
     error::ApiError,
-    service::{CheckStatus, Consistency, ListedCheck, ListedEndpoint, Maintenance, ReadOptions},
+    service::{CheckStatus, ListedCheck, ListedEndpoint, Maintenance, ReadOptions},
 };
 
 /// What a caller must be allowed to write, to change what affects every service of the node.
@@ -103,7 +103,7 @@ impl Request<'_> {
         let Call { service, who, .. } = self.call;
         // An agent that has never reached its group knows no drains, and still has its own services to show.
         let copy = if service.has_copy() {
-            Some(service.copy(who, local_read(None)).await?)
+            Some(service.copy(who, ReadOptions::LOCAL).await?)
         } else {
             None
         };
@@ -279,7 +279,13 @@ impl Request<'_> {
         // The caller's next read of this agent's checks comes from the copy.
         self.call
             .service
-            .copy(self.call.who, local_read(Some(cursor)))
+            .copy(
+                self.call.who,
+                ReadOptions {
+                    min_cursor: Some(cursor),
+                    ..ReadOptions::LOCAL
+                },
+            )
             .await
             .map(drop)
     }
@@ -303,13 +309,6 @@ impl Request<'_> {
             .iter()
             .find(|(name, _)| select(name))
             .map(|(_, error)| error.clone())
-    }
-}
-
-fn local_read(min_cursor: Option<Cursor>) -> ReadOptions {
-    ReadOptions {
-        consistency: Consistency::Local,
-        min_cursor,
     }
 }
 

@@ -34,28 +34,25 @@ impl Reads {
     where
         F: Future<Output = Result<(u64, Response), ApiError>>,
     {
-        let mut wait = call.params.wait();
-        let may_fall_back = call.config.agent.is_some() && !call.params.has("consistent");
-        let mut has_fallen_back = false;
-        let (changed_at, mut response) = loop {
-            match read(wait).await {
-                Err(error)
-                    if error.code() == Code::Unavailable && may_fall_back && wait.consistency != Consistency::Local =>
-                {
-                    wait.consistency = Consistency::Local;
-                    has_fallen_back = true;
-                }
-                // The copy may have refused to show a lock that was taken after the group came back.
-                Err(error) if error.code() == Code::Unavailable && has_fallen_back && wait.after.is_some() => {
-                    break read(Wait {
-                        after: None,
-                        ..call.params.wait()
-                    })
-                    .await?;
-                }
-                result => break result?,
+        let wait = call.params.wait();
+        let may_fall_back =
+            call.config.agent.is_some() && !call.params.has("consistent") && wait.consistency != Consistency::Local;
+        let is_unavailable =
+            |result: &Result<_, ApiError>| matches!(result, Err(error) if error.code() == Code::Unavailable);
+        let mut result = read(wait).await;
+        let has_fallen_back = may_fall_back && is_unavailable(&result);
+        if has_fallen_back {
+            result = read(Wait {
+                consistency: Consistency::Local,
+                ..wait
+            })
+            .await;
+            // The copy may have refused to show a lock that was taken after the group came back.
+            if is_unavailable(&result) && wait.after.is_some() {
+                result = read(Wait { after: None, ..wait }).await;
             }
-        };
+        }
+        let (changed_at, mut response) = result?;
         // A query that has blocked since it fell back may have seen the group return.
         let is_in_touch = call.service.check_ready().is_ok() && !(has_fallen_back && wait.after.is_none());
         self.add_headers(&mut response, changed_at, is_in_touch);

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{ApiError, quoted},
-    service::{CheckStatus, Consistency, ListedCheck, ListedEndpoint, ReadOptions, TxnOp, Verb},
+    service::{CheckStatus, ListedCheck, ListedEndpoint, ReadOptions, TxnOp, Verb},
 };
 
 /// Takes the fields that both routes have, and returns the node's name.
@@ -89,12 +89,10 @@ pub(super) async fn register(call: &Call<'_>) -> Result<Response, ApiError> {
 }
 
 /// Fails if an op would change a service that an agent keeps, whose checks would then no longer count.
+///
+/// It reads the local copy, so the request must have made a read with a quorum already.
 async fn check_no_agent_holds(call: &Call<'_>, ops: &[TxnOp]) -> Result<(), ApiError> {
-    let read = ReadOptions {
-        consistency: Consistency::Linearizable,
-        min_cursor: None,
-    };
-    let copy = call.service.copy(call.who, read).await?;
+    let copy = call.service.copy(call.who, ReadOptions::LOCAL).await?;
     for op in ops {
         call.who.check_write(&op.name)?;
         if copy

@@ -4,10 +4,7 @@ use serde_json::{Value, json};
 use waypost_api::Member;
 
 use super::call::Call;
-use crate::{
-    error::ApiError,
-    service::{Consistency, ReadOptions},
-};
+use crate::{error::ApiError, service::ReadOptions};
 
 pub(super) fn describe(call: &Call<'_>) -> Value {
     let status = call.service.status();
@@ -27,11 +24,13 @@ pub(super) fn describe(call: &Call<'_>) -> Value {
 }
 
 async fn members(call: &Call<'_>) -> Result<Vec<Member>, ApiError> {
-    let read = ReadOptions {
-        consistency: Consistency::Local,
-        min_cursor: None,
-    };
-    Ok(call.service.members(call.who)?.list(read, false).await?.1.members)
+    Ok(call
+        .service
+        .members(call.who)?
+        .list(ReadOptions::LOCAL, false)
+        .await?
+        .1
+        .members)
 }
 
 /// Returns the leader's peer address, or nothing if there is no leader.

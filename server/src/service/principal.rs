@@ -196,7 +196,7 @@ impl Principal {
             .is_none_or(|token| covers(&token.read, prefix) || covers(&token.write, prefix))
     }
 
-    pub(crate) fn check_read(&self, prefix: &str) -> Result<(), ApiError> {
+    pub(super) fn check_read(&self, prefix: &str) -> Result<(), ApiError> {
         if self.may_read(prefix) {
             Ok(())
         } else if prefix.is_empty() {

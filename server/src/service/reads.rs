@@ -28,6 +28,12 @@ pub(crate) struct ReadOptions {
 }
 
 impl ReadOptions {
+    /// Reads this server's copy as it is now.
+    pub(crate) const LOCAL: Self = Self {
+        consistency: Consistency::Local,
+        min_cursor: None,
+    };
+
     /// Returns a snapshot that is as current as these options ask for.
     pub(super) async fn snapshot(self, backend: &Backend, who: &Principal) -> Result<Arc<Snapshot>, ApiError> {
         let feed = backend.feed();

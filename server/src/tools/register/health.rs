@@ -36,7 +36,7 @@ impl<T: Clone> Health<T> {
     }
 
     /// Goes on from the verdict of an earlier run of the sidecar, unless the checks have already decided.
-    pub(crate) fn resume(&mut self, earlier: Result<T, String>) {
+    pub(super) fn resume(&mut self, earlier: Result<T, String>) {
         if !self.is_settled {
             // What a check has found since, such as a new role, is more recent.
             self.verdict = Some(earlier.map(|found| self.last_pass.clone().unwrap_or(found)));
