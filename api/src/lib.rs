@@ -3,6 +3,7 @@
 
 mod address;
 mod as_text;
+mod candidate;
 mod commit;
 mod cursor;
 #[doc(hidden)]
@@ -23,6 +24,7 @@ mod usage;
 mod views;
 
 pub use address::{Address, AddressError};
+pub use candidate::{AckMarks, Candidate};
 pub use commit::{Bye, ByeReason, Change, Changes, Commit, DeleteReason, Log, Op, Progress, Written};
 pub use cursor::{Cursor, CursorError, Epoch};
 pub use event::{EventKind, EventList, EventRecord, MasterChange};
@@ -41,8 +43,8 @@ pub use token::{RestoredTokens, Token, TokenLimits, TokenList, TokenSecret, secr
 pub use usage::{Refusals, TokenUsage, Usage};
 pub use views::{
     Alert, AlertCode, Cluster, ClusterList, ClusterQuery, ClusterSummary, Endpoint, FailedAck, Instance, MasterSource,
-    MasterTracker, Replicaset, Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ServiceSummary, Summary,
-    ViewPatch, ViewQuery, ViewTracker,
+    MasterTracker, Replicaset, Rollout, RolloutQuery, Service, ServiceList, ServiceQuery, ServiceSummary,
+    StagedRollout, Summary, ViewPatch, ViewQuery, ViewTracker,
 };
 
 /// The header that carries the cursor on every successful `/v1` answer.

@@ -20,12 +20,13 @@ pub fn authorization(client: &Client) -> Option<HeaderValue> {
     client.transport().authorization()
 }
 
-/// Mirrors everything under `prefixes`, even where a token would narrow that. The mirror starts at
+/// Mirrors everything under `prefixes`, with its candidates, even where a token would narrow that. The mirror starts at
 /// once, with or without a copy. It takes no deltas, because a member of an older release sends
 /// them without the order of keys.
 pub fn mirror(client: &Client, prefixes: impl IntoIterator<Item = impl AsRef<str>>, sink: Sink) -> MirrorBuilder {
     let mut builder = client.mirror_of(prefixes).deltas(false);
     builder.sink = Some(sink);
+    builder.wants_candidates = true;
     builder
 }
 

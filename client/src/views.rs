@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use waypost_api::{ClusterQuery, NameError, RolloutQuery, ServiceQuery, ViewPatch, ViewQuery, ViewTracker};
+use waypost_api::{Candidate, ClusterQuery, NameError, RolloutQuery, ServiceQuery, ViewPatch, ViewQuery, ViewTracker};
 
 use crate::{Client, Delivery, Error, Mirror, Pending, Sections};
 
@@ -107,6 +107,7 @@ pub struct LiveBuilder<Q> {
     client: Client,
     pub(crate) query: Result<Q, Error>,
     delivery: Delivery,
+    subscriber: Option<String>,
 }
 
 impl Client {
@@ -116,6 +117,7 @@ impl Client {
             client: self.clone(),
             query,
             delivery: Delivery::default(),
+            subscriber: None,
         }
     }
 
@@ -153,6 +155,27 @@ impl LiveBuilder<ServiceQuery> {
     /// Keeps only the endpoints that have this tag, and every tag that was given before.
     pub fn tag(self, tag: impl Into<String>) -> Self {
         self.edit(|query| query.tags.push(tag.into()))
+    }
+
+    /// Sets the name under which the view's mirror acknowledges the service, so that `waypost drain --wait` waits for
+    /// this program. Acknowledge a cursor that you read before the view:
+    ///
+    /// ```no_run
+    /// # async fn run(client: waypost_client::Client) -> Result<(), waypost_client::Error> {
+    /// let mut web = client.service("web").subscriber("router-1").await?;
+    /// loop {
+    ///     let cursor = web.mirror().cursor();
+    ///     println!("now using {:?}", web.get().endpoints);
+    ///     web.mirror().acknowledge("services/web", cursor.commit()).await?;
+    ///     web.changed().await;
+    /// }
+    /// # }
+    /// ```
+    pub fn subscriber(self, name: impl Into<String>) -> Self {
+        Self {
+            subscriber: Some(name.into()),
+            ..self
+        }
     }
 
     /// Includes the unhealthy and the draining endpoints.
@@ -193,11 +216,16 @@ impl<Q: ViewQuery + Send + 'static> IntoFuture for LiveBuilder<Q> {
     fn into_future(self) -> Pending<Live<Q>> {
         Box::pin(async move {
             let query = self.query?;
-            let mirror = self
-                .client
-                .mirror_of(query.prefixes().iter())
-                .delivery(self.delivery)
-                .await?;
+            let prefixes = query.prefixes();
+            let (candidates, plain): (Vec<_>, Vec<_>) = prefixes
+                .iter()
+                .partition(|prefix| Candidate::section_of(prefix.as_str()).is_some());
+            let mut mirror = self.client.mirror_of(plain).delivery(self.delivery);
+            mirror.wants_candidates = !candidates.is_empty();
+            if let Some(name) = self.subscriber {
+                mirror = mirror.subscriber(name);
+            }
+            let mirror = mirror.await?;
             let seen = mirror.sections();
             Ok(Live {
                 shared: Arc::new(Shared {

@@ -23,7 +23,7 @@ pub use self::{
     master_tracker::MasterTracker,
     patch::ViewPatch,
     query::ViewQuery,
-    rollout::{FailedAck, Rollout, RolloutQuery},
+    rollout::{FailedAck, Rollout, RolloutQuery, StagedRollout},
     service::{Endpoint, Service, ServiceList, ServiceQuery},
     summary::{ClusterSummary, ServiceSummary, Summary},
     tracker::ViewTracker,

@@ -385,7 +385,8 @@ fn a_rollout_is_done_when_enough_have_applied_and_nobody_lags() {
         ack("deeper/x", json!({"version": 1})),
     ];
     let expected = json!({"name": "clusters/c/topology", "version": 5, "done": false,
-        "applied": ["a"], "behind": ["r2"], "missing": ["b"], "failed": [{"subscriber": "r1", "error": "no"}]});
+        "applied": ["a"], "behind": ["r2"], "missing": ["b"], "failed": [{"subscriber": "r1", "error": "no"}],
+        "staged": null, "staged_applied": [], "staged_failed": []});
     assert_eq!(json!(query.compute(&mixed)), expected);
 
     let complete = [

@@ -7,12 +7,12 @@ use std::{
 };
 
 use tokio::{sync::watch, time::timeout};
-use waypost_api::{Epoch, Prefix};
+use waypost_api::{Candidate, Epoch, Prefix, Prefixes, limits::PREFIXES};
 
 use super::{
     Delivery, MirrorState, Sink,
     acks::Acks,
-    cache::{self, Cache},
+    cache::{self, Cache, Saved},
     copy::LocalCopy,
     handle::{Inner, Mirror},
     syncer::Syncer,
@@ -31,6 +31,8 @@ pub struct MirrorBuilder {
     delivery: Delivery,
     deltas: bool,
     subscriber: Option<String>,
+    /// Whether the mirror also follows the candidates of its sections.
+    pub(crate) wants_candidates: bool,
     /// Whether the mirror uses the cache, and keeps its copy when a new group lacks the data.
     keeps_old_data: bool,
     accepted_epoch: Option<Epoch>,
@@ -61,6 +63,7 @@ impl Client {
             delivery: Delivery::default(),
             deltas: true,
             subscriber: None,
+            wants_candidates: false,
             sink: None,
         }
     }
@@ -85,9 +88,13 @@ impl MirrorBuilder {
 
     /// The name under which the mirror [acknowledges](Mirror::acknowledge) versions. For a
     /// cluster's topology, use the instance's name.
+    ///
+    /// A subscriber takes part in staged rollouts. Once a stage lets it in, the mirror shows the
+    /// staged values in the place of the current ones, and goes back to those after an abort.
     pub fn subscriber(self, name: impl Into<String>) -> Self {
         Self {
             subscriber: Some(name.into()),
+            wants_candidates: true,
             ..self
         }
     }
@@ -117,11 +124,12 @@ impl MirrorBuilder {
             delivery,
             deltas,
             subscriber,
+            wants_candidates,
             keeps_old_data,
             accepted_epoch,
             sink,
         } = self;
-        let acks = subscriber.map(|name| Acks::new(&client, name)).transpose()?;
+        let acks = subscriber.clone().map(|name| Acks::new(&client, name)).transpose()?;
         let prefixes = parse_prefixes(&given)?;
         let is_relay = sink.is_some();
         let wants_all = is_relay && prefixes == Default::default();
@@ -135,27 +143,30 @@ impl MirrorBuilder {
                     .chain(given.iter().filter_map(|prefix| prefix.parse().ok())),
             );
         }
-        let copy = Arc::new(LocalCopy::new(guarded, sink));
+        let copy = Arc::new(LocalCopy::new(guarded, sink, subscriber));
         *copy.accepted_epoch.lock() = accepted_epoch;
+        let with_candidates = if wants_candidates {
+            add_candidates(&prefixes)
+        } else {
+            None
+        };
         let cache = match client.cache_dir() {
             Some(dir) if keeps_old_data => Some(Cache::new(dir, &prefixes)),
             _ => None,
         };
         let mut current_at = SystemTime::now();
-        if let Some(cache) = cache.clone() {
-            match tokio::task::spawn_blocking(move || cache.load())
-                .await
-                .unwrap_or(Ok(None))
-            {
-                Ok(Some((sections, saved_at))) => {
-                    current_at = saved_at;
-                    let _ = copy.replace(sections);
-                    copy.health
-                        .send_modify(|health| health.state = MirrorState::Stale { since: saved_at });
-                }
-                Ok(None) => {}
-                Err(error) => cache::report(&copy, error),
-            }
+        if let Some(saved) = load(cache.clone(), &copy).await {
+            current_at = saved.current_at;
+            let has_candidates = with_candidates.is_some() && (saved.has_candidates || wants_all);
+            let others = saved
+                .sections
+                .iter()
+                .filter(|it| !has_candidates && !prefixes.matches(&it.name));
+            let _ = copy.replace(saved.sections.with(others.map(|it| (&it.name, None))));
+            copy.health.send_modify(|health| {
+                health.state = MirrorState::Stale { since: current_at };
+                health.has_candidates = has_candidates;
+            });
         }
 
         let (sync_requests, requests) = watch::channel(0);
@@ -163,6 +174,8 @@ impl MirrorBuilder {
             client: client.clone(),
             prefixes,
             wants_all,
+            asks_for_candidates: with_candidates.is_some(),
+            with_candidates,
             delivery,
             deltas,
             copy: copy.clone(),
@@ -192,6 +205,20 @@ impl MirrorBuilder {
             _tasks: tasks,
         })))
     }
+}
+
+/// Adds the prefixes of the candidates. Returns `None` if nothing there can be staged, or if one request cannot hold them.
+fn add_candidates(prefixes: &Prefixes) -> Option<Prefixes> {
+    let all = Candidate::add_to(prefixes);
+    let has_any = all != *prefixes || all == Prefixes::default();
+    (has_any && all.iter().len() <= PREFIXES).then_some(all)
+}
+
+/// Reads the saved copy, if there is one. A failure is reported through `copy`.
+async fn load(cache: Option<Cache>, copy: &LocalCopy) -> Option<Saved> {
+    let cache = cache?;
+    let loaded = tokio::task::spawn_blocking(move || cache.load()).await.ok()?;
+    loaded.map_err(|error| cache::report(copy, error)).ok()?
 }
 
 /// Waits until there is a copy and every member has had its chance to improve it, or until an error

@@ -34,7 +34,19 @@ struct Contents {
     cursor: Cursor,
     /// When the copy was last known to be current, in Unix time.
     current_at_ms: u64,
+    /// Whether `sections` includes the candidates of those prefixes.
+    #[serde(default)]
+    has_candidates: bool,
     sections: Vec<Section>,
+}
+
+/// A copy as it was saved.
+#[derive(Debug)]
+pub(super) struct Saved {
+    pub(super) sections: Sections,
+    /// When the copy was last known to be current.
+    pub(super) current_at: SystemTime,
+    pub(super) has_candidates: bool,
 }
 
 #[derive(Clone)]
@@ -57,9 +69,8 @@ impl Cache {
         }
     }
 
-    /// Reads the copy, and when it was last current. Returns `None` if there is no file. This
-    /// blocks.
-    pub(super) fn load(&self) -> Result<Option<(Sections, SystemTime)>, Error> {
+    /// Reads the copy. Returns `None` if there is no file. This blocks.
+    pub(super) fn load(&self) -> Result<Option<Saved>, Error> {
         let ignored = |why: &str| Error::File(format!("the cache {:?} is ignored: {why}", self.path));
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -85,7 +96,11 @@ impl Cache {
             return Err(ignored("it holds other prefixes"));
         }
         let current_at = SystemTime::UNIX_EPOCH + Duration::from_millis(contents.current_at_ms);
-        Ok(Some((Sections::new(contents.cursor, contents.sections), current_at)))
+        Ok(Some(Saved {
+            sections: Sections::new(contents.cursor, contents.sections),
+            current_at,
+            has_candidates: contents.has_candidates,
+        }))
     }
 
     fn header(body: &[u8]) -> String {
@@ -93,16 +108,18 @@ impl Cache {
     }
 
     /// Replaces the file atomically. This blocks.
-    fn save(&self, sections: &Sections, current_at: SystemTime) -> io::Result<()> {
-        let current_at_ms = current_at
+    fn save(&self, saved: &Saved) -> io::Result<()> {
+        let current_at_ms = saved
+            .current_at
             .duration_since(SystemTime::UNIX_EPOCH)
             .unwrap_or_default()
             .as_millis() as u64;
         let contents = Contents {
             prefixes: self.prefixes.clone(),
-            cursor: sections.cursor(),
+            cursor: saved.sections.cursor(),
             current_at_ms,
-            sections: sections.iter().cloned().collect(),
+            has_candidates: saved.has_candidates,
+            sections: saved.sections.iter().cloned().collect(),
         };
         let body = serde_json::to_vec(&contents)?;
 
@@ -129,8 +146,13 @@ impl Cache {
             MirrorState::Live => SystemTime::now(),
         };
         let cache = self.clone();
-        let sections = copy.sections();
-        match tokio::task::spawn_blocking(move || cache.save(&sections, current_at).map(|()| sections))
+        let has_candidates = copy.has_candidates();
+        let saved = Saved {
+            sections: copy.stored(),
+            current_at,
+            has_candidates,
+        };
+        match tokio::task::spawn_blocking(move || cache.save(&saved).map(|()| saved.sections))
             .await
             .ok()?
         {
@@ -155,7 +177,7 @@ impl Cache {
             // readers will ask for that cursor.
             let is_stale = !copy.health.borrow().state.is_live();
             let is_due = |saved: &Sections| {
-                let now = copy.sections();
+                let now = copy.stored();
                 !saved.has_same_sections(&now)
                     || (is_stale && saved.cursor() != now.cursor())
                     || saved_at.elapsed() >= IDLE_SAVE_INTERVAL
@@ -194,10 +216,11 @@ mod tests {
         let cache = Cache::new(dir, &"app".parse::<Prefix>().unwrap().into());
         let section = Section::new("app/x".parse().unwrap(), 3, r#"{"z":1.10,"a":null}"#.parse().unwrap());
         cache
-            .save(
-                &Sections::new(Cursor::new(Epoch::from_bits(1), 4), vec![section]),
-                SystemTime::UNIX_EPOCH,
-            )
+            .save(&Saved {
+                sections: Sections::new(Cursor::new(Epoch::from_bits(1), 4), vec![section]),
+                current_at: SystemTime::UNIX_EPOCH,
+                has_candidates: false,
+            })
             .unwrap();
         cache
     }
@@ -206,7 +229,7 @@ mod tests {
     fn a_cache_loads_exactly_or_not_at_all() {
         let dir = tempfile::tempdir().unwrap();
         let cache = saved(dir.path());
-        let (sections, _) = cache.load().unwrap().unwrap();
+        let sections = cache.load().unwrap().unwrap().sections;
         assert_eq!(
             (
                 sections.cursor().commit(),

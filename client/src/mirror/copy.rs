@@ -13,6 +13,7 @@ use waypost_api::{Commit, Cursor, Epoch, Prefix};
 use super::{
     Baseline, MirrorState, NewGroup, Update,
     sections::{Diverged, Sections},
+    staging::Staging,
 };
 use crate::Error;
 
@@ -40,6 +41,8 @@ pub(super) struct Health {
     pub(super) is_settled: bool,
     /// The number of the last request to sync that a linearizable read has fulfilled.
     pub(super) synced: u64,
+    /// Whether the copy includes the candidates of staged rollouts.
+    pub(super) has_candidates: bool,
 }
 
 pub(super) struct LocalCopy {
@@ -49,6 +52,8 @@ pub(super) struct LocalCopy {
     pub(super) accepted_epoch: Mutex<Option<Epoch>>,
     /// The sections, or `None` until the first snapshot or the cache has been loaded.
     pub(super) sections: ArcSwapOption<Sections>,
+    /// For a subscriber, the group's own sections. Those in `sections` then have its candidates in their places.
+    staging: Option<Mutex<Staging>>,
     /// The mirror's health. Its receivers are also woken by each change of the sections.
     pub(super) health: watch::Sender<Health>,
     /// The observers. This lock is also held while publishing, so that a new reader's first
@@ -59,7 +64,7 @@ pub(super) struct LocalCopy {
 }
 
 impl LocalCopy {
-    pub(super) fn new(guarded: Vec<Prefix>, sink: Option<Sink>) -> Self {
+    pub(super) fn new(guarded: Vec<Prefix>, sink: Option<Sink>, subscriber: Option<String>) -> Self {
         let health = Health {
             state: MirrorState::Stale {
                 since: SystemTime::now(),
@@ -69,11 +74,13 @@ impl LocalCopy {
             new_group: None,
             is_settled: false,
             synced: 0,
+            has_candidates: false,
         };
         Self {
             guarded,
             accepted_epoch: Mutex::default(),
             sections: ArcSwapOption::empty(),
+            staging: subscriber.map(|name| Mutex::new(Staging::new(name))),
             health: watch::Sender::new(health),
             observers: Mutex::default(),
             updates: broadcast::Sender::new(MAX_BUFFERED_UPDATES),
@@ -83,6 +90,22 @@ impl LocalCopy {
 
     pub(super) fn sections(&self) -> Sections {
         self.sections.load().as_deref().cloned().unwrap_or_default()
+    }
+
+    /// Returns the sections as the group has them.
+    pub(super) fn stored(&self) -> Sections {
+        match &self.staging {
+            Some(staging) => staging.lock().stored.clone(),
+            None => self.sections(),
+        }
+    }
+
+    pub(super) fn has_candidates(&self) -> bool {
+        self.health.borrow().has_candidates
+    }
+
+    pub(super) fn set_has_candidates(&self, has_candidates: bool) {
+        self.health.send_modify(|health| health.has_candidates = has_candidates);
     }
 
     pub(super) fn cursor(&self) -> Option<Cursor> {
@@ -101,7 +124,11 @@ impl LocalCopy {
         observers.push(Arc::downgrade(observer) as Weak<dyn Observer>);
     }
 
-    fn publish(&self, sections: Sections, update: Option<Update>) {
+    fn publish(&self, stored: Sections, update: Option<Update>) {
+        let (sections, update) = match &self.staging {
+            Some(staging) => staging.lock().show(stored, update),
+            None => (stored, update),
+        };
         let observers = self.observers.lock();
         if update.is_some() {
             for observer in observers.iter().filter_map(Weak::upgrade) {
@@ -128,7 +155,7 @@ impl LocalCopy {
 
     /// Swaps a whole snapshot in, unless it is of a new group that lacks the copy's data.
     pub(super) fn replace(&self, new: Sections) -> Result<(), NewGroup> {
-        let old = self.sections();
+        let old = self.stored();
         let epoch = new.cursor().epoch();
         if epoch != old.cursor().epoch() && *self.accepted_epoch.lock() != Some(epoch) {
             Baseline::of(&old, &self.guarded).check(&new)?;
@@ -140,7 +167,7 @@ impl LocalCopy {
     /// Applies a commit. One that the copy already has is dropped, since a poll may overtake the
     /// stream.
     pub(super) fn commit(&self, mut commit: Commit) -> Result<(), Diverged> {
-        let sections = self.sections();
+        let sections = self.stored();
         if commit.cursor.epoch() != sections.cursor().epoch() {
             return Err(Diverged);
         }
@@ -152,7 +179,7 @@ impl LocalCopy {
 
     /// Moves the cursor forwards, with no change to the sections.
     pub(super) fn progress(&self, cursor: Cursor) {
-        let sections = self.sections();
+        let sections = self.stored();
         if cursor > sections.cursor() {
             self.publish(sections.at(cursor), None);
         }
@@ -215,7 +242,7 @@ mod tests {
     }
 
     fn copy_of_a_at_5() -> LocalCopy {
-        let copy = LocalCopy::new(vec![Prefix::default()], None);
+        let copy = LocalCopy::new(vec![Prefix::default()], None, None);
         copy.replace(Sections::new(cursor(1, 5), vec![section("a", 5)]))
             .unwrap();
         copy

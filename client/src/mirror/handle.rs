@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::timeout};
-use waypost_api::{Ack, Cursor, Epoch, Section};
+use waypost_api::{AckMarks, Cursor, Epoch, Section};
 
 use super::{MirrorState, NewGroup, Sections, acks::Acks, cache::Cache, copy::LocalCopy};
 use crate::{Client, Error, task::Task};
@@ -92,17 +92,27 @@ impl Mirror {
     ///
     /// If Waypost is unavailable this fails, and the mirror still sends it when it can.
     pub async fn acknowledge(&self, name: impl AsRef<str>, version: u64) -> Result<(), Error> {
-        self.ack(name.as_ref(), Ack::new(version, None)).await
+        self.ack(name.as_ref(), version, None).await
     }
 
     /// Like [`Mirror::acknowledge`], but says that the version could not be applied, and why.
     pub async fn refuse(&self, name: impl AsRef<str>, version: u64, reason: impl Into<String>) -> Result<(), Error> {
-        self.ack(name.as_ref(), Ack::new(version, Some(reason.into()))).await
+        self.ack(name.as_ref(), version, Some(reason.into())).await
     }
 
-    async fn ack(&self, name: &str, ack: Ack) -> Result<(), Error> {
+    /// Whether the mirror follows the candidates of staged rollouts. It does not if its token or its relay lacks them.
+    #[doc(hidden)]
+    pub fn has_candidates(&self) -> bool {
+        self.0.copy.has_candidates()
+    }
+
+    async fn ack(&self, name: &str, version: u64, error: Option<String>) -> Result<(), Error> {
+        let marks = AckMarks {
+            stages: self.has_candidates(),
+            ..AckMarks::default()
+        };
         match &self.0.acks {
-            Some(acks) => acks.send(name, &ack).await,
+            Some(acks) => acks.send(name, &marks.ack(version, error)).await,
             None => Err(Error::Invalid(
                 "to acknowledge, a mirror needs a subscriber name".into(),
             )),

@@ -7,6 +7,7 @@ mod cache;
 mod copy;
 mod handle;
 mod sections;
+mod staging;
 mod syncer;
 mod typed;
 mod update;

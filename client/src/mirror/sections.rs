@@ -3,7 +3,7 @@
 use std::fmt;
 
 use imbl::ordmap::DiffItem;
-use waypost_api::{Change, Commit, Cursor, Name, Op, Section};
+use waypost_api::{Change, Commit, Cursor, Name, Op, Prefix, Section};
 
 /// The mirrored sections at one cursor. It never changes, and cloning it is cheap.
 #[derive(Clone, Default)]
@@ -42,7 +42,9 @@ impl Sections {
         self.sections.is_empty()
     }
 
-    pub(super) fn new(cursor: Cursor, sections: Vec<Section>) -> Self {
+    /// Makes a copy from sections that were saved at `cursor`.
+    #[doc(hidden)]
+    pub fn new(cursor: Cursor, sections: Vec<Section>) -> Self {
         Self {
             cursor,
             sections: sections
@@ -50,6 +52,26 @@ impl Sections {
                 .map(|section| (section.name.clone(), section))
                 .collect(),
         }
+    }
+
+    /// Returns the sections whose names continue `prefix` with a slash.
+    #[doc(hidden)]
+    pub fn below(&self, prefix: &Prefix) -> impl Iterator<Item = &Section> + use<'_> {
+        // '0' is the byte after '/'.
+        let names = Name::trusted(&format!("{prefix}/"))..Name::trusted(&format!("{prefix}0"));
+        self.sections.range(names).map(|(_, section)| section)
+    }
+
+    /// Returns a copy in which each of these names has the given section, or none.
+    pub(super) fn with<'a>(&self, edits: impl Iterator<Item = (&'a Name, Option<&'a Section>)>) -> Self {
+        let mut edited = self.clone();
+        for (name, section) in edits {
+            match section {
+                Some(section) => edited.sections.insert(name.clone(), section.clone()),
+                None => edited.sections.remove(name),
+            };
+        }
+        edited
     }
 
     pub(crate) fn has_same_sections(&self, other: &Self) -> bool {

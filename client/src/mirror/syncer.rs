@@ -58,6 +58,10 @@ pub(super) struct Syncer {
     /// Whether to ask for the empty prefix explicitly. A token that may not read everything is then
     /// refused, and does not silently get less.
     pub(super) wants_all: bool,
+    /// The prefixes together with those of their candidates, if the mirror wants candidates.
+    pub(super) with_candidates: Option<Prefixes>,
+    /// Whether requests ask for `with_candidates`.
+    pub(super) asks_for_candidates: bool,
     pub(super) delivery: Delivery,
     pub(super) deltas: bool,
     pub(super) copy: Arc<LocalCopy>,
@@ -104,7 +108,7 @@ impl Syncer {
         self.has_met_new_group = false;
         for endpoint in self.client.endpoints() {
             let mut served_for = None;
-            let failure = match self.sync(&endpoint).await {
+            let failure = match self.first_sync(&endpoint).await {
                 Ok(()) => {
                     // A member that has just answered gets the shortest timeout, so that its
                     // silence is soon noticed.
@@ -170,6 +174,18 @@ impl Syncer {
         }
     }
 
+    /// Syncs with a member or a relay, and leaves the candidates out if it does not grant them.
+    async fn first_sync(&mut self, endpoint: &Endpoint) -> Result<(), Failure> {
+        self.asks_for_candidates = self.with_candidates.is_some();
+        match self.sync(endpoint).await {
+            Err(failure) if self.asks_for_candidates && is_forbidden(&failure) => {
+                self.asks_for_candidates = false;
+                self.sync(endpoint).await
+            }
+            result => result,
+        }
+    }
+
     /// Brings the copy up to the group's present.
     async fn sync(&mut self, endpoint: &Endpoint) -> Result<(), Failure> {
         let requested = *self.requests.borrow();
@@ -184,7 +200,10 @@ impl Syncer {
     /// Polls until there is no more, or takes a snapshot if the cursor cannot be continued.
     async fn poll_until_current(&mut self, endpoint: &Endpoint, local: bool) -> Result<(), Failure> {
         let read = |call: Call| if local { call.local() } else { call };
-        while self.copy.cursor().is_some() && !self.needs_snapshot {
+        while self.copy.cursor().is_some()
+            && !self.needs_snapshot
+            && self.copy.has_candidates() == self.asks_for_candidates
+        {
             let call = read(self.after_copy(Call::get("/v1/changes")));
             match self.fetch::<Changes>(endpoint, &call, self.failed_rounds).await {
                 Ok(changes) if changes.more => self.apply_changes(changes, endpoint).await?,
@@ -214,6 +233,9 @@ impl Syncer {
         )
         .await;
         let held = self.copy.cursor();
+        if held.is_some() {
+            self.asks_for_candidates = self.copy.has_candidates();
+        }
         let mut offers: Vec<(Cursor, &Endpoint)> = statuses
             .into_iter()
             .zip(&endpoints)
@@ -230,10 +252,10 @@ impl Syncer {
     }
 
     fn under_prefixes(&self, call: Call) -> Call {
-        if self.wants_all {
-            call.with("prefix", "")
-        } else {
-            call.with_prefixes(&self.prefixes)
+        match &self.with_candidates {
+            Some(all) if self.asks_for_candidates && *all != Prefixes::default() => call.with_prefixes(all),
+            _ if self.wants_all || self.asks_for_candidates => call.with("prefix", ""),
+            _ => call.with_prefixes(&self.prefixes),
         }
     }
 
@@ -317,7 +339,11 @@ impl Syncer {
 
     fn apply_snapshot(&mut self, sections: Sections, endpoint: &Endpoint) -> Result<(), Failure> {
         self.client.observe_cursor(sections.cursor(), false);
+        // This is set first, because whoever is woken by the new sections may ask.
+        let had_candidates = self.copy.has_candidates();
+        self.copy.set_has_candidates(self.asks_for_candidates);
         if let Err(group) = self.copy.replace(sections) {
+            self.copy.set_has_candidates(had_candidates);
             let failure = Failure::NotDone(format!("{endpoint}: {group}"));
             self.has_met_new_group = true;
             self.copy.set_new_group(Some(group));
@@ -326,6 +352,10 @@ impl Syncer {
         self.needs_snapshot = false;
         Ok(())
     }
+}
+
+fn is_forbidden(failure: &Failure) -> bool {
+    matches!(failure, Failure::Final(error) if error.code() == Some(Code::Forbidden))
 }
 
 fn is_expired(failure: &Failure) -> bool {

@@ -32,7 +32,8 @@ impl MirrorState {
 #[non_exhaustive]
 pub enum Update {
     /// Replace all that you hold with this. It comes first, and again wherever commits were
-    /// missed: by the mirror, or by a reader that fell over 1,024 updates behind.
+    /// missed: by the mirror, or by a reader that fell over 1,024 updates behind. A subscriber also
+    /// gets one when it takes or drops the values of a staged rollout.
     Reset(Sections),
     /// The next commit. Each change is a put with its whole value, or a delete.
     Commit(Commit),

@@ -41,25 +41,52 @@ impl CommitFlags {
         edits: &[Edit],
         source: impl Fn(&Name) -> String,
     ) -> anyhow::Result<Written> {
+        let written = self
+            .send(connect, client, &self.options(), cursor, edits, source)
+            .await?;
+        self.show_diffs(connect, edits)?;
+        // A dry run reports the cursor of the read, because that is the state that its diffs show.
+        self.show_result(connect, if self.dry_run { cursor } else { written.cursor }, edits)?;
+        Ok(written)
+    }
+
+    /// Commits `edits` with these `options`, and prints nothing but a refusal.
+    pub(super) async fn send(
+        &self,
+        connect: &Connect,
+        client: &Client,
+        options: &CommitOptions,
+        cursor: Cursor,
+        edits: &[Edit],
+        source: impl Fn(&Name) -> String,
+    ) -> anyhow::Result<Written> {
         let print_refusal = |problem: &Problem| {
             if connect.json {
                 // The refusal is the error to report, even if the output is closed.
                 let _ = output::json(problem);
             }
         };
-        let written = edits::commit(client, &self.options(), cursor, edits, source, print_refusal).await?;
-        // A dry run reports the cursor of the read, because that is the state that its diffs show.
-        let cursor = if self.dry_run { cursor } else { written.cursor };
+        edits::commit(client, options, cursor, edits, source, print_refusal).await
+    }
+
+    /// Prints the diffs, unless the output is JSON.
+    pub(super) fn show_diffs(&self, connect: &Connect, edits: &[Edit]) -> anyhow::Result<()> {
         if connect.json {
-            return self.show.json(cursor, edits).map(|()| written);
+            return Ok(());
         }
-        edits.iter().try_for_each(|edit| self.show.edit(edit))?;
+        edits.iter().try_for_each(|edit| self.show.edit(edit))
+    }
+
+    /// Prints the last line, or with `--json` the whole report.
+    pub(super) fn show_result(&self, connect: &Connect, cursor: Cursor, edits: &[Edit]) -> anyhow::Result<()> {
+        if connect.json {
+            return self.show.json(cursor, edits);
+        }
         output::line(match edits {
             [] => format!("nothing to change, at cursor {cursor}"),
             _ if self.dry_run => format!("dry run: {}, at cursor {cursor}", tally(edits)),
             _ => format!("commit {}: {}", cursor.commit(), tally(edits)),
-        })?;
-        Ok(written)
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     connect::Connect,
     flags::{self, Usage},
     output,
-    write::{WriteFlags, report},
+    write::WriteFlags,
 };
 use crate::{limits::LONG_COMMAND_TIMEOUT, net::random_id};
 
@@ -31,7 +31,8 @@ impl Delete {
         }
         let prefix = flags::whole_prefix(&self.name).map_err(Usage)?;
         let key = format!("{:x}{:x}", random_id()?, random_id()?);
-        report(connect, &self.name, self.delete_prefix(&client, &prefix, &key).await)
+        self.write
+            .report(connect, &self.name, self.delete_prefix(&client, &prefix, &key).await)
     }
 
     /// Deletes `prefix`. That can take longer than the timeout, so while the outcome is unknown and the group has a

@@ -19,7 +19,7 @@ use super::{
     show::{ReportedValue, ShowFlags},
     tree::{LayoutFlags, PruneFlags},
 };
-use crate::tools::{apply::Plan, files};
+use crate::tools::{apply::Plan, files, report::Faults};
 
 #[derive(clap::Args)]
 pub(super) struct Diff {
@@ -87,7 +87,7 @@ impl Diff {
         Ok(ExitCode::from(u8::from(differs && self.exit_code)))
     }
 
-    /// Prints what `apply` would change, and returns whether it would change anything.
+    /// Prints what `apply` would change, and returns whether it would change anything. It then fails if the group would refuse a value.
     async fn tree(&self, connect: &Connect, client: &Client) -> anyhow::Result<bool> {
         let plan = Plan::make(
             client,
@@ -102,6 +102,7 @@ impl Diff {
         } else {
             plan.edits().iter().try_for_each(|edit| self.show.edit(edit))?;
         }
+        Faults::check(plan.faults(client).await?, "apply would write nothing")?;
         Ok(!plan.edits().is_empty())
     }
 

@@ -43,6 +43,7 @@ mod serve;
 mod server_flags;
 mod services;
 mod show;
+mod stages;
 mod status;
 mod switchover;
 mod token;
@@ -52,6 +53,7 @@ mod tree;
 mod trouble;
 mod upstream_flags;
 mod usage;
+mod validate;
 mod watch;
 mod write;
 
@@ -108,8 +110,10 @@ enum Command {
     Rollback(rollback::Rollback),
     /// Undo a whole commit
     Revert(revert::Revert),
-    /// Write a tree of files as one commit
+    /// Write a tree of files as one commit, or roll it out in stages
     Apply(apply::Apply),
+    /// Check a tree of files against its own schemas, with no server
+    Validate(validate::Validate),
     /// Save sections as a tree of files
     Export(export::Export),
     /// Take in an export of etcd or Consul, or a Tarantool cluster file
@@ -136,7 +140,7 @@ enum Command {
     Failover(switchover::Failover),
     /// Show a key's bucket, replicaset and master
     Route(route::Route),
-    /// Show who has applied a section
+    /// Show who has applied a section, or end its staged rollout
     Rollout(rollout::Rollout),
     /// Take an endpoint out of use
     Drain(drain::Drain),
@@ -167,9 +171,10 @@ impl Command {
         match self {
             Self::Members(command) => command.only_reads(),
             Self::Token(command) => command.only_reads(),
+            Self::Rollout(command) => command.only_reads(),
             Self::Leases(command) => command.only_reads(),
             Self::Get(_) | Self::List(_) | Self::Watch(_) | Self::History(_) | Self::Log(_) | Self::Diff(_) => true,
-            Self::Export(_) | Self::Backup(_) | Self::Topology(_) | Self::Route(_) | Self::Rollout(_) => true,
+            Self::Export(_) | Self::Backup(_) | Self::Topology(_) | Self::Route(_) => true,
             Self::Status(_) | Self::Events(_) | Self::Services(_) | Self::Clusters(_) => true,
             Self::Trouble(_) | Self::Usage(_) => true,
             _ => false,
@@ -235,6 +240,7 @@ fn run(Arguments { connect, command }: Arguments) -> anyhow::Result<ExitCode> {
             Command::Rollback(command) => command.run(&connect).await,
             Command::Revert(command) => command.run(&connect).await,
             Command::Apply(command) => command.run(&connect).await,
+            Command::Validate(command) => command.run(&connect),
             Command::Export(command) => command.run(&connect).await,
             Command::Import(command) => command.run(&connect).await,
             Command::Render(command) => command.run(&connect).await,

@@ -50,7 +50,8 @@ pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
 
 /// Prints one line on standard error.
 pub(super) fn notify(text: &str) {
-    let _ = writeln!(io::stderr(), "waypost: {}", printable(text));
+    // One write keeps the line whole among those of other processes.
+    let _ = io::stderr().write_all(format!("waypost: {}\n", printable(text)).as_bytes());
 }
 
 /// Prints the error that ends a command. If it holds several faults, each gets a line of its own first.
@@ -113,4 +114,14 @@ pub(super) fn commit(commit: &Commit) -> anyhow::Result<()> {
         .changes
         .iter()
         .try_for_each(|change| line(format_args!("  {}", self::change(change))))
+}
+
+/// Says how many subscribers a wait has confirmed. With `--json` it only warns if there were none.
+pub(super) fn applied_by(is_json: bool, subscribers: usize) -> anyhow::Result<()> {
+    match subscribers {
+        0 => notify("there were no subscribers to wait for"),
+        _ if is_json => {}
+        _ => line(format_args!("applied by {}", count(subscribers, "subscriber")))?,
+    }
+    Ok(())
 }

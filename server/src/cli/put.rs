@@ -7,7 +7,7 @@ use waypost_client::{Client, Error};
 use super::{
     connect::Connect,
     input::{FormatFlag, Input},
-    write::{self, WriteFlags},
+    write::WriteFlags,
 };
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ impl Put {
             let write = client.put(name, &value).if_version(version);
             match self.write.add_to(write).await {
                 Err(error) if error.code() == Some(Code::VersionMismatch) && self.write.if_version.is_none() => {}
-                result => return write::report(connect, name, result),
+                result => return self.write.report(connect, name, result),
             }
         }
     }

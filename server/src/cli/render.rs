@@ -8,7 +8,7 @@ use waypost_api::Epoch;
 
 use super::{connect::Connect, flags, output};
 use crate::tools::{
-    render::{Commands, RenderOptions, Renderer},
+    render::{Access, Commands, Owner, RenderOptions, Renderer},
     signals::{Signals, Stop},
 };
 
@@ -29,9 +29,18 @@ pub(super) struct Render {
     /// How long either command may take
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     command_timeout: Duration,
-    /// Acknowledge or refuse the sections that the templates read, as this subscriber
+    /// Acknowledge or refuse what the templates read, and take part in staged rollouts, as this subscriber
     #[arg(long, value_name = "ID", value_parser = flags::segment)]
     ack: Option<String>,
+    /// Give the files this mode, such as 0640 [default: as the file has it; for a new one 0640, or 0600 with a secret]
+    #[arg(long, value_name = "OCTAL", value_parser = mode)]
+    mode: Option<u32>,
+    /// Give the files this owner, or group, by name or by number
+    #[arg(long, value_name = "USER[:GROUP]")]
+    owner: Option<Owner>,
+    /// Save what the files were made from here, and start from that if the group is out of reach
+    #[arg(long, env = "WAYPOST_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
     /// Render once, and exit
     #[arg(long)]
     once: bool,
@@ -61,6 +70,14 @@ fn pair(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
     }
 }
 
+fn mode(text: &str) -> Result<u32, &'static str> {
+    match u32::from_str_radix(text, 8) {
+        // The renderer reads each file to see whether it is current.
+        Ok(mode @ 0o400..=0o777) => Ok(mode),
+        _ => Err("use an octal mode that lets the owner read, such as 0640"),
+    }
+}
+
 impl Render {
     pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
         let client = if self.once {
@@ -76,6 +93,12 @@ impl Render {
                 reload: self.reload,
                 timeout: self.command_timeout,
             },
+            access: Access {
+                mode: self.mode,
+                owner: self.owner.unwrap_or_default(),
+            },
+            cache_dir: self.cache_dir,
+            keeps_running: !self.once,
             subscriber: self.ack,
             allow_empty: self.allow_empty,
             accepted_epoch: self.accept_epoch,
@@ -83,14 +106,17 @@ impl Render {
         let mut renderer = Renderer::new(client, options, output::notify)?;
         let mut stop = Stop::listen()?;
         if self.once {
-            let files = tokio::select! {
-                files = renderer.render() => files?,
+            let outcome = tokio::select! {
+                outcome = renderer.render() => outcome?,
                 () = stop.asked() => bail!("stopped before it was done"),
             };
             if connect.json {
-                return output::json(&serde_json::json!({"changed": !files.is_empty()}));
+                return output::json(
+                    &serde_json::json!({"changed": !outcome.files.is_empty(), "from_cache": outcome.is_from_cache}),
+                );
             }
-            return files
+            return outcome
+                .files
                 .iter()
                 .try_for_each(|file| output::line(format_args!("wrote {}", file.display())));
         }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
-use waypost_api::Name;
+use anyhow::{Context, ensure};
+use waypost_api::{FailedAck, Name, StagedRollout};
+use waypost_client::Client;
 
 use super::{connect::Connect, exit::Absent, flags, output};
+use crate::tools::{report::Faults, stages::Staged};
 
 #[derive(clap::Args)]
 pub(super) struct Rollout {
@@ -20,19 +22,38 @@ pub(super) struct Rollout {
     /// How long to wait
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration, requires = "wait")]
     timeout: Duration,
+    /// End its staged rollout by giving the new values to everybody, in all sections that were staged with it
+    #[arg(long, conflicts_with_all = ["abort", "wait", "expect"])]
+    promote: bool,
+    /// Promote although a subscriber has refused the new values
+    #[arg(long, requires = "promote")]
+    force: bool,
+    /// End its staged rollout by withdrawing the new values, from all sections that were staged with it
+    #[arg(long, conflicts_with_all = ["wait", "expect"])]
+    abort: bool,
 }
 
 impl Rollout {
+    pub(super) fn only_reads(&self) -> bool {
+        !self.promote && !self.abort
+    }
+
     pub(super) async fn run(self, connect: &Connect) -> anyhow::Result<()> {
         let client = connect.client()?;
+        if !self.only_reads() {
+            return self.end(connect, &client).await;
+        }
         // This read also proves that there is a quorum, without which the view could be out of date.
+        let exists = client.get(&self.name).await?.is_some();
+        let mut live = client.rollout(&self.name).expect(self.expect).await?;
         ensure!(
-            client.get(&self.name).await?.is_some(),
+            exists || live.get().staged.is_some(),
             Absent(format!("there is no section {:?}", self.name))
         );
-        let mut live = client.rollout(&self.name).expect(self.expect).await?;
+        let has_failed =
+            |rollout: &waypost_api::Rollout| !rollout.failed.is_empty() || !rollout.staged_failed.is_empty();
         let settled = async {
-            while self.wait && !live.get().done && live.get().failed.is_empty() {
+            while self.wait && !live.get().done && !has_failed(&live.get()) {
                 live.changed().await;
             }
             live.get()
@@ -44,39 +65,112 @@ impl Rollout {
         if connect.json {
             output::json(&*rollout)?;
         } else {
-            let state = if rollout.done { "done" } else { "not done" };
-            output::line(format_args!(
-                "{} at version {}: {state}, {} applied",
-                rollout.name,
-                rollout.version,
-                rollout.applied.len()
-            ))?;
-            for (label, names) in [
-                ("applied", &rollout.applied),
-                ("behind", &rollout.behind),
-                ("missing", &rollout.missing),
-            ] {
-                names
-                    .iter()
-                    .try_for_each(|name| output::line(format_args!("  {label:8} {name}")))?;
+            print(&rollout)?;
+            if let Some(staged) = Staged::of(&client, &self.name).await? {
+                print_last_step(&client, &staged).await?;
             }
-            rollout
-                .failed
-                .iter()
-                .try_for_each(|ack| output::line(format_args!("  failed   {}: {}", ack.subscriber, ack.error)))?;
         }
         if self.wait {
-            ensure!(
-                rollout.failed.is_empty(),
-                "a subscriber could not apply version {}",
-                rollout.version
-            );
+            let version = rollout.staged.as_ref().map_or(rollout.version, |staged| staged.version);
+            ensure!(!has_failed(&rollout), "a subscriber could not apply version {version}");
+            let why = if rollout.applied.is_empty() && rollout.behind.is_empty() {
+                ": no subscriber has acknowledged it"
+            } else {
+                ""
+            };
             ensure!(
                 rollout.done,
-                "the rollout is not done after {}",
+                "the rollout is not done after {}{why}",
                 humantime::format_duration(self.timeout)
             );
         }
         Ok(())
     }
+
+    /// Promotes or aborts the section's staged rollout.
+    async fn end(&self, connect: &Connect, client: &Client) -> anyhow::Result<()> {
+        let absent = || format!("{:?} has no staged rollout", self.name);
+        let staged = Staged::of(client, &self.name).await?.with_context(absent)?;
+        let (verb, written) = if self.abort {
+            let written = staged.abort(client, "by rollout --abort").await?;
+            ("aborted", written.with_context(absent)?)
+        } else {
+            let overtaken = staged.overtaken(&staged.current(client).await?);
+            Faults::check(
+                overtaken,
+                "the rollout cannot be promoted; end it with --abort, and apply again",
+            )?;
+            if !self.force {
+                Faults::check(
+                    staged.refusals(client).await?,
+                    "nothing was promoted; use --abort, or --force if you mean it",
+                )?;
+            }
+            ("promoted", staged.promote(client).await?)
+        };
+        let names: Vec<&str> = staged.names().map(Name::as_str).collect();
+        let commit = written.cursor.commit();
+        connect.print(&written, format_args!("commit {commit}: {verb} {}", names.join(", ")))
+    }
+}
+
+fn print(rollout: &waypost_api::Rollout) -> anyhow::Result<()> {
+    let state = if rollout.done { "done" } else { "not done" };
+    output::line(format_args!(
+        "{} at version {}: {state}, {} applied",
+        rollout.name,
+        rollout.version,
+        rollout.applied.len()
+    ))?;
+    print_names("applied", &rollout.applied)?;
+    print_names("behind", &rollout.behind)?;
+    print_names("missing", &rollout.missing)?;
+    print_failures(&rollout.failed)?;
+    let Some(staged) = &rollout.staged else {
+        return Ok(());
+    };
+    output::line(describe(staged))?;
+    print_names("applied", &rollout.staged_applied)?;
+    let let_in = rollout.applied.iter().chain(&rollout.behind);
+    let waiting = let_in.filter(|name| staged.everyone || staged.subscribers.contains(name));
+    if !staged.overtaken {
+        print_names("waiting", waiting)?;
+    }
+    print_failures(&rollout.staged_failed)
+}
+
+/// Prints what helps to tell an abandoned rollout from a running one.
+async fn print_last_step(client: &Client, staged: &Staged) -> anyhow::Result<()> {
+    if let Some(step) = staged.last_step(client).await? {
+        output::line(format_args!(
+            "{} opened this stage at {}",
+            step.author,
+            output::time(step.time)
+        ))?;
+    }
+    let overtaken = staged.overtaken(&staged.current(client).await?);
+    overtaken
+        .iter()
+        .try_for_each(|why| output::line(format_args!("it can only be aborted: {why}")))
+}
+
+fn describe(staged: &StagedRollout) -> String {
+    let state = format!("stage {} of {}", staged.stage, staged.stages.join(","));
+    format!(
+        "version {} is staged, in {}: {state}",
+        staged.version,
+        output::count(staged.sections, "section")
+    )
+}
+
+fn print_names<'a>(label: &str, names: impl IntoIterator<Item = &'a String>) -> anyhow::Result<()> {
+    names
+        .into_iter()
+        .try_for_each(|name| output::line(format_args!("  {label:8} {name}")))
+}
+
+fn print_failures(failures: &[FailedAck]) -> anyhow::Result<()> {
+    failures
+        .iter()
+        .try_for_each(|ack| output::line(format_args!("  failed   {}: {}", ack.subscriber, ack.error)))
 }

@@ -26,9 +26,14 @@ pub(super) struct ReportedValue<'a> {
 }
 
 impl ShowFlags {
+    /// Whether this value of the section `name` must not be printed whole.
+    pub(super) fn masks(&self, name: &Name, value: &Json) -> bool {
+        !self.show_secrets && has_secrets(name, value)
+    }
+
     /// Prepares a value of the section `name` for a JSON report.
     pub(super) fn reported<'a>(&self, name: &Name, value: Option<&'a Json>) -> ReportedValue<'a> {
-        let masked = !self.show_secrets && value.is_some_and(|value| has_secrets(name, value));
+        let masked = value.is_some_and(|value| self.masks(name, value));
         ReportedValue {
             value: if masked { None } else { value },
             masked,

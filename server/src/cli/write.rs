@@ -1,9 +1,9 @@
 //! The flags and the output that the commands which write one section share.
 
-use waypost_api::Written;
+use waypost_api::{Op, Written};
 use waypost_client::Write;
 
-use super::{connect::Connect, output};
+use super::{connect::Connect, output, show::ShowFlags};
 
 /// The options that every command that writes takes.
 #[derive(clap::Args)]
@@ -26,12 +26,14 @@ pub(super) struct WriteFlags {
     /// Check everything and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    show: ShowFlags,
 }
 
 impl WriteFlags {
     /// Sends `write`, and says what became of `name`.
     pub(super) async fn send(&self, connect: &Connect, name: &str, write: Write) -> anyhow::Result<()> {
-        report(connect, name, self.add_to(write).await)
+        self.report(connect, name, self.add_to(write).await)
     }
 
     /// Adds these options to `write`.
@@ -56,29 +58,36 @@ impl WriteFlags {
         }
         write
     }
-}
 
-/// Says what became of a write to `name`.
-pub(super) fn report(
-    connect: &Connect,
-    name: &str,
-    result: Result<Written, waypost_client::Error>,
-) -> anyhow::Result<()> {
-    let written = result.inspect_err(|error| explain(connect, error))?;
-    if connect.json {
-        return output::json(&written);
+    /// Says what became of a write to `name`.
+    pub(super) fn report(
+        &self,
+        connect: &Connect,
+        name: &str,
+        result: Result<Written, waypost_client::Error>,
+    ) -> anyhow::Result<()> {
+        let mut written = result.inspect_err(|error| explain(connect, error))?;
+        for change in written.changes.iter_mut().flatten() {
+            change.value.take_if(|value| self.show.masks(&change.name, value));
+        }
+        if connect.json {
+            return output::json(&written);
+        }
+        let lines = match (&written.changes, written.version, written.changed) {
+            (Some(changes), _, true) => changes
+                .iter()
+                .map(|change| match (change.op, &change.value) {
+                    (Op::Put, None) => format!("would put {} ***", change.name),
+                    _ => format!("would {}", output::change(change)),
+                })
+                .collect(),
+            (_, Some(version), true) => vec![format!("{name} is now at version {version}")],
+            (_, Some(version), false) => vec![format!("{name} is unchanged, at version {version}")],
+            (_, None, true) => vec![format!("deleted {name} in commit {}", written.cursor.commit())],
+            (_, None, false) => vec![format!("there is no {name} to delete")],
+        };
+        lines.iter().try_for_each(output::line)
     }
-    let lines = match (&written.changes, written.version, written.changed) {
-        (Some(changes), _, true) => changes
-            .iter()
-            .map(|change| format!("would {}", output::change(change)))
-            .collect(),
-        (_, Some(version), true) => vec![format!("{name} is now at version {version}")],
-        (_, Some(version), false) => vec![format!("{name} is unchanged, at version {version}")],
-        (_, None, true) => vec![format!("deleted {name} in commit {}", written.cursor.commit())],
-        (_, None, false) => vec![format!("there is no {name} to delete")],
-    };
-    lines.iter().try_for_each(output::line)
 }
 
 /// Prints the details of a refusal: all of it with `--json`, and otherwise each fault of an invalid section, because

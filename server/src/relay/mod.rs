@@ -15,7 +15,9 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::sleep;
-use waypost_api::{CURSOR_HEADER, Code, Cursor, Epoch, Name, Prefix, Prefixes, Problem, Role, Section, Status};
+use waypost_api::{
+    CURSOR_HEADER, Candidate, Code, Cursor, Epoch, Name, Prefix, Prefixes, Problem, Role, Section, Status,
+};
 use waypost_client::ClientBuilder;
 
 use self::{
@@ -84,7 +86,7 @@ impl Relay {
         }
         let prefixes = with_drains(prefixes);
         let held: Prefixes = prefixes.iter().cloned().collect();
-        let upstream = Arc::new(Upstream::new(upstream, &held)?);
+        let upstream = Arc::new(Upstream::new(upstream, &Candidate::add_to(&held))?);
         let authenticator = Arc::new(Authenticator::new(upstream.clone(), tokens));
         Ok(Self {
             name,
@@ -182,10 +184,25 @@ impl Relay {
             .with(|problem| problem.relay = Some(self.name.clone()))
     }
 
+    /// Fails if `prefixes` ask for candidates that the relay cannot get. A subscriber then knows that it takes no part in stages.
+    pub(crate) fn check_has_candidates(&self, prefixes: &Prefixes) -> Result<(), ApiError> {
+        let is_of_candidates = |prefix: &Prefix| Candidate::section_of(prefix.as_str()).is_some();
+        if prefixes.iter().any(is_of_candidates) && self.upstream.lacks_candidates() {
+            return Err(self.forbidden("gets no candidates from its upstream; upgrade that"));
+        }
+        Ok(())
+    }
+
     /// Fails unless the relay holds all that is under `prefix`, which may be one name.
     pub(crate) fn check_holds(&self, prefix: &str) -> Result<(), ApiError> {
         // The reserved name `_` stands for no prefixes at all.
-        if prefix == "_" || self.held.iter().any(|held| held.matches(prefix)) {
+        let section = Candidate::section_of(prefix).unwrap_or(prefix);
+        if prefix == "_"
+            || self
+                .held
+                .iter()
+                .any(|held| held.matches(prefix) || held.matches(section))
+        {
             return Ok(());
         }
         let wanted = if prefix.is_empty() {

@@ -124,6 +124,11 @@ impl Upstream {
         self.mirror.get().is_some_and(|mirror| mirror.new_group().is_some())
     }
 
+    /// Whether there is a copy, and upstream has not granted the candidates of staged rollouts with it.
+    pub(super) fn lacks_candidates(&self) -> bool {
+        self.copy.has_data() && self.mirror.get().is_some_and(|mirror| !mirror.has_candidates())
+    }
+
     /// Whether a request should wait for upstream. It should not once upstream is known to be gone.
     pub(super) fn should_wait(&self) -> bool {
         let is_starting = self.started.elapsed() < QUORUM_LOST;

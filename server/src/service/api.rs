@@ -218,6 +218,7 @@ impl Service {
         read: ReadOptions,
     ) -> Result<(Arc<Snapshot>, Prefixes), ApiError> {
         let prefixes = who.readable(prefixes)?;
+        self.backend.check_has_candidates(&prefixes)?;
         self.backend.check_holds_all(&prefixes)?;
         Ok((read.snapshot(&self.backend, who).await?, prefixes))
     }
@@ -350,6 +351,7 @@ impl Service {
     ) -> Result<Watch, ApiError> {
         let follows_grants = prefixes.is_empty();
         let prefixes = who.readable(prefixes)?;
+        self.backend.check_has_candidates(&prefixes)?;
         let start = Start::find(&self.backend, who, prefixes, from, read, follows_grants).await?;
         let relay = matches!(self.backend, Backend::Relay(_) if follows_grants).then(|| self.backend.clone());
         Ok(Watch::new(

@@ -106,6 +106,14 @@ impl Backend {
         }
     }
 
+    /// Fails if this is a relay that cannot give the candidates among `prefixes`. A view needs no such check.
+    pub(super) fn check_has_candidates(&self, prefixes: &Prefixes) -> Result<(), ApiError> {
+        match self {
+            Self::Member(_) => Ok(()),
+            Self::Relay(relay) => relay.check_has_candidates(prefixes),
+        }
+    }
+
     pub(super) fn check_holds_all(&self, prefixes: &Prefixes) -> Result<(), ApiError> {
         prefixes.iter().try_for_each(|prefix| self.check_holds(prefix.as_str()))
     }

@@ -1,6 +1,8 @@
 //! Reads a section's history, the log of recent commits and the events, and purges history.
 
-use waypost_api::{Commit, Cursor, EventList, History, HistoryEntry, Log, Name, Op, Prefix, Prefixes, Written};
+use waypost_api::{
+    Candidate, Commit, Cursor, EventList, History, HistoryEntry, Log, Name, Op, Prefix, Prefixes, Written,
+};
 
 use super::{
     answers::{Answer, Caller, Source},
@@ -11,7 +13,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    apply::KeptVersions,
+    apply::{KeptVersions, SharedApplier},
     error::ApiError,
     limits::{MAX_LOG_BYTES, MAX_LOG_CHANGES},
     runtime::unix_ms_of,
@@ -110,6 +112,12 @@ impl HistoryApi<'_> {
     pub(crate) async fn purge(&self, name: &Name, key: Option<RequestKey<'_>>) -> Result<Written, ApiError> {
         let Session { member, who, .. } = self.0;
         who.check_admin()?;
+        // A staged rollout leaves the section's values in the history of its candidate too.
+        if let Some(candidate) = Candidate::name_for(name.as_str())
+            && has_history(member.applier()?.clone(), candidate.clone()).await?
+        {
+            member.write(who, None, Action::Purge(candidate.to_string())).await?;
+        }
         let key = key.map(|key| key.for_caller(who));
         let outcome = member.write(who, key, Action::Purge(name.to_string())).await?;
         let mut written = Written::new(outcome.cursor(), outcome.changed);
@@ -117,6 +125,11 @@ impl HistoryApi<'_> {
         written.purged = Some(outcome.purged);
         Ok(written)
     }
+}
+
+async fn has_history(applier: SharedApplier, name: Name) -> Result<bool, ApiError> {
+    let kept = tokio::task::spawn_blocking(move || applier.kept_versions(&name)).await;
+    Ok(!kept.expect("reading the versions does not panic")?.past.is_empty())
 }
 
 /// Reads the log backwards from `cursor`, until the answer is full or nobody waits for it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waypost_api::{ByeReason, Code, Name, Prefix, Prefixes, Standard, TokenLimits};
+use waypost_api::{ByeReason, Candidate, Code, Name, Prefix, Prefixes, Standard, TokenLimits};
 
 use crate::{
     apply::AppliedState,
@@ -46,8 +46,17 @@ pub(super) struct RelayedProof {
     pub(super) path: RelayPath,
 }
 
+/// Whether a grant covers `name`. A grant on a section also covers its candidate.
 fn covers(grants: &[String], name: &str) -> bool {
-    grants.iter().any(|grant| Prefix::text_matches(grant, name))
+    let is_granted = |name| grants.iter().any(|grant| Prefix::text_matches(grant, name));
+    is_granted(name) || Candidate::section_of(name).is_some_and(is_granted)
+}
+
+/// Says whether a write is made, or only tried out.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Intent {
+    Write,
+    DryRun,
 }
 
 impl Principal {
@@ -215,18 +224,26 @@ impl Principal {
     }
 
     /// Fails unless the caller's grants allow `op`. This does not check who owns the op's lease.
-    pub(super) fn check_op(&self, op: &TxnOp) -> Result<(), ApiError> {
+    ///
+    /// A dry run needs only the right to read what its answer reveals.
+    pub(super) fn check_op(&self, op: &TxnOp, intent: Intent) -> Result<(), ApiError> {
         if self.is_admin() {
             return Ok(());
         }
         if op.verb() == Verb::Check {
             return self.check_read(&op.name);
         }
-        self.check_write(if op.verb() == Verb::DeleteStem {
+        let subject = if op.verb() == Verb::DeleteStem {
             Stem(&op.name).parent()
         } else {
             &op.name
-        })?;
+        };
+        match (self.check_write(subject), Standard::of(subject)) {
+            (result, _) if result.is_ok() || intent == Intent::Write => result?,
+            // A claim is checked against its cluster's topology and reports.
+            (_, Some(Standard::Claim { cluster, .. })) => self.check_read(&format!("clusters/{cluster}"))?,
+            _ => self.check_read(subject)?,
+        }
         // Whether a schema is refused reveals what is in the sections that it covers.
         if let Some(prefix) = op.schema_prefix() {
             self.check_read(prefix)?;
@@ -238,7 +255,20 @@ impl Principal {
     }
 
     /// Returns what a request for `asked` covers. With no prefixes, that is all that the caller may read.
-    pub(super) fn readable(&self, asked: Vec<Prefix>) -> Result<Prefixes, ApiError> {
+    /// The root of the candidates stands for those that the caller may read.
+    pub(super) fn readable(&self, mut asked: Vec<Prefix>) -> Result<Prefixes, ApiError> {
+        let is_root = |prefix: &Prefix| prefix.as_str() == Candidate::ROOT;
+        if asked.iter().any(is_root) && !self.may_read(Candidate::ROOT) {
+            let granted = Candidate::add_to(&self.readable(Vec::new())?);
+            let below = granted
+                .iter()
+                .filter(|it| Prefix::text_matches(Candidate::ROOT, it.as_str()));
+            let below: Vec<Prefix> = below.cloned().collect();
+            if !below.is_empty() {
+                asked.retain(|prefix| !is_root(prefix));
+                asked.extend(below);
+            }
+        }
         if asked.is_empty()
             && let Some(token) = self.grants()
         {

@@ -1,6 +1,6 @@
 //! What a view is of.
 
-use waypost_api::{ClusterQuery, Name, Prefixes, RolloutQuery, ServiceQuery, ViewQuery};
+use waypost_api::{Candidate, ClusterQuery, Name, Prefixes, RolloutQuery, ServiceQuery, ViewQuery};
 
 use super::summary::Visible;
 use crate::{
@@ -85,12 +85,15 @@ impl Subject {
         entry.commit.changes.iter().any(|change| self.owns(&change.name))
     }
 
-    /// Whether the cluster, or the section that is rolled out, is there at all.
+    /// Whether the cluster, or the section that is rolled out or staged, is there at all.
     pub(super) fn exists(&self, snapshot: &Snapshot) -> bool {
         match self {
             Self::Service(_) | Self::Services(_) | Self::Clusters(_) => true,
             Self::Cluster(query) => has_any_under(&snapshot.sections, "clusters", query.name()),
-            Self::Rollout(query) => snapshot.sections.contains_key(query.name()),
+            Self::Rollout(query) => {
+                let is_there = |name: &Name| snapshot.sections.contains_key(name);
+                is_there(query.name()) || Candidate::name_for(query.name().as_str()).is_some_and(|it| is_there(&it))
+            }
         }
     }
 }

@@ -8,14 +8,14 @@ use super::{
     answers::{Answer, Answers, Source},
     budget::Permit,
     member::MemberBackend,
-    principal::Principal,
+    principal::{Intent, Principal},
     request_key::RequestKey,
 };
 use crate::{
     error::ApiError,
     limits::{MAX_NOTE_BYTES, TXN_OPS, VALUE_BYTES},
     runtime::unix_time_ms,
-    state::{Action, Context, Data, Rejection, Txn, TxnOp, Verb, decide, resolve},
+    state::{Action, Context, Data, Rejection, Txn, TxnOp, Verb, decide, resolve, resolve_for_reader},
 };
 
 /// Ops that apply as one commit, or not at all.
@@ -79,6 +79,7 @@ async fn checked_txn(
     who: &Principal,
     ops: Vec<TxnOp>,
     note: Option<String>,
+    intent: Intent,
 ) -> Result<Txn, ApiError> {
     let ops = check_ops(ops)?;
     if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
@@ -87,7 +88,7 @@ async fn checked_txn(
         )));
     }
     for (index, op) in ops.iter().enumerate() {
-        who.check_op(op).map_err(|error| error.at_op(index))?;
+        who.check_op(op, intent).map_err(|error| error.at_op(index))?;
         if let Some(id) = op.named_lease() {
             Box::pin(member.check_lease_owner(who, &id.into()))
                 .await
@@ -108,7 +109,7 @@ pub(super) async fn write(
         key,
         permit: _admitted,
     } = request;
-    let txn = checked_txn(member, who, ops, note).await?;
+    let txn = checked_txn(member, who, ops, note, Intent::Write).await?;
     let outcome = member
         .write(who, key.map(|key| key.for_caller(who)), Action::Txn(txn))
         .await?;
@@ -125,20 +126,31 @@ pub(super) async fn dry_run(
     request: WriteRequest<'_>,
     encode: impl Fn(Written) -> Vec<u8> + Send + Sync + 'static,
 ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
-    let txn = checked_txn(member, who, request.ops, request.note).await?;
+    let txn = checked_txn(member, who, request.ops, request.note, Intent::DryRun).await?;
     member.confirm(who).await?;
     let data = member.applied().data();
     let cursor = data.cursor;
-    let context = Context::new(unix_time_ms(), member.group.member.config.raft.quota_bytes);
-    let author = who.name().to_owned();
-    let work = move |_: &_| try_out(&data, txn.clone(), &author, &context).map(&encode);
+    let is_writer = txn.ops.iter().all(|op| who.check_op(op, Intent::Write).is_ok());
+    let caller = who.clone();
+    let quota_bytes = member.group.member.config.raft.quota_bytes;
+    let work = move |_: &_| {
+        let mut txn = txn.clone();
+        let result = if is_writer {
+            resolve(&data, &mut txn);
+            try_out(&data, &txn, caller.name(), quota_bytes)
+        } else {
+            // Another token will make this write, and a refusal for the quota would tell what other tokens hold.
+            resolve_for_reader(&data, &mut txn, &|schema| caller.may_read(schema));
+            try_out(&data, &txn, "", u64::MAX)
+        };
+        result.map(&encode)
+    };
     Ok((cursor, answers.build(who, Source::Memory, None, work).await?))
 }
 
-/// Decides `txn` against `data`, as the leader and then the state machine would.
-fn try_out(data: &Data, mut txn: Txn, author: &str, context: &Context) -> Result<Written, ApiError> {
-    resolve(data, &mut txn);
-    let changes = match decide(data, &txn, author, context) {
+/// Decides the resolved `txn` against `data`, as the state machine would.
+fn try_out(data: &Data, txn: &Txn, author: &str, quota_bytes: u64) -> Result<Written, ApiError> {
+    let changes = match decide(data, txn, author, &Context::new(unix_time_ms(), quota_bytes)) {
         Ok(plan) => plan.changes,
         Err(Rejection::Refused(error)) => return Err(error),
         Err(Rejection::Stale) => unreachable!("a txn is judged by the state that it was resolved against"),

@@ -24,6 +24,7 @@ mod leases;
 mod lock_delays;
 mod machine;
 mod marks;
+mod offline;
 mod outcome;
 mod output;
 mod quota;
@@ -61,6 +62,7 @@ pub(crate) use self::{
     key_values::{bytes_of_value, value_of_bytes},
     machine::State,
     marks::Marks,
+    offline::faults_of_sections,
     outcome::Outcome,
     output::{Committed, Effect, Output, Predecessor, Succession},
     quota::over_quota,
@@ -68,7 +70,7 @@ pub(crate) use self::{
         ConsulRecord, ConsulSession, Fence, Hash128, HistoricalVersion, HistorySerials, IdempotencyKey,
         IdempotencyRecord, Lease, Mark, Token, TokenLimits,
     },
-    resolve::{is_quick_to_resolve, needs_resolving, resolve, resolve_pipelined},
+    resolve::{is_quick_to_resolve, needs_resolving, resolve, resolve_for_reader, resolve_pipelined},
     restore::check_restorable,
     restored::Restored,
     sections::{BackBuffer, Origin, Sections, Stored, Walk, compute, has_any_under, names_under},

@@ -45,6 +45,11 @@ pub(crate) fn is_quick_to_resolve(data: &Data, txn: &Txn, pending: Option<&Json>
 
 /// Replaces each patch with its result, sets the guards, and marks the first invalid op as refused.
 pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
+    resolve_for_reader(data, txn, &|_| true);
+}
+
+/// Does what [`resolve`] does, but a refusal tells the rules of only those schemas whose names `may_read` accepts.
+pub(crate) fn resolve_for_reader(data: &Data, txn: &mut Txn, may_read: &dyn Fn(&str) -> bool) {
     txn.schemas = data.schemas.digest;
     let mut room = TXN_BYTES;
     // `apply` stops at the first refusal, so what follows one is never looked at.
@@ -61,7 +66,7 @@ pub(crate) fn resolve(data: &Data, txn: &mut Txn) {
         room = room.saturating_sub(op.value.len());
     }
     refuse_unknown_instance(data, txn);
-    validate(data, txn);
+    validate(data, txn, may_read);
 }
 
 /// Resolves a txn that is a [`Txn::pipelinable_patch`]. `pending` is the value that the patches before it will leave, if
@@ -79,7 +84,7 @@ pub(crate) fn resolve_pipelined(data: &Data, txn: &mut Txn, pending: Option<&Jso
     {
         *op = std::mem::take(op).refused(&refusal);
     }
-    validate(data, txn);
+    validate(data, txn, &|_| true);
 }
 
 /// Replaces the text that Consul's API puts with the JSON that it holds, where the section should be JSON.

@@ -1,6 +1,6 @@
 //! Validates a txn against the schemas, on the leader.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use waypost_api::{Code, FieldError, Json, Name, Section, Standard};
 
@@ -16,10 +16,14 @@ use crate::{
     limits::{MAX_FAILING_SECTIONS, MAX_FAULT_BYTES, MAX_SCHEMA_ERRORS},
 };
 
+pub(super) const NO_SCHEMA_FOR_STANDARD: &str =
+    "a schema judges free-form sections, and that prefix has only standard ones";
+
 /// Marks as refused the first op that would leave a section invalid, by writing either the section or a schema.
 ///
-/// It looks only at the ops before any that is refused already. Their patches must be resolved.
-pub(super) fn validate(data: &Data, txn: &mut Txn) {
+/// It looks only at the ops before any that is refused already. Their patches must be resolved. `may_read` says
+/// whether the caller may learn the rules of the schema with a given name.
+pub(super) fn validate(data: &Data, txn: &mut Txn, may_read: &dyn Fn(&str) -> bool) {
     let resolved = txn.ops.iter().take_while(|op| op.refusal.is_none()).count();
     if txn.ops[resolved..].iter().any(|op| op.name.starts_with(SCHEMA_ROOT)) {
         // The txn fails anyway, and which schemas it would have left is not known.
@@ -36,12 +40,7 @@ pub(super) fn validate(data: &Data, txn: &mut Txn) {
     let mut refused = None;
     for (index, op) in txn.ops[..resolved].iter().enumerate().filter(|(_, op)| op.sets_value()) {
         let errors = match op.schema_prefix() {
-            Some(prefix) if Standard::of(prefix).is_some() => {
-                vec![FieldError::new(
-                    "",
-                    "a schema judges free-form sections, and that prefix has only standard ones",
-                )]
-            }
+            Some(prefix) if Standard::of(prefix).is_some() => vec![FieldError::new("", NO_SCHEMA_FOR_STANDARD)],
             Some(prefix) => {
                 guards.push((index, data.extent(prefix)));
                 let schema = schemas.get(prefix);
@@ -49,7 +48,7 @@ pub(super) fn validate(data: &Data, txn: &mut Txn) {
                     .map(|schema| errors_of_schema(schema, data.walk(prefix), &written))
                     .unwrap_or_default()
             }
-            None => errors_of_section(&schemas, op, &written),
+            None => errors_of_section(&schemas, op, &written, may_read),
         };
         if !errors.is_empty() {
             refused = Some((index, invalid_section(&Name::trusted(&op.name), errors)));
@@ -65,18 +64,27 @@ pub(super) fn validate(data: &Data, txn: &mut Txn) {
 }
 
 /// Returns the faults of the value that `op` writes. `written` has the names that the txn writes.
-fn errors_of_section(schemas: &Schemas, op: &TxnOp, written: &HashSet<&str>) -> Vec<FieldError> {
+pub(super) fn errors_of_section(
+    schemas: &Schemas,
+    op: &TxnOp,
+    written: &HashSet<&str>,
+    may_read: &dyn Fn(&str) -> bool,
+) -> Vec<FieldError> {
     let mut errors = Vec::new();
     for (prefix, schema) in schemas.applying_to(&op.name) {
         // A broken schema that this txn writes is skipped, because its own op is refused for that.
-        if written.contains(&*format!("{SCHEMA_ROOT}{prefix}")) && !schema.errors_as_new().is_empty() {
+        let name = format!("{SCHEMA_ROOT}{prefix}");
+        if written.contains(&*name) && !schema.errors_as_new().is_empty() {
             continue;
         }
-        for error in schema.errors_in(&Json::trusted(&op.value)) {
-            errors.push(FieldError::new(
-                error.path,
-                format!("{}, by {SCHEMA_ROOT}{prefix}", error.message),
-            ));
+        let found = schema.errors_in(&Json::trusted(&op.value));
+        if may_read(&name) {
+            let credited = |error: FieldError| FieldError::new(error.path, format!("{}, by {name}", error.message));
+            errors.extend(found.into_iter().map(credited));
+        } else {
+            let paths: BTreeSet<String> = found.into_iter().map(|error| error.path).collect();
+            let message = "it fails a schema that this token may not read";
+            errors.extend(paths.into_iter().map(|path| FieldError::new(path, message)));
         }
         if errors.len() >= MAX_SCHEMA_ERRORS {
             break;

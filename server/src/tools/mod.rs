@@ -4,7 +4,9 @@
 //! parse no flags and print nothing: each takes plain options and a client, and returns values. What a tool has to say
 //! along the way goes to a [`report::Notify`] callback, or to the log.
 
+mod acks;
 pub(crate) mod apply;
+pub(crate) mod drain;
 pub(crate) mod drivers;
 pub(crate) mod edits;
 pub(crate) mod elect;
@@ -14,11 +16,12 @@ pub(crate) mod files;
 pub(crate) mod group_check;
 pub(crate) mod import;
 pub(crate) mod init;
-mod prefix_acks;
 pub(crate) mod register;
 pub(crate) mod render;
 pub(crate) mod report;
 pub(crate) mod revert;
 pub(crate) mod shell;
 pub(crate) mod signals;
+pub(crate) mod stages;
 pub(crate) mod systemd;
+pub(crate) mod validate;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use waypost_api::{Change, Code, Cursor, Op};
+use waypost_api::{Candidate, Change, Code, Cursor, Op};
 use waypost_client::{Client, Error};
 
 use super::{
@@ -19,7 +19,13 @@ pub(crate) async fn plan(client: &Client, cursor: Cursor, now: Cursor) -> anyhow
         "there is no commit {cursor}: the group is at {now}"
     );
 
-    let changes = changes_of(client, cursor).await?;
+    let mut changes = changes_of(client, cursor).await?;
+    // A promotion also deletes its candidates, and undoing that would stage them again.
+    changes.retain(|change| Candidate::section_of(change.name.as_str()).is_none());
+    ensure!(
+        !changes.is_empty(),
+        "commit {number} is a step of a staged rollout, and changed no section; to end a rollout, use rollout NAME --abort"
+    );
     let undone = stream::iter(&changes)
         .map(|change| undo(client, change))
         .buffered(MAX_CONCURRENT_REQUESTS);
@@ -90,6 +96,7 @@ async fn undo(client: &Client, change: &Change) -> Result<Result<Edit, String>, 
     }
     Ok(Ok(Edit {
         layers: Default::default(),
+        is_overlaid: false,
         name: name.clone(),
         old: present,
         new: earlier.map(|section| section.value),

@@ -3,6 +3,7 @@
 mod export;
 mod overlays;
 mod prune;
+mod review;
 mod text;
 
 use std::{fs, os::unix::fs::symlink};
@@ -245,7 +246,7 @@ async fn every_ambiguous_file_is_named_and_nothing_is_written() {
     member
         .cli(&["apply", refused.root()])
         .await
-        .failed(&["/b.json: ", "schemas/b", "nothing was written"]);
+        .failed(&["/b.json:1: ", "schemas/b", "nothing was written"]);
     assert_eq!(names(&member).await, json!([]));
 }
 
@@ -266,16 +267,11 @@ async fn a_token_for_one_prefix_applies_thousands_of_files_under_it() {
         "--prune",
         "app",
         "--wait",
+        "--expect=0",
         "--token-file",
         &tree.path(".token"),
     ];
-    assert!(
-        member
-            .cli(&apply)
-            .await
-            .ok()
-            .ends_with("commit 1: 2000 created\nthere were no subscribers to wait for\n")
-    );
+    assert!(member.cli(&apply).await.ok().ends_with("commit 1: 2000 created\n"));
     assert!(member.cli(&apply).await.ok().starts_with("nothing to change"));
 }
 

@@ -49,6 +49,7 @@ mod serving;
 mod sidecar;
 mod slips;
 mod slow;
+mod stages;
 mod standby;
 mod summaries;
 mod tls;

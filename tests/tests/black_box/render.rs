@@ -1,6 +1,9 @@
+mod cache;
 mod deployments;
+mod drains;
 mod files;
 mod new_group;
+mod secrets;
 
 use std::{
     fs::{self, Permissions},
@@ -383,6 +386,7 @@ async fn apply_waits_for_a_renderer_of_a_prefix_when_sections_come_and_go() {
                 "apply",
                 tree.root(),
                 "--wait",
+                "--expect=0",
                 "--prune",
                 "web/hosts",
                 "--token-file",

@@ -198,12 +198,12 @@ async fn apply_lists_every_fault_at_its_own_file() {
         ("web/good.yaml", "port: 1"),
     ]);
     let faults = [
-        "web/a.yaml: /port: ",
-        "web/a.yaml: /host: ",
-        "web/b.yaml: /port: ",
-        "s/1.yaml: /adress: unknown field",
-        "s/1.yaml: /address: is required",
-        "schemas/web.yaml: the value is not of type \"object\", in the section \"web/stored\"",
+        "web/a.yaml:1: /port: ",
+        "web/a.yaml:1: /host: ",
+        "web/b.yaml:1: /port: ",
+        "s/1.yaml:1: /adress: unknown field",
+        "s/1.yaml:1: /address: is required",
+        "schemas/web.yaml:1: the value is not of type \"object\", in the section \"web/stored\"",
         "6 faults; nothing was written",
     ];
     member.cli(&["apply", tree.root()]).await.failed(&faults);
@@ -217,7 +217,7 @@ async fn a_broken_schema_is_blamed_and_not_the_files_under_it() {
     let said = member
         .cli(&["apply", tree.root()])
         .await
-        .failed(&["schemas/app.yaml: /type: "]);
+        .failed(&["schemas/app.yaml:1: /type: "]);
     assert!(!said.contains("a.json"), "{said}");
 }
 

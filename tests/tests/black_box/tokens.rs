@@ -140,7 +140,7 @@ async fn grants_cover_whole_segments_and_filter_snapshots_streams_polls_and_the_
         app.get("/v1/snapshot?prefix=config").await,
         app.get("/v1/snapshot?prefix=").await,
         app.read("app2").await,
-        app.put("config/app?dry_run=true", 2).await,
+        app.put("config/app", 2).await,
         app.put("app/x?clear_fence=true", 2).await,
         app.delete("config?recursive=true").await,
     ] {

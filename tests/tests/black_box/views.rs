@@ -334,7 +334,8 @@ async fn a_rollout_wakes_for_its_section_and_its_acks_alone() {
         false
     );
     member.put("acks/config/a/s1", r#"{"version":1}"#).await.ok();
-    let rollout = json!({"name": "config/a", "version": 1, "done": true, "applied": ["s1"], "behind": [], "missing": [], "failed": []});
+    let rollout = json!({"name": "config/a", "version": 1, "done": true, "applied": ["s1"], "behind": [], "missing": [], "failed": [],
+        "staged": null, "staged_applied": [], "staged_failed": []});
     assert_eq!(
         member
             .get(&format!("/v1/rollouts/config/a?cursor={start}&wait=5m"))

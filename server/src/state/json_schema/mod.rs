@@ -6,7 +6,7 @@ mod size;
 
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
+use jsonschema::{Draft, PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::{Number, Value};
 use waypost_api::{FieldError, Json, Part};
 
@@ -100,8 +100,8 @@ impl JsonSchema {
             }
             validator
                 .iter_errors(&value)
+                .flat_map(|error| field_errors(&error))
                 .take(MAX_SCHEMA_ERRORS)
-                .map(|error| field_error(&error))
                 .collect()
         };
         with_stack(frames_per_level * (depth + 1), validate).unwrap_or_else(|error| vec![error])
@@ -166,10 +166,25 @@ fn metaschema_reference(schema: &Value) -> Option<&str> {
     })
 }
 
+/// Reports a fault of a value. Each key that the schema does not allow is a fault at that key, and not at its object.
+fn field_errors(error: &ValidationError<'_>) -> Vec<FieldError> {
+    let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind() else {
+        return vec![field_error(error)];
+    };
+    let at_key = |key: &String| {
+        let path = error.instance_path().join(key.as_str());
+        bounded_error(path.as_str(), "additional properties are not allowed")
+    };
+    unexpected.iter().take(MAX_SCHEMA_ERRORS).map(at_key).collect()
+}
+
 /// Reports the path and the rule. It never quotes the value, which may be a password, because errors end up in logs.
 fn field_error(error: &ValidationError<'_>) -> FieldError {
     let message = error.masked_with("the value").to_string();
-    let path = error.instance_path().as_str();
+    bounded_error(error.instance_path().as_str(), &message)
+}
+
+fn bounded_error(path: &str, message: &str) -> FieldError {
     FieldError::new(
         &path[..path.floor_char_boundary(MAX_PATH_BYTES)],
         &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)],

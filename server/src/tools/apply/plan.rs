@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use waypost_api::{Cursor, Name, Written};
-use waypost_client::Client;
+use waypost_api::{Code, Cursor, Name, Written};
+use waypost_client::{Client, Error};
 
 use super::{prune::Prune, wait::Subscribers};
 use crate::tools::{
-    edits::{Edit, MAX_CONCURRENT_REQUESTS, Present},
+    edits::{CommitOptions, Edit, MAX_CONCURRENT_REQUESTS, Present, list_faults},
     files::{Layout, Tree},
     report::{self, Faults, Notify},
+    stages::Staged,
 };
 
 /// The edits that would make the group's sections match a tree.
@@ -43,9 +44,8 @@ impl Plan {
         }
         let puts = tree.sections.iter().filter_map(|(name, merged)| {
             let mut edit = present.edit(name, Some(&merged.value))?;
-            if dirs.len() > 1 {
-                edit.layers = merged.layers.clone();
-            }
+            edit.layers = merged.layers.clone();
+            edit.is_overlaid = dirs.len() > 1;
             Some(edit)
         });
         let deletes = prune
@@ -82,6 +82,41 @@ impl Plan {
             self.check_unchanged_since(client, cursor).await?;
         }
         Ok(())
+    }
+
+    /// Returns a line for each fault that the group finds in the new values. It writes nothing.
+    pub(crate) async fn faults(&self, client: &Client) -> anyhow::Result<Vec<String>> {
+        let options = CommitOptions {
+            dry_run: true,
+            note: None,
+            force: true,
+        };
+        match options.txn(client, &self.edits).await {
+            Err(error) if error.code() == Some(Code::InvalidSection) => {
+                Ok(list_faults(client, &options, &self.edits, |name| self.source(name)).await?)
+            }
+            Err(error @ Error::Unavailable(_)) => Err(error.into()),
+            // Other refusals, such as of a commit that is too large, are not about the values.
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Returns a line for each staged rollout of a section that the plan has a file for, or would delete. Such a
+    /// rollout would either be cut short by the plan, or undo it.
+    pub(crate) async fn staged_rollouts(&self, client: &Client) -> anyhow::Result<Vec<String>> {
+        let is_planned = |name: &&Name| {
+            self.tree.sections.contains_key(*name) || self.edits.binary_search_by(|it| it.name.cmp(name)).is_ok()
+        };
+        let names = self
+            .tree
+            .sections
+            .keys()
+            .chain(self.edits.iter().map(|edit| &edit.name));
+        let rollouts = Staged::around(client, names).await?;
+        let names = rollouts.iter().filter_map(|staged| staged.names().find(is_planned));
+        let describe =
+            |name| format!("{name:?} is in a staged rollout; end that with rollout {name} --promote or --abort");
+        Ok(names.map(describe).collect())
     }
 
     /// Refuses a file whose section has a lease. That holds even if the values are equal, because the section will go
@@ -156,10 +191,21 @@ impl Plan {
         let subscribers = Subscribers::find(client, &names).await?;
         ensure!(
             subscribers.count() >= expected,
-            "the sections have {}, and --expect wants {expected}; nothing was written",
+            "the sections that would change have {}, and --expect wants {expected}; nothing was written",
             report::count(subscribers.count(), "subscriber")
         );
         Ok(subscribers)
+    }
+
+    /// Returns a warning for each edited section that has none of `subscribers`, unless all have none. Schemas need none.
+    pub(crate) fn unwatched(&self, subscribers: &Subscribers) -> Vec<String> {
+        let is_unwatched =
+            |edit: &&Edit| !subscribers.follow(&edit.name) && !edit.name.as_str().starts_with("schemas/");
+        let warning = |edit: &Edit| format!("{:?} has no subscribers, so nobody confirms its change", edit.name);
+        match subscribers.count() {
+            0 => Vec::new(),
+            _ => self.edits.iter().filter(is_unwatched).map(warning).collect(),
+        }
     }
 
     /// Returns the version that the section `name` has once the plan is `written`, which is 0 if it is pruned.

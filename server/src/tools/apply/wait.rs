@@ -7,17 +7,14 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{
-    StreamExt, TryStreamExt,
-    stream::{self, FuturesUnordered},
-};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
-use waypost_api::{Code, Cursor, Name, Rollout, Section, Standard};
+use waypost_api::{AckMarks, Cursor, Name, Rollout, Standard};
 use waypost_client::{Client, Error};
 
 use crate::tools::{
-    edits::{MAX_CONCURRENT_REQUESTS, Present},
-    prefix_acks,
+    acks::{self, covered_by},
+    edits::Present,
     report::Faults,
 };
 
@@ -72,50 +69,12 @@ fn progress_of(rollout: &Rollout, version: u64, noted: &SectionSubscribers) -> P
     }
 }
 
-/// Reads the acks of `names` and of the prefixes above them, as far up as the token may read.
-///
-/// It asks for the first segment of each name, and adds a segment wherever that is forbidden.
-async fn acks_around(client: &Client, names: &[&Name]) -> Result<Vec<Section>, Error> {
-    let mut acks = Vec::new();
-    let mut unread = names.to_vec();
-    for depth in 1.. {
-        let top = |name: &Name| name.as_str().split('/').take(depth).collect::<Vec<_>>().join("/");
-        let tops: BTreeSet<String> = unread.iter().map(|name| top(name)).collect();
-        // This gives `None` for a prefix that the token may not read.
-        let read = async |top: String| {
-            // A name may be too long to have acks.
-            let Ok(prefix) = format!("acks/{top}").parse::<Name>() else {
-                return Ok((top, Some(Vec::new())));
-            };
-            match client.snapshot([prefix]).await {
-                Err(error)
-                    if error.code() == Some(Code::Forbidden) && !names.iter().any(|name| name.as_str() == top) =>
-                {
-                    Ok((top, None))
-                }
-                snapshot => Ok::<_, Error>((top, Some(snapshot?.sections))),
-            }
-        };
-        let found: BTreeMap<_, _> = stream::iter(tops)
-            .map(read)
-            .buffered(MAX_CONCURRENT_REQUESTS)
-            .try_collect()
-            .await?;
-        unread.retain(|name| found[&top(name)].is_none());
-        acks.extend(found.into_values().flatten().flatten());
-        if unread.is_empty() {
-            break;
-        }
-    }
-    Ok(acks)
-}
-
 impl Subscribers {
     /// Finds the present subscribers of `names`, which must be sorted.
     pub(super) async fn find(client: &Client, names: &[&Name]) -> Result<Self, Error> {
         debug_assert!(names.is_sorted());
         let mut noted = Self::default();
-        for ack in acks_around(client, names).await? {
+        for ack in acks::read_around(client, names).await?.1 {
             let Some(Standard::Ack { section, subscriber }) = Standard::of(ack.name.as_str()) else {
                 continue;
             };
@@ -124,17 +83,10 @@ impl Subscribers {
                 .entry(subscriber.into())
                 .or_default()
                 .insert(ack.name.clone());
-            let is_of_prefix = ack.value.decode().is_ok_and(|ack| prefix_acks::is_marked(&ack));
-            let from = names.partition_point(|name| name.as_str() < section);
-            for name in names[from..]
-                .iter()
-                .take_while(|name| name.as_str().starts_with(section))
-            {
-                let rest = &name.as_str()[section.len()..];
-                if rest.is_empty() || (is_of_prefix && rest.starts_with('/')) {
-                    let subscribers = noted.by_section.entry((*name).clone()).or_default();
-                    *subscribers.entry(subscriber.into()).or_default() |= rest.is_empty();
-                }
+            let marks = ack.value.decode().map(|ack| AckMarks::of(&ack)).unwrap_or_default();
+            for name in covered_by(names, section, marks) {
+                let subscribers = noted.by_section.entry(name.clone()).or_default();
+                *subscribers.entry(subscriber.into()).or_default() |= name.as_str() == section;
             }
         }
         Ok(noted)
@@ -147,6 +99,11 @@ impl Subscribers {
             .flat_map(SectionSubscribers::keys)
             .collect::<BTreeSet<_>>()
             .len()
+    }
+
+    /// Whether the section `name` has a subscriber.
+    pub(crate) fn follow(&self, name: &Name) -> bool {
+        self.by_section.contains_key(name)
     }
 
     /// Whether `subscriber` still has any of its acks. A subscriber that no longer reads a section takes that one ack

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use waypost_api::{Cursor, Json, Name, Section, Standard, limits::PREFIXES};
+use waypost_api::{Candidate, Cursor, Json, Name, Section, Standard, limits::PREFIXES};
 use waypost_client::{Client, Error};
 
 use crate::tools::files::Layers;
@@ -20,8 +20,10 @@ pub(crate) struct Edit {
     pub(crate) old: Option<Section>,
     /// The value to write, or `None` to delete the section.
     pub(crate) new: Option<Json>,
-    /// The files that the value was merged from. It is empty unless there were several trees.
+    /// The files that the value was merged from. It is empty for an edit that comes from no tree.
     pub(crate) layers: Layers,
+    /// Whether there were several trees, so that a diff should name the file behind each change.
+    pub(crate) is_overlaid: bool,
 }
 
 impl Edit {
@@ -32,6 +34,9 @@ impl Edit {
 
     /// Returns the file behind each change, by its JSON Pointer. It is empty unless there were several trees.
     pub(crate) fn origins(&self) -> BTreeMap<String, String> {
+        if !self.is_overlaid {
+            return BTreeMap::new();
+        }
         self.layers
             .origins(self.old.as_ref().map(|old| &old.value), self.new.as_ref())
     }
@@ -78,6 +83,7 @@ impl Present {
             old: old.cloned(),
             new: new.cloned(),
             layers: Layers::default(),
+            is_overlaid: false,
         })
     }
 }
@@ -86,6 +92,7 @@ impl Present {
 pub(crate) fn belongs_to_a_program(section: &Section) -> bool {
     section.holder().is_some()
         || section.term.is_some()
+        || Candidate::read(section).is_some()
         || matches!(
             Standard::of(section.name.as_str()),
             Some(Standard::Buckets { .. } | Standard::Drain { .. })

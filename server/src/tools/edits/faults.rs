@@ -12,7 +12,7 @@ const MAX_FAULTY_SECTIONS: usize = 100;
 ///
 /// It repeats a dry run, each time with a delete in the place of the edit that was refused. Leaving that edit out
 /// instead would let the section's old value fail a new schema, or let an old schema validate the other edits.
-pub(super) async fn list(
+pub(crate) async fn list(
     client: &Client,
     options: &CommitOptions,
     edits: &[Edit],
@@ -50,10 +50,12 @@ fn describe(edit: &Edit, source: &str, problem: &Problem) -> Vec<String> {
     if problem.errors.is_empty() {
         return vec![format!("{source}: {problem}")];
     }
+    if !edit.layers.is_empty() {
+        return edit.layers.describe(&problem.errors);
+    }
     let lines = problem.errors.iter().map(|fault| match fault.path.as_str() {
         "" => format!("{source}: {}", fault.message),
-        path if edit.layers.is_empty() => format!("{source}: {path}: {}", fault.message),
-        path => format!("{}: {path}: {}", edit.layers.at(path), fault.message),
+        path => format!("{source}: {path}: {}", fault.message),
     });
     lines.collect()
 }

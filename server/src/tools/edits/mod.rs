@@ -12,5 +12,7 @@ pub(crate) use self::{
     commit::commit,
     diff::{Secrets, has_secrets, unified_diff},
     edit::{Edit, Present},
+    faults::list as list_faults,
     options::CommitOptions,
+    secrets::{is_secret_key, is_secret_section},
 };

@@ -16,6 +16,10 @@ pub(crate) struct CommitOptions {
 }
 
 impl CommitOptions {
+    pub(crate) fn into_dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+
     /// Returns the reason to refuse `edit` if it would take a section from a running program. Fenced sections are not
     /// checked here, because the group itself guards them.
     pub(crate) fn conflict(&self, edit: &Edit) -> Option<String> {

@@ -37,15 +37,27 @@ fn is_secret_name(word: &str) -> bool {
     SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
+/// Whether a value that is assigned to `key` is a secret. `pass` counts only here, because outside an assignment it is
+/// likelier to be nginx's `proxy_pass`.
+pub(crate) fn is_secret_key(key: &str) -> bool {
+    let last_word = key.rsplit(['_', '-', '.']).next().unwrap_or(key);
+    last_word.eq_ignore_ascii_case("pass") || is_secret_name(key)
+}
+
+/// Whether all of the section `name` is a secret, as anything under `secrets/` is. No standard section is one, because a
+/// service may well be called `token`.
+pub(crate) fn is_secret_section(name: &Name) -> bool {
+    Standard::of(name.as_str()).is_none() && name.as_str().split(['/', '.']).any(is_secret_name)
+}
+
 /// Masks the secrets in the `lines` that show the section `name`, and removes their line breaks.
 pub(super) fn mask<'a>(name: &Name, lines: impl Iterator<Item = &'a str>) -> Vec<String> {
     let lines = lines.map(|line| line.strip_suffix('\n').unwrap_or(line));
-    // A schema names secret fields without holding them, and a service may well be called `token`.
-    let standard = Standard::of(name.as_str());
-    if matches!(standard, Some(Standard::Schema { .. })) {
+    // A schema names secret fields without holding them.
+    if matches!(Standard::of(name.as_str()), Some(Standard::Schema { .. })) {
         return lines.map(String::from).collect();
     }
-    if standard.is_none() && name.as_str().split(['/', '.']).any(is_secret_name) {
+    if is_secret_section(name) {
         return lines.map(|_| MASK.into()).collect();
     }
     let mut state = State::Plain;
@@ -131,13 +143,8 @@ fn find_secret_value(line: &str) -> Option<usize> {
         let assigned = rest
             .strip_prefix(['=', ':', '>'])
             .or_else(|| rest.strip_prefix("value="));
-        // `pass` counts only before an assignment, because elsewhere it is likelier to be nginx's `proxy_pass`.
-        let is_pass = word
-            .rsplit(['_', '-', '.'])
-            .next()
-            .is_some_and(|last| last.eq_ignore_ascii_case("pass"));
         match assigned {
-            Some(value) if is_pass || is_secret_name(word) => return Some(line.len() - value.trim_start().len()),
+            Some(value) if is_secret_key(word) => return Some(line.len() - value.trim_start().len()),
             None if start == indent && !rest.is_empty() && is_secret_name(word) => {
                 return Some(line.len() - rest.len());
             }

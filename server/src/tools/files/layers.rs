@@ -1,13 +1,15 @@
 //! Merges the files that several trees have for one section, and says which of them a value came from.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
     path::Path,
     sync::Arc,
 };
 
-use waypost_api::Json;
+use waypost_api::{FieldError, Json};
+
+use super::outline::{Outline, keys_of};
 
 /// Some files, each with its value. A later one is merged over the earlier ones.
 #[derive(Clone, Default)]
@@ -46,15 +48,38 @@ impl Layers {
     }
 
     /// Returns the files that make up the value at the JSON Pointer `pointer`.
-    pub(crate) fn at(&self, pointer: &str) -> Self {
+    fn at(&self, pointer: &str) -> Self {
         let mut layers = self.clone();
-        for segment in pointer.split('/').skip(1) {
-            match layers.by_field().remove(&segment.replace("~1", "/").replace("~0", "~")) {
+        for key in keys_of(pointer).take_while(|_| self.0.len() > 1) {
+            match layers.by_field().remove(&key) {
                 Some(of_field) => layers = of_field,
                 None => break,
             }
         }
         layers
+    }
+
+    /// Returns a line for each fault of the merged value, such as `prod/db.yaml:3: /port: must be a number`.
+    pub(crate) fn describe(&self, faults: &[FieldError]) -> Vec<String> {
+        let mut outlines = HashMap::new();
+        let mut describe = |FieldError { path, message, .. }: &FieldError| {
+            let mut places = Vec::new();
+            for (file, value) in self.at(path).0 {
+                // A string may come from a text file with any extension, whose depth nothing has checked.
+                let is_text = path.is_empty() && value.as_str().starts_with('"');
+                let outline = outlines.entry(file.clone()).or_insert_with(|| {
+                    if is_text {
+                        Outline::default()
+                    } else {
+                        Outline::of_file(&file)
+                    }
+                });
+                places.push(format!("{}:{}", file.display(), outline.line_of(path)));
+            }
+            let separator = if path.is_empty() { "" } else { ": " };
+            format!("{}: {path}{separator}{message}", places.join(" + "))
+        };
+        faults.iter().map(&mut describe).collect()
     }
 
     /// Returns the file behind each difference between `old` and the merged value `new`, by JSON Pointer. A field that no

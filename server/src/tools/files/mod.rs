@@ -5,6 +5,7 @@ mod format;
 mod json;
 mod layers;
 mod layout;
+mod outline;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -1,13 +1,13 @@
 //! Reads a tree of files as sections: `a/b.yaml` is `a/b`, and `a/b.conf` is `a/b.conf`.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, anyhow, ensure};
-use waypost_api::{Json, Name};
+use waypost_api::{Candidate, Json, Name};
 
 use super::{
     layers::Layers,
@@ -105,12 +105,25 @@ pub(crate) struct Tree {
     pub(crate) empty_folders: Vec<String>,
     /// The names that a file may have been meant to have, each with that file.
     namesakes: HashMap<String, PathBuf>,
+    /// The sections of which some file is at fault.
+    faulty: HashSet<String>,
 }
 
 impl Tree {
     /// Reads every file under `roots`, and tells `notify` of those that it skips. It fails with all the files that are
     /// at fault, or if a root has no file to read.
     pub(crate) fn read(roots: &[PathBuf], layout: &Layout, notify: Notify) -> anyhow::Result<Self> {
+        let (tree, faults) = Self::read_sound_part(roots, layout, notify)?;
+        Faults::check(faults, "nothing was written")?;
+        Ok(tree)
+    }
+
+    /// Reads the sections whose files are all sound, and returns them with a line for each file that is not.
+    pub(crate) fn read_sound_part(
+        roots: &[PathBuf],
+        layout: &Layout,
+        notify: Notify,
+    ) -> anyhow::Result<(Self, Vec<String>)> {
         let mut tree = Self {
             roots: roots.into(),
             ..Self::default()
@@ -119,8 +132,8 @@ impl Tree {
         for root in roots {
             faults.extend(tree.add_root(root, layout, notify)?);
         }
-        Faults::check(faults, "nothing was written")?;
-        Ok(tree)
+        tree.sections.retain(|name, _| !tree.faulty.contains(name.as_str()));
+        Ok((tree, faults))
     }
 
     /// Merges in the files under `root`, and returns their faults.
@@ -149,7 +162,10 @@ impl Tree {
                 )),
                 None => self.add(root, file, name, layout),
             };
-            faults.extend(added.err().map(|error| format!("{}: {error:#}", file.path.display())));
+            if let Err(error) = added {
+                faults.push(format!("{}: {error:#}", file.path.display()));
+                self.faulty.insert(name.into());
+            }
         }
         // An empty tree is what a volume that is not mounted, or a checkout that failed, looks like.
         ensure!(
@@ -171,6 +187,10 @@ impl Tree {
             .with_context(|| format!("{name:?} cannot name a section"))?;
         let bytes = read_file(&file.path)?;
         let own = layout.parse(&file.relative, &bytes)?;
+        ensure!(
+            Candidate::section_of(name.as_str()).is_none() || own.decode::<Candidate>().is_err(),
+            "it is the candidate of a staged rollout, which it would start again; remove the file"
+        );
         ensure!(
             own.as_str() != "null" || !self.sections.contains_key(&name),
             "it is null, which would wipe the earlier tree's value; to change nothing, remove the file"

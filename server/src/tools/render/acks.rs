@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use waypost_api::{Ack, Name};
+use waypost_api::{Ack, AckMarks, Name};
 use waypost_client::{Client, Error, Presence};
 
 use super::templates::Reads;
-use crate::tools::{prefix_acks, report::Notify};
+use crate::tools::report::Notify;
 
 /// How long a rollout goes on counting a renderer that has died, or has run once.
 const ACK_TTL: Duration = Duration::from_secs(15);
@@ -18,6 +18,8 @@ pub(super) struct Acks {
     subscriber: String,
     /// The last ack of each section that was handed to the presence, which keeps retrying it.
     sent: BTreeMap<Name, Ack>,
+    /// What every ack says about this renderer.
+    pub(super) marks: AckMarks,
     notify: Notify,
 }
 
@@ -27,6 +29,7 @@ impl Acks {
             presence: client.presence(ACK_TTL),
             subscriber,
             sent: BTreeMap::new(),
+            marks: AckMarks::default(),
             notify,
         }
     }
@@ -55,13 +58,12 @@ impl Acks {
             due.extend(unread.map(|(name, _)| (name, None)));
         }
         for (name, version) in versions {
-            let [ack, applied] = [error.clone(), None].map(|error| {
-                let mut ack = Ack::new(version, error);
-                if whole_prefixes.contains(&name) {
-                    prefix_acks::mark(&mut ack);
-                }
-                ack
-            });
+            let marks = AckMarks {
+                prefix: whole_prefixes.contains(&name),
+                ..self.marks
+            };
+            let ack = marks.ack(version, error.clone());
+            let applied = marks.ack(version, None);
             if self.sent.get(&name).is_none_or(|sent| *sent != ack && *sent != applied) {
                 self.sent.insert(name.clone(), ack.clone());
                 due.push((name, Some(ack)));

@@ -11,11 +11,14 @@ use anyhow::{Context, bail, ensure};
 use tempfile::NamedTempFile;
 use waypost_client::files::rename_into_place;
 
-use super::{notes::BASELINE, protection::Protection};
+use super::{access::Access, notes::BASELINE, protection::Protection, templates::Text};
+
+const CANNOT_SET_ACCESS: &str = "cannot give it the --mode or the --owner";
 
 pub(super) struct Destination {
     /// The path as the user gave it.
     given: PathBuf,
+    access: Access,
     /// Where `given` led when it was last resolved. From then on it is absolute, and has no links.
     path: PathBuf,
     /// The folders in `given` that were links when it was last resolved.
@@ -63,10 +66,11 @@ fn open_in_place(path: &Path) -> io::Result<File> {
 }
 
 impl Destination {
-    pub(super) fn new(given: PathBuf) -> Self {
+    pub(super) fn new(given: PathBuf, access: Access) -> Self {
         Self {
             path: given.clone(),
             given,
+            access,
             links: Vec::new(),
             file_protection: None,
             folder_protection: None,
@@ -120,11 +124,20 @@ impl Destination {
         }
     }
 
+    /// Gives the file the mode and the owner that were asked for, if it exists.
+    pub(super) fn set_access(&self) -> anyhow::Result<()> {
+        if self.access.is_empty() || !self.path.exists() {
+            return Ok(());
+        }
+        let set = File::open(&self.path).and_then(|file| self.access.apply(&file));
+        set.with_context(|| format!("{}: {CANNOT_SET_ACCESS}", self.path.display()))
+    }
+
     /// Gets ready to give the file the contents `text`, and the baseline note `note`.
-    pub(super) fn prepare<'a>(&self, text: &'a str, note: &[u8]) -> anyhow::Result<Replacement<'a>> {
+    pub(super) fn prepare<'a>(&self, text: &'a Text, note: &[u8]) -> anyhow::Result<Replacement<'a>> {
         let mut replacement = Replacement {
             path: self.path.clone(),
-            text,
+            text: &text.body,
             candidate: None,
             in_place: None,
         };
@@ -144,9 +157,10 @@ impl Destination {
             }
         } else {
             self.make_folder().context("cannot make its folder")?;
-            self.candidate_for_a_missing_file(note)?
+            self.candidate_for_a_missing_file(text, note)?
         };
-        candidate.as_file().write_all(text.as_bytes())?;
+        self.access.apply(candidate.as_file()).context(CANNOT_SET_ACCESS)?;
+        candidate.as_file().write_all(text.body.as_bytes())?;
         // Syncing now finds a full disk before any of the files is replaced.
         candidate.as_file().sync_all()?;
         replacement.candidate = Some(candidate);
@@ -167,10 +181,11 @@ impl Destination {
         Ok(candidate)
     }
 
-    fn candidate_for_a_missing_file(&self, note: &[u8]) -> io::Result<NamedTempFile> {
+    fn candidate_for_a_missing_file(&self, text: &Text, note: &[u8]) -> io::Result<NamedTempFile> {
         // Rendered files often hold passwords, so other users get no access, whatever the umask.
         let Some(protection) = &self.file_protection else {
-            return self.candidate(0o660, note);
+            let is_private = text.has_secret || self.access.mode.is_some();
+            return self.candidate(if is_private { 0o600 } else { 0o660 }, note);
         };
         let candidate = self.candidate(0o600, note)?;
         // Where the old protection cannot be given, the file stays private.

@@ -10,8 +10,11 @@ use anyhow::{Context, anyhow, bail};
 use waypost_client::Baseline;
 
 use super::{
+    access::Access,
     destination::{Destination, Replacement},
     notes::{BASELINE, RELOAD_PENDING},
+    redaction::Redaction,
+    templates::{Reads, Text},
 };
 use crate::tools::{
     report::{Notify, Usage},
@@ -66,6 +69,7 @@ impl Installer {
     pub(super) fn new(
         templates: &[PathBuf],
         dests: Vec<PathBuf>,
+        access: Access,
         commands: Commands,
         notify: Notify,
     ) -> anyhow::Result<Self> {
@@ -75,7 +79,7 @@ impl Installer {
         );
         let mut installer = Self {
             templates: templates.to_vec(),
-            dests: dests.into_iter().map(Destination::new).collect(),
+            dests: dests.into_iter().map(|dest| Destination::new(dest, access)).collect(),
             commands,
             notify,
             baselines: Vec::new(),
@@ -134,12 +138,13 @@ impl Installer {
     /// Returns those that were replaced.
     pub(super) async fn install(
         &mut self,
-        texts: &[String],
-        baseline: Baseline,
+        texts: &[Text],
+        reads: &Reads,
         scope: Scope,
     ) -> anyhow::Result<Vec<PathBuf>> {
+        let baseline = Baseline::of(&reads.sections, &reads.prefixes);
         let note = serde_json::to_vec(&baseline)?;
-        let replacements = self.prepare_all(texts, &note, scope).await?;
+        let replacements = self.prepare_all(texts, &note, &reads.redaction, scope).await?;
         if !replacements.is_empty() && self.commands.reload.is_some() && self.pending_reload.is_none() {
             let first = self.dests[0].path();
             RELOAD_PENDING
@@ -176,20 +181,22 @@ impl Installer {
     /// Returns a checked replacement for each file that needs one.
     async fn prepare_all<'a>(
         &mut self,
-        texts: &'a [String],
+        texts: &'a [Text],
         note: &[u8],
+        redaction: &Redaction,
         scope: Scope,
     ) -> anyhow::Result<Vec<Replacement<'a>>> {
         for _ in 0..=MAX_RESTARTS {
             self.resolve()?;
+            self.dests.iter().try_for_each(Destination::set_access)?;
             let mut replacements = Vec::new();
             for (dest, text) in self.dests.iter().zip(texts) {
                 let is_due = match scope {
-                    Scope::All => !fs::read(dest.path()).is_ok_and(|old| old == text.as_bytes()),
+                    Scope::All => !fs::read(dest.path()).is_ok_and(|old| old == text.body.as_bytes()),
                     Scope::Missing => !dest.exists(),
                 };
                 if is_due {
-                    let prepared = self.prepare(dest, text, note).await;
+                    let prepared = self.prepare(dest, text, note, redaction).await;
                     replacements.push(prepared.with_context(|| format!("{} stays as it is", dest.path().display()))?);
                 }
             }
@@ -200,7 +207,13 @@ impl Installer {
         bail!("a link to a destination was repointed during each check")
     }
 
-    async fn prepare<'a>(&self, dest: &Destination, text: &'a str, note: &[u8]) -> anyhow::Result<Replacement<'a>> {
+    async fn prepare<'a>(
+        &self,
+        dest: &Destination,
+        text: &'a Text,
+        note: &[u8],
+        redaction: &Redaction,
+    ) -> anyhow::Result<Replacement<'a>> {
         let mut replacement = dest.prepare(text, note)?;
         if let Some(check) = &self.commands.check {
             let candidate = replacement.candidate().context("cannot write a file to check")?;
@@ -209,7 +222,11 @@ impl Installer {
             // The candidate's name differs each time, and the reason should not.
             let from = candidate.display().to_string();
             let to = dest.path().display().to_string();
-            let checked = async { shell::output_of(command).await.map_err(|why| why.replace(&from, &to)) };
+            let checked = async {
+                shell::output_of(command)
+                    .await
+                    .map_err(|why| redaction.apply(&why.replace(&from, &to)))
+            };
             with_timeout(self.commands.timeout, "the check failed", checked)
                 .await
                 .map_err(|why| anyhow!(why))?;

@@ -2,15 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 use waypost_api::Epoch;
-use waypost_client::{Baseline, Client, NewGroup, Sections};
+use waypost_client::{Baseline, Client, Error, NewGroup, Sections};
 
 use super::{
+    access::Access,
     acks::Acks,
+    cache::Cache,
     install::{Commands, Installer, Scope},
-    sources::Sources,
+    sources::{Sources, covers},
     templates::{Rendered, Templates},
 };
 use crate::tools::{report::Notify, signals::Signals, systemd};
@@ -27,12 +29,24 @@ pub(crate) struct RenderOptions {
     /// Each template, with the file to keep current from it. There must be at least one.
     pub(crate) files: Vec<(PathBuf, PathBuf)>,
     pub(crate) commands: Commands,
+    pub(crate) access: Access,
+    /// The folder in which the sections of the last good render are saved, if they are.
+    pub(crate) cache_dir: Option<PathBuf>,
+    /// Whether the renderer stays to follow changes. One that does not can take no part in a staged rollout.
+    pub(crate) keeps_running: bool,
     /// The name under which the sections that the templates read are acknowledged, if they are.
     pub(crate) subscriber: Option<String>,
     /// Whether a service that has no endpoints may be rendered.
     pub(crate) allow_empty: bool,
     /// The epoch of a newly founded group to render from, even if it lacks data that the files were made from.
     pub(crate) accepted_epoch: Option<Epoch>,
+}
+
+/// What one render did.
+pub(crate) struct Outcome {
+    /// The files that it replaced.
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) is_from_cache: bool,
 }
 
 /// Renders a set of templates into their files, once or after every change.
@@ -45,6 +59,10 @@ pub(crate) struct Renderer {
     sources: Sources,
     installer: Installer,
     acks: Option<Acks>,
+    keeps_running: bool,
+    cache: Option<Cache>,
+    /// Whether the files have yet to be made in this run, so that the cache may be newer than they are.
+    is_starting: bool,
     notify: Notify,
 }
 
@@ -54,15 +72,21 @@ impl Renderer {
         let RenderOptions {
             files,
             commands,
+            access,
+            cache_dir,
+            keeps_running,
             subscriber,
             allow_empty,
             accepted_epoch,
         } = options;
         let (template_paths, dests): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         let templates = Templates::load(&template_paths, allow_empty)?;
-        let installer = Installer::new(&template_paths, dests, commands, notify)?;
-        let acks = subscriber.map(|subscriber| Acks::new(&client, subscriber, notify));
-        let sources = Sources::new(client);
+        let cache = cache_dir.map(|dir| Cache::new(&dir, &dests)).transpose()?;
+        let installer = Installer::new(&template_paths, dests, access, commands, notify)?;
+        let acks = subscriber
+            .clone()
+            .map(|subscriber| Acks::new(&client, subscriber, notify));
+        let sources = Sources::new(client, subscriber);
         Ok(Self {
             template_paths,
             allow_empty,
@@ -71,13 +95,57 @@ impl Renderer {
             sources,
             installer,
             acks,
+            keeps_running,
+            cache,
+            is_starting: true,
             notify,
         })
     }
 
-    /// Renders once, and returns the files that it replaced.
-    pub(crate) async fn render(&mut self) -> anyhow::Result<Vec<PathBuf>> {
-        let mut rendered = self.sources.render(&self.templates, &[]).await?;
+    /// Renders once. At the start, it falls back on the cache if the group is out of reach.
+    pub(crate) async fn render(&mut self) -> anyhow::Result<Outcome> {
+        let rendered = self.sources.render(&self.templates, &[]).await;
+        let is_out_of_reach = match &rendered {
+            Ok(_) => self.sources.staleness().is_some() && self.sources.new_group().is_none(),
+            Err(error) => matches!(error.downcast_ref(), Some(Error::Unavailable(_))),
+        };
+        if is_out_of_reach && self.is_starting {
+            let files = self.render_from_cache().await;
+            if let Some(files) = files.context("the group is out of reach, and the cache will not do")? {
+                return Ok(Outcome {
+                    files,
+                    is_from_cache: true,
+                });
+            }
+        }
+        let files = self.render_from_group(rendered?).await?;
+        Ok(Outcome {
+            files,
+            is_from_cache: false,
+        })
+    }
+
+    /// Renders from the cache, and acknowledges nothing. Returns the files that it replaced, or `None` if there is no cache.
+    async fn render_from_cache(&mut self) -> anyhow::Result<Option<Vec<PathBuf>>> {
+        let Some(saved) = self.cache.as_ref().map_or(Ok(None), Cache::load)? else {
+            return Ok(None);
+        };
+        let Rendered { texts, reads } = self.templates.render(saved.sections());
+        if let Some(missing) = reads.prefixes.iter().find(|prefix| !covers(&saved.prefixes, prefix)) {
+            bail!("the templates read {:?}, which it lacks", missing.as_str());
+        }
+        let files = self.installer.install(&texts?, &reads, Scope::All).await?;
+        self.is_starting = false;
+        (self.notify)(&format!(
+            "the group is out of reach, so the files were rendered from the cache of {}, at cursor {}",
+            humantime::format_rfc3339_seconds(saved.saved_at),
+            reads.sections.cursor()
+        ));
+        Ok(Some(files))
+    }
+
+    /// Installs what was rendered from the mirror, if the mirror can be trusted. Returns the files that it replaced.
+    async fn render_from_group(&mut self, mut rendered: Rendered) -> anyhow::Result<Vec<PathBuf>> {
         if self.check_baselines(&rendered.reads.sections).is_err() {
             // The group may have the sections that the files were made from, and this render just did not read them.
             let prefixes: Vec<_> = self
@@ -102,8 +170,7 @@ impl Renderer {
             return self.install(rendered, Scope::Missing).await;
         }
         if let Ok(texts) = &rendered.texts {
-            let baseline = Baseline::of(&rendered.reads.sections, &rendered.reads.prefixes);
-            let written = self.installer.install(texts, baseline, Scope::Missing).await?;
+            let written = self.installer.install(texts, &rendered.reads, Scope::Missing).await?;
             self.report_written(&written);
         }
         match new_group {
@@ -138,14 +205,19 @@ impl Renderer {
     /// Installs the texts, and acknowledges or refuses what they were made from.
     async fn install(&mut self, Rendered { texts, reads }: Rendered, scope: Scope) -> anyhow::Result<Vec<PathBuf>> {
         let result = match texts {
-            Ok(texts) => {
-                self.installer
-                    .install(&texts, Baseline::of(&reads.sections, &reads.prefixes), scope)
-                    .await
-            }
+            Ok(texts) => self.installer.install(&texts, &reads, scope).await,
             Err(error) => Err(error),
         };
+        if result.is_ok() && scope == Scope::All {
+            self.is_starting = false;
+            // The files are right either way, so a failure is only reported.
+            if let Some(Err(error)) = self.cache.as_ref().map(|cache| cache.save(&reads)) {
+                (self.notify)(&format!("{error:#}"));
+            }
+        }
         if let Some(acks) = &mut self.acks {
+            acks.marks.stages = self.keeps_running && self.sources.has_candidates();
+            acks.marks.once = !self.keeps_running;
             acks.send(reads, result.as_ref().err().map(|error| format!("{error:#}")))
                 .await;
         }
@@ -157,7 +229,15 @@ impl Renderer {
         let mut last_error = None;
         loop {
             match self.render().await {
-                Ok(files) => {
+                Ok(Outcome {
+                    files,
+                    is_from_cache: true,
+                }) => {
+                    self.report_written(&files);
+                    // This counts as a failure, so that the group is tried again.
+                    last_error = Some(String::new());
+                }
+                Ok(Outcome { files, .. }) => {
                     if last_error.take().is_some() && files.is_empty() {
                         (self.notify)("the files are current again");
                     }
@@ -228,6 +308,7 @@ impl Renderer {
                 .is_ok()
         {}
     }
+
     fn report_written(&self, files: &[PathBuf]) {
         for file in files {
             (self.notify)(&format!("wrote {}", file.display()));

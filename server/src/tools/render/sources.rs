@@ -8,19 +8,22 @@ use super::templates::{Rendered, Templates};
 
 pub(super) struct Sources {
     client: Client,
+    /// The name under which the mirror takes part in staged rollouts.
+    subscriber: Option<String>,
     /// The prefixes that the mirror follows. It is empty while there is no mirror.
     followed: Vec<Prefix>,
     mirror: Option<(Mirror, Updates)>,
 }
 
-fn covers(followed: &[Prefix], prefix: &Prefix) -> bool {
+pub(super) fn covers(followed: &[Prefix], prefix: &Prefix) -> bool {
     followed.iter().any(|wider| wider.matches(prefix.as_str()))
 }
 
 impl Sources {
-    pub(super) fn new(client: Client) -> Self {
+    pub(super) fn new(client: Client, subscriber: Option<String>) -> Self {
         Self {
             client,
+            subscriber,
             followed: Vec::new(),
             mirror: None,
         }
@@ -59,7 +62,10 @@ impl Sources {
                 "the templates read over {PREFIXES} names; call sections(PREFIX) or services() first, which cover many"
             );
             // Deltas are off, because a member of release 0.1.0 sends deltas that change the order of keys.
-            let first = self.client.mirror(&prefixes[0]).deltas(false);
+            let mut first = self.client.mirror(&prefixes[0]).deltas(false);
+            if let Some(name) = &self.subscriber {
+                first = first.subscriber(name);
+            }
             let mirror = prefixes[1..]
                 .iter()
                 .fold(first, |mirror, prefix| mirror.prefix(prefix))
@@ -80,6 +86,11 @@ impl Sources {
             return None;
         }
         Some(mirror.last_error().map_or_else(String::new, |error| error.to_string()))
+    }
+
+    /// Whether the mirror follows the candidates of staged rollouts.
+    pub(super) fn has_candidates(&self) -> bool {
+        self.mirror.as_ref().is_some_and(|(mirror, _)| mirror.has_candidates())
     }
 
     /// Returns the newly founded group that the mirror refuses to follow, if there is one.

@@ -11,10 +11,13 @@ use anyhow::{Context, anyhow};
 use minijinja::{Environment, Error, ErrorKind, Value, value::Kwargs};
 use parking_lot::Mutex;
 use serde::Serialize;
-use waypost_api::{Address, ClusterQuery, Json, Name, NameError, Prefix, Section, ServiceQuery, Standard, ViewQuery};
+use waypost_api::{
+    Address, Candidate, ClusterQuery, Json, Name, NameError, Prefix, Section, ServiceQuery, Standard, ViewQuery,
+};
 use waypost_client::Sections;
 
-use super::{spelling, template_files};
+use super::{redaction::Redaction, spelling, template_files};
+use crate::tools::edits::is_secret_section;
 
 pub(super) struct Templates {
     environment: Environment<'static>,
@@ -33,11 +36,19 @@ pub(super) struct Reads {
     pub(super) whole_prefixes: BTreeSet<Name>,
     /// The copy of the sections that the render read from.
     pub(super) sections: Sections,
+    pub(super) redaction: Redaction,
+}
+
+/// The output of one template.
+pub(super) struct Text {
+    pub(super) body: String,
+    /// Whether the template read a section that is a secret.
+    pub(super) has_secret: bool,
 }
 
 pub(super) struct Rendered {
     /// The text of each template, in order, or the first error.
-    pub(super) texts: anyhow::Result<Vec<String>>,
+    pub(super) texts: anyhow::Result<Vec<Text>>,
     pub(super) reads: Reads,
 }
 
@@ -46,6 +57,8 @@ pub(super) struct Rendered {
 struct Reader {
     view: Sections,
     reads: Reads,
+    /// Whether the template that is being rendered has read a secret.
+    has_secret: bool,
 }
 
 fn invalid(detail: String) -> Error {
@@ -74,13 +87,26 @@ impl Reader {
     /// Returns the section `name`, and records its version to be acknowledged.
     fn record(&mut self, name: &Name) -> Option<Section> {
         let section = self.view.get(name).cloned();
+        self.has_secret |= is_secret_section(name);
+        self.reads.redaction.0.extend(section.clone());
         // Acks are not acknowledged, because each such ack would be another change to acknowledge, for ever.
         if !matches!(Standard::of(name.as_str()), Some(Standard::Ack { .. })) {
-            self.reads
-                .versions
-                .insert(name.clone(), section.as_ref().map_or(0, |section| section.version));
+            self.note_version(name.clone(), section.as_ref().map_or(0, |section| section.version));
         }
         section
+    }
+
+    fn note_version(&mut self, name: Name, version: u64) {
+        let noted = self.reads.versions.entry(name).or_default();
+        *noted = version.max(*noted);
+    }
+
+    /// Records that the service is to be acknowledged, at the version of its latest drain. Its other changes are left
+    /// out, since each would cost a write from every renderer.
+    fn record_service(&mut self, service: &str) {
+        let drains = Prefix::from(Name::trusted(&format!("drains/{service}")));
+        let latest = self.view.below(&drains).map(|drain| drain.version).max();
+        self.note_version(Name::trusted(&format!("services/{service}")), latest.unwrap_or(0));
     }
 
     fn section(&mut self, name: &str, options: &Kwargs) -> Result<Value, Error> {
@@ -105,7 +131,7 @@ impl Reader {
         }
         let pairs = view
             .iter()
-            .filter(|section| prefix.matches(section.name.as_str()))
+            .filter(|section| prefix.matches(section.name.as_str()) && Candidate::read(section).is_none())
             .map(|section| {
                 self.record(&section.name);
                 (section.name.as_str(), spelling::value(&section.value))
@@ -125,6 +151,7 @@ impl Reader {
         query.external = flag(options, "external")?;
         let allow_empty = options.get::<Option<bool>>("allow_empty")?.unwrap_or(allow_empty);
         let endpoints = self.compute(&query).endpoints;
+        self.record_service(name);
         if endpoints.is_empty() && !allow_empty {
             return Err(invalid(format!(
                 "the service {name:?} has no endpoints; to render that, pass --allow-empty"
@@ -209,7 +236,8 @@ impl Templates {
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
         for (path, name) in paths.iter().zip(&names) {
             let source = template_files::read(path).with_context(|| name.clone())?;
-            spelling::add_template(&mut environment, name, &source).map_err(describe_error)?;
+            spelling::add_template(&mut environment, name, &source)
+                .map_err(|error| describe_error(error, &Redaction::default()))?;
         }
         Ok(Self {
             environment,
@@ -222,7 +250,9 @@ impl Templates {
     pub(super) fn with_includes_of(self, earlier: &Self) -> anyhow::Result<Self> {
         for (name, _) in earlier.environment.templates() {
             match self.environment.get_template(name) {
-                Err(error) if error.kind() != ErrorKind::TemplateNotFound => return Err(describe_error(error)),
+                Err(error) if error.kind() != ErrorKind::TemplateNotFound => {
+                    return Err(describe_error(error, &Redaction::default()));
+                }
                 _ => {}
             }
         }
@@ -232,31 +262,40 @@ impl Templates {
     pub(super) fn render(&self, view: Sections) -> Rendered {
         self.reader.lock().view = view;
         // Every template is rendered even if one fails, so that the sections of all are followed.
-        let texts: Vec<_> = self
-            .names
-            .iter()
-            .map(|name| self.environment.get_template(name)?.render(()))
-            .collect();
+        let render = |name: &String| {
+            let body = self.environment.get_template(name)?.render(());
+            let has_secret = std::mem::take(&mut self.reader.lock().has_secret);
+            Ok(Text {
+                body: body?,
+                has_secret,
+            })
+        };
+        let texts: Vec<_> = self.names.iter().map(render).collect();
         let Reader { reads, view, .. } = std::mem::take(&mut *self.reader.lock());
         let reads = Reads {
             sections: view,
             ..reads
         };
         Rendered {
-            texts: texts.into_iter().collect::<Result<_, _>>().map_err(describe_error),
+            texts: texts
+                .into_iter()
+                .collect::<Result<_, _>>()
+                .map_err(|error| describe_error(error, &reads.redaction)),
             reads,
         }
     }
 }
 
 /// Formats an error with its place first, and without the library's dump of the variables, which may be secrets.
-fn describe_error(error: Error) -> anyhow::Error {
+fn describe_error(error: Error, redaction: &Redaction) -> anyhow::Error {
     // The fault in an included file is the source of the error that the including one gets.
     let causes = std::iter::successors(Some(&error), |&it| {
         std::error::Error::source(it)?.downcast_ref::<Error>()
     });
     let error = causes.last().unwrap_or(&error);
-    let what = error.detail().map_or_else(|| error.kind().to_string(), String::from);
+    let what = error
+        .detail()
+        .map_or_else(|| error.kind().to_string(), |detail| redaction.apply(detail));
     anyhow!(
         "{}, line {}: {what}",
         error.name().unwrap_or("the template"),

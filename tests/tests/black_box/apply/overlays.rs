@@ -59,7 +59,7 @@ async fn a_fault_names_the_file_that_its_value_came_from() {
         ("null/app/a.yaml", "null"),
     ]);
     let apply = async |one, other| member.cli(&["apply", &dir.path(one), &dir.path(other)]).await;
-    let faults = ["base/app/a.yaml: /one: ", "prod/app/a.yaml: /a~1b: "];
+    let faults = ["base/app/a.yaml:1: /one: ", "prod/app/a.yaml:1: /a~1b: "];
     let error = apply("base", "prod").await.failed(&faults);
     assert!(!error.contains(" + "), "{error}");
     apply("bad", "worse")
