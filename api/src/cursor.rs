@@ -43,7 +43,7 @@ impl fmt::Debug for Epoch {
 /// # Ok::<(), waypost_api::CursorError>(())
 /// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String, example = "7f3a9c21d04e-42", description = "The state after one commit: `EPOCH-N`."))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String, description = "The state after one commit: `EPOCH-N`, such as `7f3a9c21d04e-42`."))]
 pub struct Cursor((Epoch, u64));
 
 impl Cursor {

@@ -86,7 +86,7 @@ pub struct MasterChange {
 pub enum EventKind {
     /// An endpoint or an instance has appeared, or has a new address.
     Registered,
-    /// An endpoint or an instance was deleted, or its lease was revoked.
+    /// An endpoint or an instance was deleted, or its lease was revoked. An ack that holds a refusal counts too.
     Deregistered,
     /// A section went, because its lease was not renewed.
     Expired,

@@ -20,7 +20,7 @@ spec:
       containers:
         # Put your own program here. This stand-in is an empty member, which has a /healthz.
         - name: web
-          image: waypost:0.1.0
+          image: waypost:0.2.0
           args: [serve, --listen, "[::]:8080", --insecure, --data-dir, /tmp/data]
           securityContext: &confined
             allowPrivilegeEscalation: false
@@ -30,7 +30,7 @@ spec:
             preStop:
               exec: {command: [sleep, "3"]}
         - name: register
-          image: waypost:0.1.0
+          image: waypost:0.2.0
           command:
             - sh
             - -c

@@ -1,9 +1,11 @@
 // Signs in, and then shows the dashboard.
 
 import { hasStatus, read, session, setToken, token } from "./lib/api.js";
+import { ask } from "./lib/dialog.js";
 import { fill, h } from "./lib/dom.js";
-import { failure } from "./lib/parts.js";
-import { forgetEdits } from "./sections/section.js";
+import { me } from "./lib/grants.js";
+import { failure, manualLink } from "./lib/parts.js";
+import { changedDrafts, discardDrafts } from "./sections/drafts.js";
 import { brand, showShell } from "./shell.js";
 
 const RETRY_MS = 1000;
@@ -13,8 +15,12 @@ function askForToken(complaint) {
   setToken(null);
   // A header can hold nothing else, and no token does.
   const secret = h("input", { id: "token", type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
+  const confirm = h("button", { class: "primary" }, "Sign in");
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
+    if (confirm.disabled) return;
+    confirm.disabled = true;
+    confirm.textContent = "Signing in…";
     setToken(secret.value.trim());
     enter();
   };
@@ -25,17 +31,16 @@ function askForToken(complaint) {
     h("label", { for: "token" }, "Token"),
     secret,
     complaint ? failure(complaint) : null,
-    h("button", { class: "primary" }, "Sign in"),
-    h("small", {}, "It is kept in this tab alone. Make one with ", h("code", {}, "waypost token create"), "."),
+    confirm,
+    h("small", {}, "It is kept in this tab alone. An admin can ", manualLink("security.md#tokens", "make one"), "."),
   );
   fill(document.body, form);
   secret.focus();
 }
 
 async function enter() {
-  let user;
   try {
-    user = (await read("whoami")).name;
+    Object.assign(me, await read("whoami"));
   } catch (error) {
     if (hasStatus(error, 401)) return askForToken(token() ? "This group does not know that token." : undefined);
     fill(
@@ -50,11 +55,21 @@ async function enter() {
     askForToken(complaint);
   };
   const signOut = () => {
-    forgetEdits();
+    discardDrafts();
     leave(undefined);
   };
-  session.addEventListener("unauthenticated", () => leave("That token no longer works."), { signal: signedIn.signal });
-  showShell(user, token() ? signOut : null, signedIn.signal);
+  const askToSignOut = () => {
+    const names = changedDrafts();
+    if (names.length === 0) return signOut();
+    const body = [h("p", {}, `You have changes to ${names.join(", ")} that are not saved.`)];
+    ask({ title: "Sign out?", body, verb: "Discard and sign out", act: signOut });
+  };
+  const expire = () => {
+    const drafts = changedDrafts().length > 0 ? ` Your drafts wait until ${me.name} signs in again in this tab.` : "";
+    leave(`That token no longer works.${drafts}`);
+  };
+  session.addEventListener("unauthenticated", expire, { signal: signedIn.signal });
+  showShell(token() ? askToSignOut : null, signedIn.signal);
 }
 
 enter();

@@ -3,14 +3,20 @@
 import { read } from "./lib/api.js";
 import { Catalog } from "./lib/catalog.js";
 import { fill, h } from "./lib/dom.js";
-import { button, href, notice, time } from "./lib/parts.js";
+import { followFreshness, freshness } from "./lib/freshness.js";
+import { me } from "./lib/grants.js";
+import { button, href, link, manualLink, notice, time } from "./lib/parts.js";
 import { clusters } from "./pages/clusters.js";
+import { events } from "./pages/events.js";
 import { group } from "./pages/group.js";
 import { rollouts } from "./pages/rollouts.js";
 import { services } from "./pages/services.js";
+import { tokens } from "./pages/tokens.js";
+import { trouble } from "./pages/trouble.js";
+import { changedDrafts, followDrafts } from "./sections/drafts.js";
 import { sections } from "./sections/page.js";
 
-const PAGES = new Map(Object.entries({ clusters, services, rollouts, sections, group }));
+const PAGES = new Map(Object.entries({ trouble, clusters, services, rollouts, sections, events, group, tokens }));
 const THEME_KEY = "waypost-theme";
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
@@ -32,80 +38,83 @@ export const brand = () => h("div", { class: "brand" }, h("img", { src: "ui/icon
 function route() {
   const [, page = "", name = ""] = /^#\/(\w+)\/?(.*)$/.exec(location.hash) ?? [];
   try {
-    return PAGES.has(page) ? [page, decodeURIComponent(name)] : ["clusters", ""];
+    return PAGES.has(page) ? [page, decodeURIComponent(name)] : ["trouble", ""];
   } catch {
     return [page, ""];
   }
 }
 
 /**
- * @param {Catalog} catalog
+ * Says why the page may be out of date, if it may be.
  * @param {{name: string, url: string}[]} members
  * @returns {HTMLElement | false}
  */
-function warning({ state, cursor, liveAt, reason }, members) {
-  const since = cursor !== "" && ["What you see is from ", time(liveAt.toISOString()), ". "];
+function warning(members) {
+  const { state, liveAt, reason } = freshness();
+  /** @type {(tone: import("./lib/parts.js").Tone, ...text: import("./lib/dom.js").Child[]) => HTMLElement} */
+  const say = (tone, ...text) => notice(tone, h("strong", {}, `${capital(state)}.`), h("span", {}, ...text));
   if (state === "stale")
-    return notice(
-      "warn",
-      h("strong", {}, "Stale."),
-      h("span", {}, "This server has no quorum, so what you see may be out of date, and changes will fail."),
-    );
+    return say("warn", "This server has no quorum, so what you see may be out of date, and changes will fail.");
+  if (state === "slow") return say("warn", "This server is slow to answer, so what you see may be out of date.");
+  if (state !== "disconnected") return false;
+  const since = liveAt && ["What you see may be as old as ", time(liveAt.toISOString()), ". "];
   // A page may ask only its own server, so the others are links.
   const others = members.filter(({ url }) => /^https?:\/\//.test(url) && url !== location.origin);
-  const links = others.map(({ name, url }) => h("a", { href: `${url}/ui${location.hash}` }, `Open ${name}`));
-  return (
-    state === "disconnected" &&
-    notice("bad", h("strong", {}, "Disconnected."), h("span", {}, since, "Trying again. ", reason), links)
-  );
+  const banner = say("bad", since, "Trying again. ", reason);
+  banner.append(...others.map(({ name, url }) => h("a", { href: `${url}/ui${location.hash}` }, `Open ${name}`)));
+  return banner;
 }
 
 /**
- * @param {string} user
  * @param {(() => void) | null} signOut
  * @param {AbortSignal} signal
  */
-export function showShell(user, signOut, signal) {
+export function showShell(signOut, signal) {
   const catalog = new Catalog(signal);
-  const links = [...PAGES.keys()].map((page) => h("a", { href: href(page) }, capital(page)));
-  const [state, cursor] = [h("span", { role: "status" }), h("code", { class: "cursor", title: "Cursor" })];
-  const [banner, main] = [h("div", { class: "banner" }), h("main")];
+  const pages = [...PAGES.keys()].filter((page) => page !== "tokens" || me.admin);
+  const links = pages.map((page) => h("a", { href: href(page) }, capital(page)));
+  const state = h("span", { role: "status" });
+  const cursor = h("code", { class: "cursor", title: "Cursor" });
+  const banner = h("div", { class: "banner" });
+  const drafts = h("div", { class: "banner drafts" });
+  const main = h("main");
   const tools = [
     cursor,
     state,
+    manualLink("README.md", "Manual"),
     button("Theme", switchTheme, "quiet"),
-    signOut && button(`Sign out ${user}`, signOut, "quiet"),
+    signOut && button(`Sign out ${me.name}`, signOut, "quiet"),
   ];
-  fill(
-    document.body,
-    h(
-      "header",
-      { class: "top" },
-      brand(),
-      h("nav", { "aria-label": "Pages" }, links),
-      h("div", { class: "actions" }, tools),
-    ),
-    banner,
-    main,
-  );
+  const navigation = h("nav", { "aria-label": "Pages" }, links);
+  const top = h("header", { class: "top" }, brand(), navigation, h("div", { class: "actions" }, tools));
+  fill(document.body, top, banner, drafts, main);
+  catalog.follow(signal, () => (cursor.textContent = catalog.cursor));
 
   /** @type {{name: string, url: string}[]} */
   let members = [];
-  catalog.follow(signal, () => {
-    cursor.textContent = catalog.cursor;
-    if (main.dataset.state === catalog.state) return;
-    main.dataset.state = catalog.state;
-    state.className = `state ${catalog.state}`;
-    state.textContent = capital(catalog.state);
-    fill(banner, warning(catalog, members));
-    if (catalog.state === "live")
+  followFreshness(signal, () => {
+    main.dataset.state = freshness().state;
+    state.className = `state ${main.dataset.state}`;
+    state.textContent = capital(main.dataset.state);
+    fill(banner, warning(members));
+    if (main.dataset.state === "live")
       read("members").then(
         (answer) => (members = answer.members),
         () => {},
       );
   });
 
-  let [shown, onPage, onName] = ["", new AbortController(), new AbortController()];
+  function drawDrafts() {
+    const [page, shown] = route();
+    const names = changedDrafts().filter((name) => page !== "sections" || name !== shown);
+    const toDrafts = names.map((name) => link("sections", name));
+    fill(drafts, names.length > 0 && notice("accent", h("strong", {}, "Not saved:"), toDrafts));
+  }
+  followDrafts(signal, drawDrafts);
+
+  let shown = "";
+  let onPage = new AbortController();
+  let onName = new AbortController();
   /** @type {import("./pages/views.js").Show | undefined} */
   let show;
   function navigate() {
@@ -114,11 +123,13 @@ export function showShell(user, signOut, signal) {
     onName = new AbortController();
     if (page !== shown) {
       onPage.abort();
-      [shown, onPage] = [page, new AbortController()];
+      shown = page;
+      onPage = new AbortController();
       show = PAGES.get(page)?.(main, catalog, AbortSignal.any([signal, onPage.signal]));
     }
     for (const link of links) link.ariaCurrent = link.hash === href(page) ? "page" : null;
     document.title = [name, capital(page), "Waypost"].filter(Boolean).join(" · ");
+    drawDrafts();
     show?.(name, AbortSignal.any([signal, onName.signal]));
   }
   addEventListener("hashchange", navigate, { signal });
@@ -128,7 +139,7 @@ export function showShell(user, signOut, signal) {
     const isTyping = event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement;
     if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    main.querySelector("aside")?.querySelector("input")?.focus();
+    /** @type {HTMLElement | null} */ (main.querySelector("input[type=search]"))?.focus();
   };
   addEventListener("keydown", press, { signal });
 }

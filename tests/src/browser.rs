@@ -1,4 +1,4 @@
-//! Chromium, driven through WebDriver as a user would drive it.
+//! Chromium or Firefox, driven through WebDriver as a user would drive it.
 
 use std::process::Command;
 
@@ -11,6 +11,7 @@ use crate::{Http, Process, free_address, until_ok};
 pub mod key {
     pub const TAB: &str = "\u{e004}";
     pub const ENTER: &str = "\u{e007}";
+    pub const ESCAPE: &str = "\u{e00c}";
     pub const END: &str = "\u{e010}";
     pub const RIGHT: &str = "\u{e014}";
     pub const DOWN: &str = "\u{e015}";
@@ -18,7 +19,7 @@ pub mod key {
     pub const CONTROL: &str = "\u{e009}";
 }
 
-/// A headless Chromium with one tab. Dropping it ends the browser.
+/// A headless browser with one tab. Dropping it ends the browser.
 pub struct Browser {
     driver: Http,
     session: String,
@@ -27,22 +28,8 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// Opens `url` in Chromium.
     pub async fn open(url: &str) -> Self {
-        let profile = TempDir::new().unwrap();
-        // chromedriver listens only on 127.0.0.1, which all test processes share, so the system chooses its port.
-        let process = Process::start(
-            Command::new("chromedriver")
-                .arg("--port=0")
-                .env("TMPDIR", profile.path()),
-        );
-        let port = until_ok("chromedriver listens", async || {
-            let output = process.stdout();
-            let port = output
-                .split_once("successfully on port ")
-                .and_then(|(_, rest)| rest.split_once('.')?.0.parse().ok());
-            port.ok_or(output)
-        });
-        let driver = Http::new(([127, 0, 0, 1], port.await).into());
         // Nothing listens at the proxy, so no request can leave loopback.
         let proxy = format!("--proxy-server={}", free_address());
         let mut flags = vec![
@@ -60,6 +47,32 @@ impl Browser {
             flags.push("--no-sandbox");
         }
         let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        Self::start("chromedriver", "successfully on port ", wanted, url).await
+    }
+
+    /// Opens `url` in Firefox.
+    pub async fn open_firefox(url: &str) -> Self {
+        // Nothing listens at the proxy, so no request can leave loopback.
+        let nowhere = free_address().to_string();
+        let proxy = json!({"proxyType": "manual", "httpProxy": nowhere, "sslProxy": nowhere});
+        let options = json!({"args": ["-headless", "--width=1280", "--height=900"]});
+        let wanted = json!({"moz:firefoxOptions": options, "proxy": proxy});
+        Self::start("geckodriver", "Listening on 127.0.0.1:", wanted, url).await
+    }
+
+    /// Starts the WebDriver server `program`, which prints its port after `before_port`.
+    async fn start(program: &str, before_port: &str, wanted: Value, url: &str) -> Self {
+        let profile = TempDir::new().unwrap();
+        // It listens only on 127.0.0.1, which all test processes share, so the system chooses its port.
+        let process = Process::start(Command::new(program).arg("--port=0").env("TMPDIR", profile.path()));
+        let port = until_ok("the driver listens", async || {
+            let output = process.stdout();
+            let port = output
+                .split_once(before_port)
+                .and_then(|(_, rest)| rest.split_once(['.', '\n'])?.0.parse().ok());
+            port.ok_or(output)
+        });
+        let driver = Http::new(([127, 0, 0, 1], port.await).into());
         let started = driver
             .post("/session", json!({"capabilities": {"alwaysMatch": wanted}}))
             .await
@@ -129,14 +142,48 @@ impl Browser {
 
     /// Clicks the link or button with this text, once there is one.
     pub async fn click(&self, text: &str) {
-        let wanted =
-            json!({"using": "xpath", "value": format!("//*[self::a or self::button or self::strong][.='{text}']")});
         until_ok(&format!("{text} is clicked"), async || {
-            let found = self.command("element", wanted.clone()).await?;
+            let found = self.find(text).await?;
             let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
             self.command(&format!("element/{id}/click"), json!({})).await
         })
         .await;
+    }
+
+    pub async fn double_click(&self, text: &str) {
+        until_ok(&format!("{text} is clicked twice"), async || {
+            let aim = json!({"type": "pointerMove", "origin": self.find(text).await?, "x": 0, "y": 0});
+            let [down, up] = ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+            let mouse = json!({"type": "pointer", "id": "mouse", "actions": [aim, down, up, down, up]});
+            self.command("actions", json!({"actions": [mouse]})).await
+        })
+        .await;
+    }
+
+    /// Finds the link or button with this text. While a dialog is open, only its own count.
+    async fn find(&self, text: &str) -> Result<Value, String> {
+        let is_control = "self::a or self::button or self::strong";
+        let path = format!("//*[{is_control}][normalize-space(.)='{text}'][ancestor::dialog or not(//dialog)]");
+        self.command("element", json!({"using": "xpath", "value": path})).await
+    }
+
+    /// Gives Chromium's page this width, as on a phone.
+    pub async fn narrow_to(&self, width: u32) {
+        let metrics = json!({"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics});
+        self.command("goog/cdp/execute", command).await.unwrap();
+    }
+
+    /// Hides the tab, as another tab or a minimized window does.
+    pub async fn hide(&self) {
+        self.command("window/minimize", json!({})).await.unwrap();
+        assert_eq!(self.evaluate("document.hidden").await, true);
+    }
+
+    pub async fn unhide(&self) {
+        self.command("window/rect", json!({"width": 1280, "height": 900}))
+            .await
+            .unwrap();
     }
 
     /// Types into whatever has the focus.

@@ -197,6 +197,21 @@ pub enum AlertCode {
     Unknown,
 }
 
+impl AlertCode {
+    /// Whether the alert means that some callers have nowhere to go.
+    pub fn is_critical(self) -> bool {
+        matches!(
+            self,
+            Self::NoMaster
+                | Self::MultipleMasters
+                | Self::MasterDown
+                | Self::UnknownClaim
+                | Self::FailoverBlocked
+                | Self::BucketsUnassigned
+        )
+    }
+}
+
 /// The names of all clusters.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

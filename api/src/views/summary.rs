@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use crate::Cursor;
+use crate::{Cursor, InstanceState};
 
 /// One line for each service, or for each cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,16 +39,29 @@ pub struct ClusterSummary {
     pub name: String,
     /// How many alerts it has, those about buckets included.
     pub alerts: u64,
+    /// How many of those alerts are [critical](super::AlertCode::is_critical).
+    #[serde(default)]
+    pub critical: u64,
     /// How many replicasets it has.
     pub replicasets: u64,
     /// How many of those have no master.
     pub without_master: u64,
+    /// How many instances it has.
+    #[serde(default)]
+    pub instances: u64,
+    /// How many of those report that they are up.
+    #[serde(default)]
+    pub instances_up: u64,
 }
 
 impl From<&Cluster> for ClusterSummary {
     fn from(cluster: &Cluster) -> Self {
         let replicasets = cluster.replicasets.values();
+        let instances = replicasets.clone().flat_map(|replicaset| replicaset.instances.values());
         Self {
+            instances: instances.clone().count() as u64,
+            instances_up: instances.filter(|instance| instance.state == InstanceState::Up).count() as u64,
+            critical: cluster.alerts.iter().filter(|alert| alert.code.is_critical()).count() as u64,
             name: cluster.name.clone(),
             alerts: cluster.alerts.len() as u64,
             replicasets: replicasets.len() as u64,

@@ -1,7 +1,7 @@
 //! `waypost trouble`
 
 use serde::Serialize;
-use waypost_api::{AlertCode, Cluster, ClusterQuery, ServiceSummary, ViewQuery};
+use waypost_api::{Cluster, ClusterQuery, ServiceSummary, ViewQuery};
 use waypost_client::Read;
 
 use super::{connect::Connect, output};
@@ -92,14 +92,10 @@ fn of_service(service: &ServiceSummary) -> Option<Finding> {
 
 fn of_cluster(cluster: Cluster) -> impl Iterator<Item = Finding> {
     cluster.alerts.into_iter().map(move |alert| Finding {
-        severity: match alert.code {
-            AlertCode::NoMaster
-            | AlertCode::MultipleMasters
-            | AlertCode::MasterDown
-            | AlertCode::UnknownClaim
-            | AlertCode::FailoverBlocked
-            | AlertCode::BucketsUnassigned => Severity::Down,
-            _ => Severity::Degraded,
+        severity: if alert.code.is_critical() {
+            Severity::Down
+        } else {
+            Severity::Degraded
         },
         name: format!("clusters/{}", cluster.name),
         problem: alert.message,

@@ -18,6 +18,7 @@ mod history;
 mod http2;
 mod leases;
 mod lists;
+mod manual;
 mod members;
 mod metrics;
 mod middleware;

@@ -18,8 +18,8 @@ use super::{
     body::{Received, receive},
     changes,
     fallback::{no_route, wrong_method},
-    forward, history, leases, lists, members, metrics, openapi, operations, sections, snapshot, tokens, txn, ui, views,
-    watch,
+    forward, history, leases, lists, manual, members, metrics, openapi, operations, sections, snapshot, tokens, txn,
+    ui, views, watch,
 };
 use crate::{
     limits::{SMALL_BODY_BYTES, VALUE_BYTES},
@@ -52,6 +52,7 @@ fn answered_everywhere() -> Table {
         ("/readyz", get(operations::readyz)),
         ("/metrics", get(metrics::metrics)),
         ("/openapi.json", get(openapi::document)),
+        ("/docs", get(openapi::viewer)),
         ("/ui", get(ui::page)),
     ]
 }
@@ -117,8 +118,13 @@ fn add(mut router: Router<Arc<App>>, table: Table) -> Router<Arc<App>> {
 }
 
 pub(super) fn router(app: Arc<App>) -> Router {
-    let documents = add(openapi::viewer(), vec![("/ui/{*name}", get(ui::file))]);
-    let common = add(documents, answered_everywhere());
+    let files = vec![
+        ("/ui/{*name}", get(ui::file)),
+        ("/docs/{*name}", get(openapi::viewer_file)),
+        ("/manual", get(manual::file)),
+        ("/manual/{*name}", get(manual::file)),
+    ];
+    let common = add(add(Router::new(), files), answered_everywhere());
     let router = if let Some(proxy) = app.service.proxy() {
         let forward = move |app, request, body| forward::forward(app, proxy, request, body);
         common.method_not_allowed_fallback(forward.clone()).fallback(forward)
@@ -189,10 +195,10 @@ mod tests {
             .into_iter()
             .map(|(path, _)| path)
             .chain(forwarded_by_relays().into_iter().map(|(path, _)| path));
-        let routed: BTreeSet<String> = paths
-            .map(|path| path.replace('*', ""))
-            .chain(["/docs".into()])
-            .collect();
-        assert_eq!(routed, openapi::build().paths.paths.into_keys().collect());
+        let routed: BTreeSet<String> = paths.map(|path| path.replace('*', "")).collect();
+        assert_eq!(
+            routed,
+            openapi::build(Default::default()).paths.paths.into_keys().collect()
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! `/ui`: the dashboard's files, which are built into the binary.
 
 use axum::{
+    body::Body,
     http::{Uri, header},
     response::{IntoResponse, Redirect},
 };
@@ -11,20 +12,17 @@ use super::{app::HttpResult, fallback::no_route};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-macro_rules! files {
-    ($($path:literal)*) => { &[$(($path, include_str!(concat!("../../ui/", $path)))),*] };
-}
+const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/ui_files.rs"));
 
-const FILES: &[(&str, &str)] = files! {
-    "icon.svg" "base.css" "pages.css" "main.js" "shell.js"
-    "lib/api.js" "lib/catalog.js" "lib/diff.js" "lib/dom.js" "lib/json.js" "lib/names.js" "lib/parts.js"
-    "lib/scope.js" "lib/sieve.js"
-    "pages/clusters.js" "pages/group.js" "pages/rollouts.js" "pages/services.js" "pages/views.js"
-    "sections/editor.js" "sections/history.js" "sections/page.js" "sections/section.js" "sections/tree.js"
-    "sections/value.js" "sections/version.js"
-};
-
-fn respond(content_type: &'static str, text: &'static str) -> HttpResult {
+/// Answers with a file of the dashboard or the manual. The extension of `name` gives its type.
+pub(super) fn respond(name: &str, contents: impl Into<Body>) -> HttpResult {
+    let content_type = match name.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        Some("png") => "image/png",
+        _ => "text/html; charset=utf-8",
+    };
     let headers = [
         (header::CONTENT_TYPE, content_type),
         (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -33,7 +31,7 @@ fn respond(content_type: &'static str, text: &'static str) -> HttpResult {
         // After an upgrade, old and new files must not mix.
         (header::CACHE_CONTROL, "no-cache"),
     ];
-    Ok((headers, text).into_response())
+    Ok((headers, contents.into()).into_response())
 }
 
 /// Open the dashboard
@@ -42,16 +40,14 @@ fn respond(content_type: &'static str, text: &'static str) -> HttpResult {
 #[utoipa::path(get, path = "/ui", tag = "operations", operation_id = "dashboard",
     responses((status = 200, description = "The page.", body = String, content_type = "text/html")))]
 pub(super) async fn page() -> HttpResult {
-    respond("text/html; charset=utf-8", include_str!("../../ui/index.html"))
+    respond("index.html", include_str!("../../ui/index.html"))
 }
 
 /// Serves one of the dashboard's files. The page's addresses are all relative, so that a proxy can put it under any path.
 pub(super) async fn file(uri: Uri) -> HttpResult {
     let path = uri.path().strip_prefix("/ui/").unwrap_or_default();
     match FILES.iter().find(|(name, _)| *name == path) {
-        Some((name, text)) if name.ends_with(".js") => respond("text/javascript; charset=utf-8", text),
-        Some((name, text)) if name.ends_with(".css") => respond("text/css; charset=utf-8", text),
-        Some((_, text)) => respond("image/svg+xml", text),
+        Some((name, contents)) => respond(name, *contents),
         None if path.is_empty() => Ok(Redirect::permanent("../ui").into_response()),
         None => Err(no_route(uri).await),
     }

@@ -3,7 +3,7 @@
 //! Every member must record the same events, so a change to these rules needs a feature level.
 
 use serde::Deserialize;
-use waypost_api::{Change, DeleteReason, EventKind, Json, Standard};
+use waypost_api::{Ack, Change, DeleteReason, EventKind, Json, Standard};
 
 use super::{event::Event, sections::Origin};
 
@@ -27,6 +27,12 @@ impl Fields {
     }
 }
 
+/// Describes the refusal that the ack `value` holds, if it holds one.
+fn refusal_in(value: &Json) -> Option<String> {
+    let Ack { version, error, .. } = value.decode().ok()?;
+    Some(format!("it had refused version {version}: {}", error?))
+}
+
 /// Returns the name under which the events of the section `name` are recorded. A drain's go with its endpoint.
 pub(super) fn subject_of(name: &str) -> String {
     match Standard::of(name) {
@@ -39,10 +45,20 @@ pub(super) fn subject_of(name: &str) -> String {
 pub(super) fn of_change(change: &Change, old: Option<&Json>, origin: &Origin, cause: &str) -> Vec<Event> {
     let name = change.name.as_str();
     let event = |kind, detail: Option<&str>| Event::new(kind, &subject_of(name), origin, detail.unwrap_or_default());
+    let is_expiry = change.reason == Some(DeleteReason::LeaseExpired);
     match (Standard::of(name), &change.value) {
         (Some(Standard::Drain { .. }), Some(new)) => vec![event(EventKind::Drained, Fields::of(new).reason.as_deref())],
         (Some(Standard::Drain { .. }), None) => vec![event(EventKind::Undrained, Some(cause))],
-        _ if change.reason == Some(DeleteReason::LeaseExpired) => vec![event(EventKind::Expired, Some(cause))],
+        // Without this event, a rollout would look well once the subscriber that refused it had gone.
+        (Some(Standard::Ack { .. }), None) if let Some(refusal) = old.and_then(refusal_in) => {
+            let kind = if is_expiry {
+                EventKind::Expired
+            } else {
+                EventKind::Deregistered
+            };
+            vec![event(kind, Some(&refusal))]
+        }
+        _ if is_expiry => vec![event(EventKind::Expired, Some(cause))],
         (Some(Standard::Registration { .. } | Standard::Report { .. }), None) => {
             vec![event(EventKind::Deregistered, Some(cause))]
         }

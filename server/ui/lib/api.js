@@ -8,6 +8,8 @@ import { parse } from "./json.js";
 const SILENCE_MS = 5000;
 /** Longer than a member waits for a leader and then for a commit. */
 const REQUEST_MS = 15_000;
+/** How long a write that gets no answer is repeated. */
+const RETRY_MS = 5000;
 const TOKEN_KEY = "waypost-token";
 
 /** Dispatches `unauthenticated` when the token is missing, or no longer works. */
@@ -33,6 +35,10 @@ export class Problem extends Error {
 /** @type {(error: unknown, status: number) => boolean} */
 export const hasStatus = (error, status) => error instanceof Problem && error.status === status;
 
+/** Whether the server has turned a request down, so that repeating it is of no use. */
+export const isRefused = (/** @type {unknown} */ error) =>
+  error instanceof Problem && error.status < 500 && error.status !== 429;
+
 /**
  * The slashes of a name are escaped too, so that the browser does not tidy `a/../b` into another name.
  * @type {(route: string, name: string) => string}
@@ -54,9 +60,7 @@ async function open(path, query, init) {
   const headers = { ...init.headers, "waypost-dashboard": "1", ...(secret && { authorization: `Bearer ${secret}` }) };
   // With a cache, a browser makes the same request from two tabs take turns.
   const response = await fetch(`v1/${path}?${pairs.join("&")}`, { ...init, headers, cache: "no-store" }).catch(() => {
-    const doubt =
-      init.body === undefined && init.method !== "DELETE" ? "" : " The change may or may not have been made.";
-    throw new Error(`The server did not answer.${doubt}`);
+    throw new Error("The server did not answer.");
   });
   if (response.ok) return response;
   if (response.status === 401) session.dispatchEvent(new Event("unauthenticated"));
@@ -81,20 +85,62 @@ export async function readText(path, query = {}) {
 /** @type {(path: string, query?: Query) => Promise<any>} */
 export const read = async (path, query) => parse(await readText(path, query));
 
-/**
- * Puts a section or, for `null`, deletes it.
- * @param {string} name
- * @param {string | null} value
- * @param {Query} query
- * @returns {Promise<{cursor: string}>}
- */
-export async function write(name, value, query = {}) {
-  const init = {
-    method: value === null ? "DELETE" : "PUT",
-    body: value ?? undefined,
-    signal: AbortSignal.timeout(REQUEST_MS),
-  };
-  return (await open(named("sections", name), query, init)).json();
+/** The error of a write that may have been made, or may yet be. */
+export class UnknownOutcome extends Error {
+  message = "The server did not answer, so the change may or may not have been made. It is safe to try again.";
+}
+
+/** @type {(ms: number) => Promise<void>} */
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Sends the writes of one form. A write that got no answer keeps its idempotency key, so a repeat applies only once. */
+export class Writer {
+  /** @type {{request: string, key: string} | undefined} */
+  #unanswered;
+
+  /**
+   * @param {string} method
+   * @param {string} path
+   * @param {Query} query
+   * @param {string} [body]
+   * @returns {Promise<{cursor: string, version?: number}>}
+   */
+  async send(method, path, query, body) {
+    const request = JSON.stringify([method, path, query, body]);
+    let mayHaveApplied = this.#unanswered?.request === request;
+    const key = (mayHaveApplied && this.#unanswered?.key) || crypto.getRandomValues(new Uint32Array(4)).join("-");
+    this.#unanswered = { request, key };
+    const deadline = Date.now() + RETRY_MS;
+    for (;;) {
+      try {
+        const init = { method, body, headers: { "idempotency-key": key }, signal: AbortSignal.timeout(REQUEST_MS) };
+        const written = await (await open(path, query, init)).json();
+        this.#unanswered = undefined;
+        return written;
+      } catch (error) {
+        // A 503 of Waypost's own speaks only of this attempt, and one from a proxy says nothing.
+        const isRefusal = error instanceof Problem && (error.status < 500 || error.status === 507);
+        const wasNotMade = error instanceof Problem && error.code === "unavailable" && !mayHaveApplied;
+        if (isRefusal || wasNotMade) {
+          this.#unanswered = undefined;
+          throw error;
+        }
+        mayHaveApplied = true;
+        if (Date.now() > deadline) throw new UnknownOutcome();
+        await sleep(500);
+      }
+    }
+  }
+
+  /**
+   * Puts a section or, for `null`, deletes it.
+   * @param {string} name
+   * @param {string | null} value
+   * @param {Query} query
+   */
+  put(name, value, query = {}) {
+    return this.send(value === null ? "DELETE" : "PUT", named("sections", name), query, value ?? undefined);
+  }
 }
 
 /**
@@ -153,7 +199,7 @@ export async function keepConnected(signal, connect, lost) {
       );
       if (!signal.aborted) lost(error);
     }
-    await Promise.race([turned, new Promise((resolve) => setTimeout(resolve, 300 + 1200 * Math.random()))]);
+    await Promise.race([turned, sleep(300 + 1200 * Math.random())]);
     turn.abort();
   }
 }

@@ -1,51 +1,60 @@
-// What exists, and whether that is current: one watch of all that the token may read.
+// One watch of all that the token may read. It tells the pages what has changed, and can keep every section's name.
 
-import { keepConnected, listen, read } from "./api.js";
+import { hasStatus, keepConnected, listen, read } from "./api.js";
 import { paced } from "./dom.js";
+import { addSource } from "./freshness.js";
+import { everything, refreshGrants } from "./grants.js";
 import { Names } from "./names.js";
-import { scope } from "./scope.js";
 
 /** @typedef {{op: string, name: string, version: number, reason?: string}} Change */
 /** @typedef {{cursor: string, time: string, author: string, note?: string, changes: Change[], size?: number}} Commit */
 
-/** The commits that are remembered, and the changes of each. */
+/** How many commits are remembered, and how many changes of each. */
 export const RECENT = { commits: 50, changes: 3 };
 const REDRAW_MS = 100;
 
-/** Dispatches `change`. */
+/**
+ * Dispatches `change` for redraws, and `commit` with the names that a commit has changed. A `commit` with no names says
+ * that the watch has started again, so anything may have changed.
+ */
 export class Catalog extends EventTarget {
+  /** It is empty until a page has called `keepNames`, and `hasNames` has become true. */
   names = new Names();
-  /** Empty until the names have come. */
+  hasNames = false;
+  /** It is empty until the server has answered. */
   cursor = "";
-  /** @type {"connecting" | "live" | "stale" | "disconnected"} */
-  state = "connecting";
-  /** When it was last known to be current. */
-  liveAt = new Date();
-  /** Why it is disconnected, if the server said. */
-  reason = "";
-  /** @type {Commit[]} Newest first. */
+  /** @type {Commit[]} The commits since the watch started, newest first. */
   recent = [];
-  #arriving = new Names();
+  #wantsNames = false;
+  #withCandidates = true;
+  /** Ends the watch, so that it starts again at once. */
+  #restart = new AbortController();
+  #report;
   #announce = paced(REDRAW_MS, () => this.dispatchEvent(new Event("change")));
 
   /** @param {AbortSignal} signal */
   constructor(signal) {
     super();
-    /** @type {string[] | undefined} */
-    let prefix;
+    this.#report = addSource(signal, "connecting");
     const connect = async (/** @type {AbortSignal} */ signal) => {
-      prefix ??= await scope();
-      // A stream's own snapshot would bring every value too.
-      if (!this.cursor) this.#hear("snapshot", { ...(await read("snapshot", { prefix, values: false })), page: 0 });
-      await listen("watch", { prefix, cursor: this.cursor, delta: true }, signal, (kind, data) =>
-        this.#hear(kind, data),
-      );
+      do {
+        this.#restart = new AbortController();
+        await this.#watch(AbortSignal.any([signal, this.#restart.signal])).catch((error) => {
+          if (!this.#restart.signal.aborted) throw error;
+        });
+      } while (this.#restart.signal.aborted && !signal.aborted);
     };
     keepConnected(signal, connect, (error) => {
-      this.state = document.hidden ? "connecting" : "disconnected";
-      this.reason = error instanceof Error && "status" in error ? error.message : "";
-      this.#announce();
+      this.#withCandidates = !hasStatus(error, 403);
+      this.#report(document.hidden ? "connecting" : "disconnected", error);
     });
+  }
+
+  /** Has the catalog read and keep every name. Only the tree of sections needs that, and there may be a million. */
+  keepNames() {
+    if (this.#wantsNames) return;
+    this.#wantsNames = true;
+    this.#restart.abort();
   }
 
   /**
@@ -59,30 +68,50 @@ export class Catalog extends EventTarget {
   }
 
   /**
+   * Watches from the present. Resuming could replay hours of commits, or bring a snapshot with every value.
+   * @param {AbortSignal} signal
+   */
+  async #watch(signal) {
+    let cursor = await refreshGrants(this.#withCandidates);
+    const prefix = everything();
+    if (this.#wantsNames) {
+      const snapshot = await read("snapshot", { prefix, values: false });
+      const names = new Names();
+      for (const { name, version } of snapshot.sections) names.set(name, version);
+      names.shape += this.names.shape + 1;
+      this.names = names;
+      this.hasNames = true;
+      cursor = snapshot.cursor;
+    }
+    this.cursor = cursor;
+    this.recent = [];
+    this.#announce();
+    this.dispatchEvent(new CustomEvent("commit"));
+    await listen("watch", { prefix, cursor, delta: true }, signal, (kind, data) => this.#hear(kind, data));
+  }
+
+  /**
    * @param {string} kind
    * @param {any} data
    */
   #hear(kind, data) {
-    if (kind === "snapshot") {
-      if (data.page === 0) this.#arriving = new Names();
-      for (const { name, version } of data.sections) this.#arriving.set(name, version);
-      if (data.more) return;
-      this.#arriving.shape += this.names.shape + 1;
-      [this.names, this.recent] = [this.#arriving, []];
-    } else if (kind === "commit") {
-      /** @type {Change[]} */
-      const changes = data.changes;
-      for (const { op, name, version } of changes) this.names.set(name, op === "delete" ? 0 : version);
-      const first = changes
-        .slice(0, RECENT.changes)
-        .map(({ op, name, version, reason }) => ({ op, name, version, reason }));
-      this.recent = [{ ...data, changes: first, size: changes.length }, ...this.recent.slice(0, RECENT.commits - 1)];
-    } else if (kind !== "progress") return;
-    // A snapshot does not say whether there is a quorum.
-    const state = kind === "snapshot" ? this.state : data.stale ? "stale" : "live";
-    if (state === "live") this.liveAt = new Date();
-    if (state === this.state && data.cursor === this.cursor) return;
-    [this.state, this.cursor] = [state, data.cursor];
+    if (kind === "snapshot") return this.#restart.abort();
+    if (kind === "commit") this.#apply(data);
+    else if (kind !== "progress") return;
+    this.#report(data.stale ? "stale" : "live");
+    if (data.cursor === this.cursor) return;
+    this.cursor = data.cursor;
     this.#announce();
+  }
+
+  /** @param {Commit} commit */
+  #apply(commit) {
+    const { changes } = commit;
+    if (this.hasNames) for (const { op, name, version } of changes) this.names.set(name, op === "delete" ? 0 : version);
+    const first = changes
+      .slice(0, RECENT.changes)
+      .map(({ op, name, version, reason }) => ({ op, name, version, reason }));
+    this.recent = [{ ...commit, changes: first, size: changes.length }, ...this.recent.slice(0, RECENT.commits - 1)];
+    this.dispatchEvent(new CustomEvent("commit", { detail: changes.map(({ name }) => name) }));
   }
 }

@@ -46,15 +46,17 @@ function walk(text, visit) {
 }
 
 /**
- * The text of one member of an object.
+ * Returns the text of each value whose path fits `pattern`. A `null` in the pattern stands for any key or index.
  * @param {string} text
- * @param {string} key
- * @returns {string}
+ * @param {(string | null)[]} pattern
+ * @returns {string[]}
  */
-export function member(text, key) {
-  let found = "";
+export function pick(text, pattern) {
+  /** @type {string[]} */
+  const found = [];
   walk(text, (path, start, end) => {
-    if (path.length === 1 && path[0] === key) found = text.slice(start, end);
+    const fits = path.length === pattern.length && pattern.every((key, at) => key === null || key === path[at]);
+    if (fits) found.push(text.slice(start, end));
   });
   return found;
 }

@@ -82,16 +82,6 @@ export class Names {
   }
 
   /**
-   * @param {string} parent
-   * @returns {string[]}
-   */
-  below(parent) {
-    return this.#keys()
-      .slice(this.#firstFrom(keyOf(parent) + SLASH), this.#firstFrom(`${keyOf(parent)}\x01`))
-      .map(this.#nameOf);
-  }
-
-  /**
    * The names that have every word of `text`, in any letter case.
    * @param {string} text
    * @returns {string[]}

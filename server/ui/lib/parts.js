@@ -1,6 +1,8 @@
 // The small pieces that pages share.
 
+import { token } from "./api.js";
 import { h } from "./dom.js";
+import { roving } from "./rows.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {"good" | "warn" | "bad" | "accent" | "plain"} Tone */
@@ -20,15 +22,49 @@ export const notice = (tone, ...children) => h("div", { class: `notice ${tone}`,
 /** @type {(error: unknown) => HTMLElement} */
 export const failure = (error) => notice("bad", error instanceof Error ? error.message : String(error));
 
-/** @type {(title: string, ...hint: Child[]) => HTMLElement} */
-export const empty = (title, ...hint) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, ...hint));
+/** A badge that judges a whole page. While the page is disconnected, the style sheet shows that it is old news. */
+export const verdict = (/** @type {Tone} */ tone, /** @type {string} */ text) =>
+  h("span", { class: `badge ${tone}` }, h("span", { class: "when-disconnected" }, "last seen: "), text);
+
+/** @type {(page: string, text: string) => HTMLElement} */
+export const manualLink = (page, text) => h("a", { href: `manual/${page}`, target: "_blank" }, text);
+
+/**
+ * Explains a page that has nothing to show, with commands that put something there.
+ * @param {string} title
+ * @param {string} hint
+ * @param {string[]} commands
+ * @param {string} guide The page of the manual.
+ * @returns {HTMLElement}
+ */
+export function empty(title, hint, commands, guide) {
+  const endpoints = `export WAYPOST_ENDPOINTS='${new URL(".", location.href).href.replace(/\/$/, "").replaceAll("'", "%27")}'`;
+  return h(
+    "div",
+    { class: "empty stack" },
+    h("h2", {}, title),
+    h("p", {}, hint, token() !== null && " Put a token that may write in WAYPOST_TOKEN first."),
+    h("pre", { class: "code value", tabindex: 0 }, [endpoints, ...commands].join("\n")),
+    manualLink(guide, "Read the manual"),
+  );
+}
+
+/**
+ * @param {number} bytes
+ * @returns {string}
+ */
+export function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
 
 /** @type {(text: string, click: () => unknown, style?: string, key?: string) => HTMLButtonElement} */
 export const button = (text, click, style = "", key = text) =>
   h("button", { type: "button", class: style, "data-key": key, click }, text);
 
-/** @type {(name: string, text?: string) => HTMLElement} */
-export const sectionLink = (name, text = name) => h("a", { href: href("sections", name), "data-key": name }, text);
+/** @type {(page: string, name: string, text?: string, key?: string) => HTMLElement} */
+export const link = (page, name, text = name, key = `${page} ${name}`) =>
+  h("a", { href: href(page, name), "data-key": key }, text);
 
 /** @type {(title: string, ...rest: Child[]) => HTMLElement} */
 export const heading = (title, ...rest) => h("header", { class: "heading" }, h("h1", {}, title), ...rest);
@@ -84,13 +120,13 @@ export function table(columns, items, cells) {
     h(
       "tr",
       {},
-      cells(item).map((cell) => h("td", {}, cell)),
+      cells(item).map((cell, at) => h("td", { "data-label": columns[at] }, cell)),
     ),
   );
   return h(
     "div",
     { class: "card table" },
-    h("table", {}, h("thead", {}, head), h("tbody", {}, rows)),
+    h("table", {}, h("thead", {}, head), roving(h("tbody", {}, rows))),
     andMore(items.length),
   );
 }

@@ -1,15 +1,25 @@
-// A filter for a list that is too long to draw.
+// Filters a list by name, and puts what is in trouble first.
 
 import { h } from "./dom.js";
-import { ROWS } from "./parts.js";
+
+/** A list that is longer than this gets a filter. */
+const FEW_ITEMS = 10;
 
 export class Sieve {
-  #input;
+  input;
+  #changed;
+  /** @type {HTMLElement | undefined} The list as it was last drawn. */
+  #drawn;
+  /** @type {Map<string, number>} Where each name was last drawn. */
+  #places = new Map();
 
-  /** @param {() => unknown} changed */
-  constructor(changed) {
-    const label = "Filter by name";
-    this.#input = h("input", {
+  /**
+   * @param {() => unknown} changed Redraws the list.
+   * @param {string} label
+   */
+  constructor(changed, label = "Filter by name") {
+    this.#changed = changed;
+    this.input = h("input", {
       type: "search",
       placeholder: label,
       "aria-label": label,
@@ -19,17 +29,34 @@ export class Sieve {
   }
 
   /**
-   * Gives the filter, if it is needed, and what passes it. If that is still too much, the urgent items go first.
+   * Returns the filter if it is needed, and the items that pass it, by rising rank. While the pointer is over the list,
+   * its rows keep their order.
    * @template Item
    * @param {Item[]} items
    * @param {(item: Item) => string} nameOf
-   * @param {(item: Item) => boolean} isUrgent
+   * @param {(item: Item) => number} rankOf
    * @returns {[HTMLElement | false, Item[]]}
    */
-  sift(items, nameOf, isUrgent = () => false) {
-    const text = this.#input.value.trim().toLowerCase();
+  sift(items, nameOf, rankOf = () => 0) {
+    const text = this.input.value.trim().toLowerCase();
     const passed = items.filter((item) => nameOf(item).toLowerCase().includes(text));
-    if (passed.length > ROWS) passed.sort((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
-    return [(items.length > ROWS || text !== "") && this.#input, passed];
+    passed.sort((a, b) => rankOf(a) - rankOf(b));
+    if (this.#drawn?.matches(":hover") && matchMedia("not (pointer: coarse)").matches) {
+      const placeOf = (/** @type {Item} */ item) => this.#places.get(nameOf(item)) ?? this.#places.size;
+      passed.sort((a, b) => placeOf(a) - placeOf(b));
+    }
+    this.#places = new Map(passed.map((item, place) => [nameOf(item), place]));
+    return [(items.length > FEW_ITEMS || text !== "") && this.input, passed];
+  }
+
+  /**
+   * Notes the element that shows the sifted items.
+   * @param {HTMLElement} list
+   * @returns {HTMLElement}
+   */
+  drawn(list) {
+    this.#drawn = list;
+    list.addEventListener("pointerleave", () => this.#changed());
+    return list;
   }
 }

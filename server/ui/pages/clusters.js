@@ -4,121 +4,66 @@ import { h } from "../lib/dom.js";
 import {
   ROWS,
   andMore,
-  badge,
   bar,
+  button,
   count,
   counted,
   empty,
   figures,
   heading,
+  link,
   notice,
-  sectionLink,
-  time,
+  verdict,
 } from "../lib/parts.js";
+import { roving } from "../lib/rows.js";
+import { clusterFindings } from "./findings.js";
+import { hasLiveMaster, replicasetCard } from "./replicaset.js";
+import { switchoverButton } from "./switchover.js";
 import { viewPage } from "./views.js";
 
-/** @typedef {{address: string, zone?: string, role: string | null, declared: boolean, reporting: boolean, state: string}} Instance */
-/** @typedef {{weight: number, master: string | null, master_source: string | null, term: number | string, buckets?: number[][], instances: Record<string, Instance>}} Replicaset */
 /** @typedef {{code: string, message: string, replicaset?: string, instance?: string}} Alert */
-/** @typedef {{name: string, bucket_count: number | null, replicasets: Record<string, Replicaset>, alerts: Alert[]}} Cluster */
-/** @typedef {{at: Date, replicaset: string, from: string | null, to: string | null}} Failover */
+/** @typedef {{name: string, bucket_count: number | null, replicasets: Record<string, import("./replicaset.js").Replicaset>, alerts: Alert[]}} Cluster */
 
-const GRAVE = ["no_master", "multiple_masters", "master_down", "unknown_claim", "failover_blocked"];
-/** @type {Record<string, () => HTMLElement>} */
-const NOT_UP = { down: () => badge("bad", "down"), syncing: () => badge("warn", "syncing") };
+/** The alerts that leave callers nowhere to go, as in the summary's `critical`. */
+const CRITICAL = [
+  "no_master",
+  "multiple_masters",
+  "master_down",
+  "unknown_claim",
+  "failover_blocked",
+  "buckets_unassigned",
+];
 const COLOURS = 6;
-const SHOWN = { alerts: 8, failovers: 6, ranges: 2000 };
+const SHOWN = { alerts: 5, ranges: 2000 };
 /** With no more cards than this, alerts go below them, so that nothing jumps in a failover. */
-const FEW = 3;
-/** As long as the animation of a new master. */
-const FRESH_MS = 1500;
+const FEW_CARDS = 3;
 
-/** @type {(replicaset: Replicaset) => number} */
-const held = (replicaset) => (replicaset.buckets ?? []).reduce((sum, [from, to]) => sum + to - from + 1, 0);
+/** @type {(alert: Alert) => boolean} */
+const isCritical = ({ code }) => CRITICAL.includes(code);
 
-/**
- * @param {string} name
- * @param {Instance} instance
- * @param {boolean} isMaster
- * @param {boolean} isFresh
- * @returns {HTMLElement}
- */
-function instanceRow(name, instance, isMaster, isFresh) {
-  const [tone, role] = isMaster
-    ? ["master", badge("accent", "master")]
-    : instance.role === "master"
-      ? ["deposed", badge("warn", "claims master")]
-      : instance.state === "up"
-        ? ["replica", badge("plain", "replica")]
-        : ["silent", NOT_UP[instance.state]?.() ?? badge("plain", "not reporting")];
-  const remarks = [
-    instance.address,
-    instance.zone,
-    !instance.declared && "undeclared",
-    isMaster && !instance.reporting && "not reporting",
-  ];
-  return h(
-    "li",
-    { class: `${tone}${isMaster && isFresh ? " fresh" : ""}` },
-    h("span", { class: "node" }),
-    h("div", {}, h("strong", {}, name), h("small", {}, remarks.filter(Boolean).join(" · "))),
-    role,
-  );
-}
+/** @type {(cluster: Cluster) => import("./replicaset.js").Instance[]} */
+const instancesOf = (cluster) =>
+  Object.values(cluster.replicasets).flatMap(({ instances }) => Object.values(instances));
 
 /**
  * @param {Cluster} cluster
- * @param {[string, Replicaset]} entry
- * @param {number} index
- * @param {boolean} isFresh
+ * @param {Map<string, string>} colours By replicaset.
  * @returns {HTMLElement}
  */
-function replicasetCard(cluster, [name, replicaset], index, isFresh) {
-  const { master, master_source: source, term, weight } = replicaset;
-  const share =
-    cluster.bucket_count && replicaset.buckets
-      ? ` (${Math.round((100 * held(replicaset)) / cluster.bucket_count)}%)`
-      : "";
-  const facts = [replicaset.buckets && counted(held(replicaset), "bucket") + share, `weight ${weight}`, `term ${term}`];
-  const rows = Object.entries(replicaset.instances).map(([name, instance]) =>
-    instanceRow(name, instance, name === master, isFresh),
-  );
-  return h(
-    "section",
-    { class: `card replicaset colour-${index % COLOURS}${master === null ? " masterless" : ""}` },
-    h(
-      "header",
-      {},
-      h("h2", {}, name),
-      master === null ? badge("bad", "no master") : h("small", {}, `master ${source}`),
-    ),
-    h("ul", {}, rows),
-    h("footer", {}, facts.filter(Boolean).join(" · ")),
-  );
-}
-
-/**
- * @param {Cluster} cluster
- * @returns {HTMLElement}
- */
-function summary(cluster) {
-  const replicasets = Object.entries(cluster.replicasets);
-  const instances = replicasets.flatMap(([, { instances }]) => Object.values(instances));
+function summary(cluster, colours) {
+  const instances = instancesOf(cluster);
   const total = cluster.bucket_count ?? 0;
-  const ranges = replicasets.flatMap(([name, { buckets }], index) =>
-    (buckets ?? []).map(([from, to]) => ({
+  const ranges = [...colours].flatMap(([name, style]) =>
+    (cluster.replicasets[name].buckets ?? []).map(([from, to]) => ({
       from: (from - 1) / total,
       to: to / total,
-      style: `colour-${index % COLOURS}`,
+      style,
       title: `${name}: ${from} to ${to}`,
     })),
   );
   const facts = figures([
-    ["Replicasets", replicasets.length],
-    [
-      "Instances reporting",
-      `${count(instances.filter(({ reporting }) => reporting).length)} of ${count(instances.length)}`,
-    ],
+    ["Replicasets", colours.size],
+    ["Instances up", `${count(instances.filter(({ state }) => state === "up").length)} of ${count(instances.length)}`],
     ["Zones", new Set(instances.flatMap(({ zone }) => zone ?? [])).size],
     ["Buckets", total || "none"],
   ]);
@@ -126,85 +71,97 @@ function summary(cluster) {
   return h("div", { class: "card summary" }, facts, total > 0 && ranges.length > 0 && bar(widest));
 }
 
-/** @type {(failover: Failover) => HTMLElement} */
-const failoverRow = ({ at, replicaset, from, to }) =>
-  h(
-    "li",
-    {},
-    time(at.toISOString()),
-    h("strong", {}, replicaset),
-    h("span", {}, `${from ?? "no master"} → ${to ?? "no master"}`),
-  );
+/**
+ * Returns the worst that can be said of the cluster.
+ * @param {Cluster} cluster
+ * @returns {HTMLElement}
+ */
+function stateOf(cluster) {
+  const { alerts } = cluster;
+  if (!instancesOf(cluster).some(({ state }) => state === "up"))
+    return verdict("bad", "no instance reports that it is up");
+  const isGrave = alerts.some(isCritical) || !Object.values(cluster.replicasets).every(hasLiveMaster);
+  return alerts.length > 0
+    ? verdict(isGrave ? "bad" : "warn", counted(alerts.length, "alert"))
+    : verdict("good", "no alerts");
+}
+
+/**
+ * @param {Cluster} cluster
+ * @param {Alert} alert
+ * @param {number} index
+ * @returns {HTMLElement}
+ */
+function alertNotice(cluster, alert, index) {
+  const { code, message, replicaset, instance } = alert;
+  const reports =
+    replicaset && instance && (cluster.replicasets[replicaset]?.instances[instance]?.state ?? "unknown") !== "unknown";
+  const subject = reports
+    ? link("sections", `clusters/${cluster.name}/instances/${instance}`, message, `alert ${index}`)
+    : link("events", `clusters/${cluster.name}`, message, `alert ${index}`);
+  return notice(isCritical(alert) ? "bad" : "warn", h("code", {}, code), h("span", {}, subject));
+}
 
 export const clusters = viewPage({
   page: "clusters",
   field: "cluster",
   query: { buckets: true },
-  list: ({ names }) =>
-    names.children("clusters").map(({ segment }) => [segment, names.children(`clusters/${segment}/instances`).length]),
+  source: clusterFindings,
+  eventPrefix: (name) => `clusters/${name}`,
   none: () =>
     empty(
       "No clusters yet",
-      "Put a topology at ",
-      h("code", {}, "clusters/NAME/topology"),
-      ", or have an instance report itself with ",
-      h("code", {}, "waypost register --cluster"),
-      ".",
+      "A cluster appears here once it has a topology, or once an instance reports itself.",
+      [
+        "waypost register --cluster example --replicaset rs1 --id a \\",
+        "  --address 127.0.0.1:3301 --role-cmd 'echo master'",
+      ],
+      "failover.md",
     ),
-  painter(sieve) {
-    /** @type {Map<string, string | null>} */
-    const masters = new Map();
-    /** @type {Failover[]} */
-    let failovers = [];
-    return (/** @type {Cluster} */ cluster) => {
-      const replicasets = Object.entries(cluster.replicasets);
-      for (const [replicaset, { master: to }] of replicasets) {
-        const from = masters.get(replicaset);
-        if (from !== undefined && from !== to)
-          failovers = [{ at: new Date(), replicaset, from, to }, ...failovers].slice(0, SHOWN.failovers);
-        masters.set(replicaset, to);
-      }
-      const isFresh = (/** @type {string} */ name) =>
-        failovers.some(({ at, replicaset }) => replicaset === name && Date.now() - at.getTime() < FRESH_MS);
-      const isGrave = (/** @type {Alert} */ { code }) => GRAVE.includes(code);
-      const alerts = cluster.alerts.toSorted((a, b) => Number(isGrave(b)) - Number(isGrave(a)));
-      const topology = `clusters/${cluster.name}/topology`;
-      const hasTopology = replicasets.some(([, { instances }]) =>
-        Object.values(instances).some(({ declared }) => declared),
+  painter({ name, sieve, repaint }) {
+    let shownAlerts = SHOWN.alerts;
+    const showAllAlerts = () => {
+      shownAlerts = ROWS;
+      repaint();
+    };
+    return (/** @type {Cluster | null} */ cluster) => {
+      const names = Object.keys(cluster?.replicasets ?? {}).sort();
+      if (!cluster || names.length === 0)
+        return [heading(name, verdict("bad", "no topology, and no instance reports"))];
+      const colours = new Map(names.map((name, index) => [name, `colour-${index % COLOURS}`]));
+      /** @type {Map<string | undefined, number>} */
+      const alerting = new Map();
+      for (const { replicaset } of cluster.alerts) alerting.set(replicaset, (alerting.get(replicaset) ?? 0) + 1);
+      const rank = (/** @type {string} */ id) =>
+        !hasLiveMaster(cluster.replicasets[id]) ? 0 : alerting.has(id) ? 1 : 2;
+      const [filter, listed] = sieve.sift(names, (id) => id, names.length > FEW_CARDS ? rank : undefined);
+      const cards = listed.slice(0, ROWS).map((id) =>
+        replicasetCard(id, cluster.replicasets[id], {
+          bucketCount: cluster.bucket_count,
+          colour: colours.get(id) ?? "",
+          alerts: alerting.get(id) ?? 0,
+          action: switchoverButton(name, id, cluster.replicasets[id]),
+        }),
       );
-      const alerting = new Set(alerts.map(({ replicaset }) => replicaset));
-      const [filter, listed] = sieve.sift(
-        [...replicasets.entries()],
-        ([, [name]]) => name,
-        ([, [name]]) => alerting.has(name),
-      );
-      const cards = listed
-        .slice(0, ROWS)
-        .map(([index, entry]) => replicasetCard(cluster, entry, index, isFresh(entry[0])));
-      const drawing = [filter, h("div", { class: "replicasets" }, cards), andMore(listed.length)];
-      const notices = [
-        ...alerts
-          .slice(0, SHOWN.alerts)
-          .map((alert) =>
-            notice(isGrave(alert) ? "bad" : "warn", h("code", {}, alert.code), h("span", {}, alert.message)),
-          ),
-        alerts.length > SHOWN.alerts &&
-          h("p", { class: "muted" }, `and ${counted(alerts.length - SHOWN.alerts, "more alert")}`),
-      ];
+      const drawing = [filter, sieve.drawn(roving(h("div", { class: "replicasets" }, cards))), andMore(listed.length)];
+
+      const alerts = cluster.alerts.toSorted((a, b) => Number(isCritical(b)) - Number(isCritical(a)));
+      const notices = alerts.slice(0, shownAlerts).map((alert, index) => alertNotice(cluster, alert, index));
+      const hidden = alerts.length - notices.length;
+      const more =
+        shownAlerts < ROWS
+          ? button(`Show ${counted(hidden, "more alert")}`, showAllAlerts, "small", "more")
+          : andMore(alerts.length);
+      const alertList = [roving(h("div", { class: "stack alerts" }, notices)), hidden > 0 && h("div", {}, more)];
+      const hasTopology = instancesOf(cluster).some(({ declared }) => declared);
       return [
         heading(
-          cluster.name,
-          alerts.length > 0
-            ? badge(isGrave(alerts[0]) ? "bad" : "warn", counted(alerts.length, "alert"))
-            : badge("good", "no alerts"),
-          h("div", { class: "actions" }, hasTopology && sectionLink(topology, "Topology")),
+          name,
+          stateOf(cluster),
+          h("div", { class: "actions" }, hasTopology && link("sections", `clusters/${name}/topology`, "Topology")),
         ),
-        summary(cluster),
-        ...(replicasets.length > FEW ? [...notices, ...drawing] : [...drawing, ...notices]),
-        failovers.length > 0 && [
-          h("h2", {}, "Failovers seen on this page"),
-          h("ul", { class: "card failovers" }, failovers.map(failoverRow)),
-        ],
+        summary(cluster, colours),
+        ...(names.length > FEW_CARDS ? [...alertList, ...drawing] : [...drawing, ...alertList]),
       ];
     };
   },

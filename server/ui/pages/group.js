@@ -3,23 +3,16 @@
 import { keepConnected, listen, read } from "../lib/api.js";
 import { RECENT } from "../lib/catalog.js";
 import { fill, h, redraw } from "../lib/dom.js";
-import { badge, count, counted, figures, heading, sectionLink, table, time } from "../lib/parts.js";
+import { followRead } from "../lib/follow.js";
+import { addSource } from "../lib/freshness.js";
+import { badge, count, counted, figures, heading, link, notice, size, table, time, verdict } from "../lib/parts.js";
 
 /** @typedef {import("../lib/catalog.js").Commit} Commit */
-/** @typedef {{role: string, release: string, term: number, cursor: string, sections: number, watchers: number, used_bytes: number, quota_bytes: number}} Status */
+/** @typedef {{role: string, release: string, term: number, cursor: string, sections: number, watchers: number, used_bytes: number, quota_bytes: number, warnings?: string[]}} Status */
 /** @typedef {{name: string, url: string, voter: boolean, status?: Status}} Member */
 
 /** @type {(cursor: string) => number} */
 const commitOf = (cursor) => Number(cursor.split("-")[1]);
-
-/**
- * @param {number} bytes
- * @returns {string}
- */
-function size(bytes) {
-  const power = Math.min(3, Math.floor(Math.log2(bytes || 1) / 10));
-  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;
-}
 
 /**
  * @param {Member} member
@@ -43,6 +36,7 @@ function memberCard({ name, url, status }, newest) {
     h("header", {}, h("h2", {}, name), role),
     h("small", {}, url),
     facts,
+    status?.warnings?.map((warning) => notice("warn", warning)),
   );
 }
 
@@ -55,7 +49,7 @@ function overview({ leader, members }) {
     .flatMap(({ status }) => status ?? [])
     .sort((a, b) => commitOf(b.cursor) - commitOf(a.cursor));
   const [first] = statuses;
-  const answering = badge(
+  const answering = verdict(
     statuses.length < members.length ? "warn" : "good",
     `${statuses.length} of ${counted(members.length, "member")} up`,
   );
@@ -69,7 +63,7 @@ function overview({ leader, members }) {
       ["Quota used", `${size(first.used_bytes)} of ${size(first.quota_bytes)}`],
     ]);
   return [
-    heading("Group", answering, leader === null && badge("bad", "no leader")),
+    heading("Group", answering, leader === null && verdict("bad", "no leader")),
     h("div", { class: "card summary" }, facts),
     h(
       "div",
@@ -83,25 +77,27 @@ function overview({ leader, members }) {
  * @param {Commit} commit
  * @returns {import("../lib/dom.js").Child[]}
  */
-function commitCells({ cursor, time: at, author, note, changes, size = changes.length }) {
+function commitCells({ cursor, time: at, author, note, changes, size: total = changes.length }) {
   const lines = changes.slice(0, RECENT.changes).map(({ op, name, reason }) => {
-    const link = sectionLink(name);
-    link.dataset.key = `${cursor} ${name}`;
     return h(
       "div",
       {},
       op === "delete" ? badge("bad", reason?.replace("_", " ") ?? "delete") : badge("plain", "put"),
-      link,
+      link("sections", name, name, `${cursor} ${name}`),
     );
   });
-  const more = size > lines.length && h("small", {}, `and ${count(size - lines.length)} more`);
+  const more = total > lines.length && h("small", {}, `and ${count(total - lines.length)} more`);
   return [h("code", {}, commitOf(cursor)), time(at), author, [...lines, more], note];
 }
 
 /** @type {import("./views.js").Page} */
 export const group = (root, catalog, signal) => {
   const [members, log] = [h("div", { class: "stack" }), h("div", { class: "log" })];
-  const caveat = h("small", {}, "Leased sections, such as reports and acks, are listed only since this tab opened.");
+  const caveat = h(
+    "small",
+    {},
+    "Leased sections, such as reports and acks, are listed only since this tab last connected.",
+  );
   fill(root, h("div", { class: "body" }, members, h("h2", {}, "Commits"), caveat, log));
 
   /** @type {Commit[]} */
@@ -117,21 +113,26 @@ export const group = (root, catalog, signal) => {
   }
   catalog.follow(signal, drawLog);
 
+  const loadLog = async () => {
+    earlier = (await read("log", { limit: RECENT.commits })).commits;
+    drawLog();
+  };
+  followRead(catalog, signal, {}, loadLog, () => {});
+
+  const report = addSource(signal);
   // Redrawing each second would lose a selection of text.
   let shown = "";
   const hear = (/** @type {string} */ kind, /** @type {any} */ data) => {
+    report("live");
     if (kind !== "members" || shown === JSON.stringify(data)) return;
     shown = JSON.stringify(data);
     redraw(members, ...overview(data));
   };
-  const connect = async (/** @type {AbortSignal} */ signal) => {
-    // The members matter more than the old commits, and do not wait for them.
-    read("log", { limit: RECENT.commits }).then(
-      ({ commits }) => ((earlier = commits), drawLog()),
-      () => {},
-    );
-    await listen("members", { heartbeat: undefined }, signal, hear);
+  const lost = (/** @type {unknown} */ error) => {
+    report(document.hidden ? "connecting" : "disconnected", error);
+    shown = "";
+    fill(members, heading("Group", badge("plain", "the members' states are unknown")));
   };
-  keepConnected(signal, connect, () => {});
+  keepConnected(signal, (signal) => listen("members", { heartbeat: undefined }, signal, hear), lost);
   return () => {};
 };

@@ -1,56 +1,49 @@
 // Editing a value. The server judges it as it is typed, and a save replaces only the version that was seen.
 
-import { Problem, hasStatus } from "../lib/api.js";
-import { diff } from "../lib/diff.js";
+import { UnknownOutcome, Writer, hasStatus, isRefused } from "../lib/api.js";
+import { ask } from "../lib/dialog.js";
 import { fill, h } from "../lib/dom.js";
-import { locate } from "../lib/json.js";
+import { compact, indented } from "../lib/json.js";
 import { button, failure, notice } from "../lib/parts.js";
-import { replace } from "./version.js";
+import { faultsIn } from "./faults.js";
+import { compare, replace, textOf } from "./version.js";
 
 /** @typedef {import("./version.js").Version} Version */
-/** @typedef {{line: number, offset: number, message: string}} Fault */
 
 const TYPING_PAUSE_MS = 400;
-const SHOWN_FAULTS = 50;
+/** A new section with such a name starts as text, as a file of that name would be. */
+const TEXT_NAME = /\.(properties|ini|conf|cfg|xml|env|txt)$/i;
 
 /**
- * @param {unknown} error
- * @param {string} text
- * @returns {Fault[]}
+ * Returns the line ending of a string value, if a text area can edit it. A text area turns every ending into LF.
+ * @param {string | null} text
+ * @returns {string | null}
  */
-function faultsIn(error, text) {
-  if (!(error instanceof Problem)) return [];
-  const place = error.code === "invalid_json" && /line (\d+),? column (\d+)/i.exec(error.message);
-  if (place) {
-    const before = text.split("\n").slice(0, Number(place[1]) - 1);
-    const offset = before.reduce((sum, line) => sum + line.length + 1, Number(place[2]) - 1);
-    return [{ line: before.length + 1, offset, message: error.message }];
-  }
-  const errors = error.errors.slice(0, SHOWN_FAULTS);
-  const offsets =
-    errors.length > 0
-      ? locate(
-          text,
-          errors.map(({ path }) => path),
-        )
-      : [];
-  return errors.map(({ message }, at) => ({
-    line: text.slice(0, offsets[at]).split("\n").length,
-    offset: offsets[at],
-    message,
-  }));
+function lineEndingOf(text) {
+  if (text === null) return null;
+  if (!text.includes("\r")) return "\n";
+  return /\r(?!\n)|(?<!\r)\n/.test(text) ? null : "\r\n";
 }
 
 export class Editor {
   /** @type {Version} What a save replaces. */
   #base;
+  /** @type {Version} The section as it was last seen. */
+  #latest;
   /** @type {(cursor?: string) => void} */
   #close;
+  /** @type {string | null} The line ending while the value is edited as text, or `null` while it is edited as JSON. */
+  #ending = null;
+  #writer = new Writer();
   #timer = 0;
   #isSaving = false;
+  /** @type {string | null} The value of a save that got no answer. */
+  #unanswered = null;
+  /** The JSON that the editor started with. */
+  #untouched;
   #conflict = h("div", { class: "stack" });
   #marks = h("div", { class: "marks", "aria-hidden": "true" });
-  #verdict = h("div", { class: "stack verdict" });
+  #verdict = h("div", { class: "stack verdict", "aria-live": "polite" });
   #text = h("textarea", {
     "aria-label": "Value",
     "data-key": "value",
@@ -58,7 +51,17 @@ export class Editor {
     wrap: "off",
     input: () => this.#typed(),
   });
+  #isText = h("input", { type: "checkbox", change: () => this.#switchMode() });
   #note = h("input", { "aria-label": "Note", placeholder: "Note for the history (optional)" });
+  #save = h("button", { class: "primary", title: "Ctrl+Enter" }, "Save");
+  #controls = h(
+    "fieldset",
+    { class: "row wrap" },
+    h("label", { class: "row" }, this.#isText, "Text"),
+    this.#note,
+    button("Cancel", () => this.#cancel()),
+    this.#save,
+  );
   element;
 
   /**
@@ -66,35 +69,33 @@ export class Editor {
    * @param {(cursor?: string) => void} close Gets the cursor of a save.
    */
   constructor(base, close) {
-    [this.#base, this.#close] = [base, close];
-    this.#text.value = base.text ?? "{}";
-    this.#fit();
+    this.#base = this.#latest = base;
+    this.#close = close;
+    this.#show(base.json ?? (TEXT_NAME.test(base.name) ? '""' : "{}"), true);
+    this.#untouched = compact(this.#json);
     const submit = (/** @type {Event} */ event) => {
       event.preventDefault();
-      this.#send(false);
+      this.#write();
     };
     const keydown = (/** @type {KeyboardEvent} */ event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(event);
-      else if (event.key === "Escape") this.#cancel();
+      else if (event.key === "Escape") {
+        // Otherwise the same key would close the dialog that asks.
+        event.preventDefault();
+        this.#cancel();
+      }
     };
-    this.element = h(
-      "form",
-      { class: "stack", submit, keydown },
-      this.#conflict,
-      h("div", { class: "editor" }, this.#marks, this.#text),
-      this.#verdict,
-      h(
-        "div",
-        { class: "row" },
-        this.#note,
-        button("Cancel", () => this.#cancel()),
-        h("button", { class: "primary", title: "Ctrl+Enter" }, "Save"),
-      ),
-    );
+    const area = h("div", { class: "editor" }, this.#marks, this.#text);
+    this.element = h("form", { class: "stack", submit, keydown }, this.#conflict, area, this.#verdict, this.#controls);
+  }
+
+  /** The value as it would be sent. */
+  get #json() {
+    return this.#ending === null ? this.#text.value : JSON.stringify(this.#text.value.replaceAll("\n", this.#ending));
   }
 
   get isChanged() {
-    return this.#text.value !== (this.#base.text ?? "{}");
+    return compact(this.#json) !== this.#untouched;
   }
 
   focus() {
@@ -102,26 +103,69 @@ export class Editor {
     this.#text.focus();
   }
 
-  /** @param {Version} latest */
+  /**
+   * Takes note of the section as it is now, and warns if somebody else has written it.
+   * @param {Version} latest
+   */
   compare(latest) {
+    this.#latest = latest;
+    if (this.#isSaving) return;
     if (latest.version === this.#base.version) return fill(this.#conflict);
+    if (latest.json !== null && latest.json === this.#unanswered) return this.#confirmSave(latest);
     const accept = () => {
       this.#base = latest;
       fill(this.#conflict);
       this.#text.focus();
-      this.#send(true);
+      this.#check();
     };
     const what = latest.version ? `Version ${latest.version} was written` : "The section was deleted";
     const text = `${what} while you were editing, so yours cannot be saved yet. Copy what you want to keep of this change, since your text would undo it.`;
     fill(
       this.#conflict,
       notice("warn", h("span", {}, text), button("Let my text replace it", accept, "small")),
-      diff(this.#base.text, latest.text),
+      compare(this.#base.json, latest.json),
     );
   }
 
+  /**
+   * Ends the doubt about a save that got no answer, and has turned out to be `saved`.
+   * @param {Version} saved
+   */
+  #confirmSave(saved) {
+    this.#base = saved;
+    this.#untouched = saved.json ?? "";
+    this.#unanswered = null;
+    fill(this.#conflict);
+    fill(this.#verdict, notice("good", `Your earlier save was made, as version ${saved.version}.`));
+    if (!this.isChanged) this.#close();
+  }
+
+  /**
+   * @param {string} json
+   * @param {boolean} prefersText
+   */
+  #show(json, prefersText) {
+    const text = textOf(json);
+    this.#ending = prefersText ? lineEndingOf(text) : null;
+    this.#isText.checked = this.#ending !== null;
+    this.#text.value = this.#ending === null ? indented(json) : (text ?? "");
+    this.#fit();
+  }
+
+  /** Switches between editing a string as its text, and editing any value as JSON. */
+  #switchMode() {
+    const typed = this.#json.trim();
+    const isString = /^"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[\da-f]{4})*"$/i.test(typed);
+    this.#show(isString ? typed : JSON.stringify(this.#text.value), this.#isText.checked);
+    this.#typed();
+  }
+
   #cancel() {
-    if (!this.isChanged || confirm("Discard your changes?")) this.#close();
+    if (this.#isSaving) return;
+    if (!this.isChanged) return this.#close();
+    const doubt = this.#unanswered !== null && notice("warn", "Your last save got no answer, and may still be made.");
+    const body = [h("p", {}, "What you have typed will be lost."), doubt];
+    ask({ title: `Discard your changes to ${this.#base.name}?`, body, verb: "Discard", act: () => this.#close() });
   }
 
   #fit() {
@@ -132,34 +176,56 @@ export class Editor {
     this.#fit();
     fill(this.#marks);
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#send(true), TYPING_PAUSE_MS);
+    this.#timer = setTimeout(() => this.#check(), TYPING_PAUSE_MS);
   }
 
-  /** @param {boolean} isDryRun */
-  async #send(isDryRun) {
-    clearTimeout(this.#timer);
+  /** Has the server try the value out. The answer is dropped if anything has happened meanwhile. */
+  async #check() {
+    const json = this.#json;
+    const timer = this.#timer;
+    const error = await replace(new Writer(), this.#base, json, { dry_run: true }).then(
+      () => null,
+      (/** @type {unknown} */ error) => error,
+    );
+    if (timer !== this.#timer || this.#unanswered !== null || hasStatus(error, 412)) return;
+    if (error === null) fill(this.#verdict);
+    else
+      this.#refused(isRefused(error) ? error : "The server does not answer, so the value has not been checked.", json);
+  }
+
+  async #write() {
     if (this.#isSaving) return;
-    const text = this.#text.value;
-    this.#isSaving = this.#text.readOnly = !isDryRun;
+    clearTimeout(this.#timer);
+    this.#timer = 0;
+    const json = this.#json;
+    this.#setSaving(true);
+    fill(this.#verdict);
     try {
-      const { cursor } = await replace(this.#base, text, { dry_run: isDryRun, note: this.#note.value || undefined });
-      if (!isDryRun) this.#close(cursor);
-      else if (text === this.#text.value) fill(this.#verdict);
+      const { cursor } = await replace(this.#writer, this.#base, json, { note: this.#note.value || undefined });
+      this.#close(cursor);
     } catch (error) {
-      if (text === this.#text.value && !(isDryRun && hasStatus(error, 412))) this.#refused(error, text);
-    } finally {
-      if (!isDryRun) this.#isSaving = this.#text.readOnly = false;
+      if (error instanceof UnknownOutcome) this.#unanswered = compact(json);
+      this.#setSaving(false);
+      this.#refused(hasStatus(error, 412) ? "Not saved: there is a newer version." : error, json);
+      this.compare(this.#latest);
+      if (!this.element.contains(document.activeElement)) this.#text.focus();
     }
+  }
+
+  /** @param {boolean} isSaving */
+  #setSaving(isSaving) {
+    this.#isSaving = this.#text.readOnly = this.#controls.disabled = isSaving;
+    this.#save.textContent = isSaving ? "Saving…" : "Save";
   }
 
   /**
    * @param {unknown} error
-   * @param {string} text
+   * @param {string} json
    */
-  #refused(error, text) {
-    const faults = faultsIn(error, text);
-    const marks = [...new Map(faults.map((fault) => [fault.line, fault])).values()].map(({ line, message }) => {
-      const mark = h("div", {}, h("span", {}, message));
+  #refused(error, json) {
+    const faults = faultsIn(error, json);
+    const marks = [...new Set(faults.map(({ line }) => line))].map((line) => {
+      const mark = h("div");
       mark.style.setProperty("--line-number", String(line - 1));
       return mark;
     });
@@ -167,13 +233,14 @@ export class Editor {
       this.#text.setSelectionRange(offset, offset);
       this.#text.focus();
     };
-    const listed = faults.map(({ line, offset, message }) =>
-      notice("bad", button(`Line ${line}`, goTo(offset), "small"), h("span", {}, message)),
+    const listed = faults.map(({ line, offset, field, message }) =>
+      notice(
+        "bad",
+        button(`Line ${line}`, goTo(offset), "small"),
+        h("span", {}, field !== "" && [h("code", {}, field), ": "], message),
+      ),
     );
     fill(this.#marks, marks);
-    fill(
-      this.#verdict,
-      faults.length > 0 ? listed : failure(hasStatus(error, 412) ? "Not saved: there is a newer version." : error),
-    );
+    fill(this.#verdict, faults.length > 0 ? listed : failure(error));
   }
 }

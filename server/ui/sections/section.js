@@ -1,25 +1,57 @@
-// One section: its value or its editor, and its history.
+// One section: its value or its editor, its history and its events.
 
+import { Writer } from "../lib/api.js";
+import { ask } from "../lib/dialog.js";
 import { fill, h, redraw } from "../lib/dom.js";
-import { badge, button, failure, heading, href } from "../lib/parts.js";
+import { recentEvents } from "../lib/events.js";
+import { followRead } from "../lib/follow.js";
+import { CANDIDATES, covers, mayWrite } from "../lib/grants.js";
+import { badge, button, failure, heading, link, notice } from "../lib/parts.js";
+import { drafts, followDrafts, openDraft } from "./drafts.js";
 import { Editor } from "./editor.js";
-import { history } from "./history.js";
+import { history, jsonAt, readHistory } from "./history.js";
 import { value } from "./value.js";
-import { load, replace } from "./version.js";
+import { load, replace, textOf } from "./version.js";
 
 /** @typedef {import("./version.js").Version} Version */
 
-/** @type {Map<string, Editor>} An edit outlasts a look at another page. */
-const editors = new Map();
-/** Dispatches `closed` when an editor has, with the cursor of its save. */
-const editing = new EventTarget();
+/** @type {(name: string) => boolean} */
+const isSecret = (name) => covers("secrets", name) || covers(`${CANDIDATES}/secrets`, name);
 
-addEventListener(
-  "beforeunload",
-  (event) => [...editors.values()].some((editor) => editor.isChanged) && event.preventDefault(),
-);
+/** @param {Version} shown */
+function askToDelete(shown) {
+  const fence = `Its fence stays, so only "waypost put --term ${shown.term}" can bring it back.`;
+  const fate = shown.lease
+    ? "A running program holds it, and will probably put it back."
+    : "Its history is kept for a week.";
+  const body = [h("p", {}, shown.term ? fence : fate)];
+  ask({ title: `Delete ${shown.name}?`, body, verb: "Delete it", act: (writer) => replace(writer, shown, null) });
+}
 
-export const forgetEdits = () => editors.clear();
+/**
+ * Returns a button that brings a deleted section back with its last value.
+ * @param {Version} absent
+ * @param {import("./history.js").Entry} last
+ * @param {HTMLElement} trouble
+ * @returns {HTMLElement}
+ */
+function restoreButton(absent, last, trouble) {
+  const writer = new Writer();
+  const restore = async () => {
+    element.disabled = true;
+    element.textContent = "Restoring…";
+    try {
+      await replace(writer, absent, await jsonAt(absent.name, last), { note: `restore version ${last.version}` });
+    } catch (error) {
+      fill(trouble, failure(error));
+      element.disabled = false;
+      element.textContent = label;
+    }
+  };
+  const label = `Restore version ${last.version}`;
+  const element = button(label, restore, "primary", "Edit");
+  return element;
+}
 
 /**
  * @param {HTMLElement} root
@@ -28,77 +60,111 @@ export const forgetEdits = () => editors.clear();
  * @param {AbortSignal} signal
  */
 export function showSection(root, catalog, name, signal) {
-  const [top, trouble, content, past] = [h("div"), h("div"), h("div"), h("div")];
-  fill(root, top, trouble, content, h("h2", {}, "History"), past);
+  const top = h("div", {}, heading(name));
+  const trouble = h("div");
+  const staged = h("div");
+  const content = h("div");
+  const past = h("div", { class: "stack" });
+  fill(root, top, trouble, staged, content, past, recentEvents(catalog, signal, name));
   /** @type {Set<number>} */
   const open = new Set();
   /** @type {Version | undefined} */
   let current;
+  /** @type {import("./history.js").Entry[]} */
+  let entries = [];
+  let hasHistory = false;
+  let isHidden = isSecret(name);
 
-  /** @param {Version} shown */
-  function draw(shown) {
-    const editor = editors.get(name);
+  /**
+   * @param {Version} shown
+   * @returns {import("../lib/dom.js").Child[]}
+   */
+  function actions(shown) {
     const edit = () => {
-      const close = (/** @type {string | undefined} */ cursor) => {
-        editors.delete(name);
-        editing.dispatchEvent(new CustomEvent("closed", { detail: { name, cursor } }));
-      };
-      editors.set(name, new Editor(shown, close));
-      draw(shown);
-      editors.get(name)?.focus();
+      openDraft(name, (close) => new Editor(shown, close));
+      draw();
+      drafts().get(name)?.focus();
     };
-    const fence = shown.term ? ` Its fence stays, so only "waypost put --term ${shown.term}" can bring it back.` : "";
-    const remove = () =>
-      confirm(`Delete ${name}?${fence}`) && replace(shown, null).catch((error) => fill(trouble, failure(error)));
-    const actions = shown.version
-      ? [
-          h("a", { href: href("rollouts", name), "data-key": "rollout" }, "Rollout"),
-          button("Delete", remove),
-          button("Edit", edit, "primary"),
-        ]
+    const toggleSecret = () => {
+      isHidden = !isHidden;
+      draw();
+      drawHistory();
+    };
+    const secret =
+      isSecret(name) && button(isHidden ? "Show the secret" : "Hide the secret", toggleSecret, "", "secret");
+    const rollout = shown.version > 0 && link("rollouts", name, "Rollout");
+    if (!mayWrite(name)) return [rollout, secret, badge("plain", "read only")];
+    if (shown.version > 0)
+      return [rollout, secret, button("Delete", () => askToDelete(shown)), button("Edit", edit, "primary")];
+    const last = entries.find(({ op }) => op === "put");
+    return last
+      ? [secret, button("Create anew", edit), restoreButton(shown, last, trouble)]
       : [button("Create", edit, "primary", "Edit")];
-    const badges = [
-      shown.version > 0 && badge("plain", `version ${shown.version}`),
-      shown.lease ? badge("accent", "leased") : null,
-      shown.term ? badge("accent", `term ${shown.term}`) : null,
-    ];
-    redraw(top, heading(name, badges, h("div", { class: "actions" }, !editor && actions)));
-    editor?.compare(shown);
-    if (!editor || content.firstChild !== editor.element) fill(content, editor?.element ?? value(shown.text));
   }
 
-  /** @param {string} [cursor] */
+  function draw() {
+    if (current) drafts().get(name)?.compare(current);
+    // A draft is shown even while the section cannot be read.
+    const editor = drafts().get(name);
+    if (editor && content.firstChild !== editor.element) fill(content, editor.element);
+    if (!current) return void (editor || fill(content, h("p", { class: "muted" }, "Loading…")));
+    const badges = [
+      current.version > 0
+        ? badge("plain", `version ${current.version}`)
+        : entries.length > 0 && badge("bad", "deleted"),
+      textOf(current.json) !== null && badge("plain", "text"),
+      current.lease ? badge("accent", "leased") : null,
+      current.term ? badge("accent", `term ${current.term}`) : null,
+    ];
+    redraw(top, heading(name, badges, h("div", { class: "actions" }, ...(editor ? [] : actions(current)))));
+    if (editor) return;
+    fill(content, isHidden && current.json !== null ? h("pre", { class: "code value" }, "***") : value(current.json));
+  }
+
+  function drawHistory() {
+    if (current) redraw(past, h("h2", {}, "History"), history(current, entries, open, isHidden));
+  }
+
+  /** @param {string} [cursor] The cursor of a save, which the read must not be older than. */
   async function refresh(cursor) {
     const loaded = await load(name, { min_cursor: cursor });
-    if (signal.aborted) return;
+    const isSame =
+      hasHistory && loaded.version > 0 && loaded.version === current?.version && loaded.json === current.json;
+    if (signal.aborted || isSame) return;
     if (!current || open.delete(current.version)) open.add(loaded.version);
-    draw((current = loaded));
+    current = loaded;
+    hasHistory = false;
     fill(trouble);
-    redraw(past, await history(loaded, open));
+    draw();
+    entries = await readHistory(name);
+    hasHistory = true;
+    if (loaded.version === 0) draw();
+    drawHistory();
   }
+  draw();
+  followRead(
+    catalog,
+    signal,
+    { roots: [name] },
+    () => refresh(),
+    (error) => fill(trouble, failure(error)),
+  );
 
-  // One load at a time, and another after it if the section has moved on meanwhile.
-  let [asked, isLoading] = [-1, false];
-  async function keepUp() {
-    if (isLoading || signal.aborted || !catalog.cursor || asked === catalog.names.version(name)) return;
-    [asked, isLoading] = [catalog.names.version(name), true];
-    try {
-      await refresh(catalog.cursor);
-      setTimeout(keepUp);
-    } catch (error) {
-      asked = -1;
-      fill(trouble, failure(error));
-    }
-    isLoading = false;
-  }
-  catalog.follow(signal, keepUp);
+  let wasStaged = false;
+  catalog.follow(signal, () => {
+    const isStaged = catalog.names.version(`${CANDIDATES}/${name}`) > 0;
+    const text = [
+      "A new value is staged, and a write here would end that rollout. ",
+      link("rollouts", name, "See the rollout", "staged"),
+    ];
+    if (isStaged !== wasStaged) fill(staged, isStaged && notice("accent", h("span", {}, text)));
+    wasStaged = isStaged;
+  });
 
-  const closed = async (/** @type {Event} */ event) => {
-    const { name: edited, cursor } = /** @type {CustomEvent} */ (event).detail;
+  followDrafts(signal, async (edited, cursor) => {
     if (edited !== name) return;
     if (cursor) await refresh(cursor).catch(() => {});
-    if (current) draw(current);
+    draw();
     top.querySelector("button:last-child")?.closest("button")?.focus();
-  };
-  editing.addEventListener("closed", closed, { signal });
+  });
 }

@@ -9,13 +9,20 @@ import { count, href } from "../lib/parts.js";
 const ROW_PX = 28;
 /** Browsers cap an element's height, so a longer list ends here. A search reaches the rest. */
 const MOST_ROWS = 500_000;
+const END_CHARACTERS = 12;
+
+/** A label that is too long loses its middle, because generated names differ at their ends. */
+function label(/** @type {string} */ text) {
+  const characters = [...text];
+  const end = characters.splice(-END_CHARACTERS).join("");
+  return h("span", { class: "label" }, h("span", {}, characters.join("")), end);
+}
 
 export class Tree {
   /** @type {Set<string>} */
   #open = new Set();
   /** @type {Row[]} */
   #rows = [];
-  #search = "";
   #selected = "";
   /** The row that the keyboard is on. */
   #active = "";
@@ -48,13 +55,6 @@ export class Tree {
     addEventListener("resize", () => this.#draw(), { signal });
   }
 
-  /** @param {string} text */
-  search(text) {
-    this.#search = text.trim();
-    this.element.scrollTop = 0;
-    this.#list();
-  }
-
   /** @param {string} name */
   select(name) {
     this.#selected = this.#active = name;
@@ -65,9 +65,7 @@ export class Tree {
 
   #list() {
     const { names } = this.#catalog;
-    this.#rows = this.#search
-      ? names.search(this.#search).map((name) => ({ name, label: name, depth: 0, below: 0 }))
-      : [];
+    this.#rows = [];
     const add = (/** @type {string} */ parent, /** @type {number} */ depth) => {
       for (const { segment, below } of names.children(parent)) {
         const name = parent ? `${parent}/${segment}` : segment;
@@ -75,7 +73,7 @@ export class Tree {
         if (below > 0 && this.#open.has(name)) add(name, depth + 1);
       }
     };
-    if (!this.#search) add("", 0);
+    add("", 0);
     this.#rows.splice(MOST_ROWS);
     this.#draw();
   }
@@ -102,15 +100,11 @@ export class Tree {
           if (event.button === 0) this.#choose(row);
         },
       };
-      const element = h("div", attributes, h("span", {}, row.label), row.below > 0 && h("small", {}, count(row.below)));
+      const element = h("div", attributes, label(row.label), row.below > 0 && h("small", {}, count(row.below)));
       Object.assign(element.style, { top: `${(first + at) * ROW_PX}px`, paddingLeft: `${8 + 14 * row.depth}px` });
       return element;
     });
-    fill(
-      this.#canvas,
-      rows,
-      rows.length === 0 && this.#search !== "" && h("p", { class: "muted more" }, "No name matches."),
-    );
+    fill(this.#canvas, rows);
   }
 
   /** @param {Row} row */

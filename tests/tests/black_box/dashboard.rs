@@ -1,15 +1,48 @@
-//! `/ui`, in Chromium.
+//! `/ui`, `/docs` and `/manual`, in real browsers.
 
-use rustix::process::Signal;
-use serde_json::{Value, json};
-use waypost_tests::{Browser, Group, Member, Secrets, key, until};
+mod documents;
+mod outages;
+mod sections;
+mod tokens;
+mod views;
+
+use serde_json::json;
+use waypost_tests::{Browser, Folder, Member, Nginx, Process, key, until, waypost};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 async fn open(member: &Member, route: &str) -> Browser {
-    let browser = Browser::open(&format!("{}/ui#/{route}", member.url())).await;
+    open_at(&member.url(), route).await
+}
+
+async fn open_at(url: &str, route: &str) -> Browser {
+    let browser = Browser::open(&format!("{url}/ui#/{route}")).await;
     browser.shows("[role=status]", "Live").await;
     browser
+}
+
+/// Goes to another page of the dashboard, as a link would.
+async fn visit(browser: &Browser, route: &str) {
+    browser
+        .evaluate(&format!("location.hash = {}", json!(format!("#/{route}"))))
+        .await;
+}
+
+/// Waits until a dialog has closed, which it does once its change is made.
+async fn closes(browser: &Browser) {
+    until("the dialog closes", async || browser.texts("dialog").await.is_empty()).await;
+}
+
+/// Starts nginx with a bare `proxy_pass` under a path, and returns it with the URL of that path. It drops the header that
+/// a browser sends only to HTTPS sites and to loopback.
+async fn behind_nginx(member: &Member) -> (Nginx, String) {
+    let location = format!(
+        "location /waypost/ {{ proxy_pass {}/; proxy_set_header Sec-Fetch-Site ''; }}",
+        member.url()
+    );
+    let nginx = Nginx::start("", &location).await;
+    let url = format!("{}/waypost", nginx.url());
+    (nginx, url)
 }
 
 fn escaped(text: &str) -> String {
@@ -19,92 +52,6 @@ fn escaped(text: &str) -> String {
 async fn retype(browser: &Browser, text: &str) {
     browser.press(&[key::CONTROL, "a"]).await;
     browser.press(&[text]).await;
-}
-
-#[tokio::test]
-async fn a_failover_a_drain_and_a_rollout_show_as_they_happen_and_nothing_is_polled() {
-    let member = Member::alone(&[]).await;
-    let browser = open(&member, "").await;
-    browser.shows("main", "No clusters yet").await;
-    let instances = json!({"a": {"address": "h:1", "zone": "east"}, "b": {"address": "h:2"}});
-    member
-        .put(
-            "clusters/shop/topology",
-            json!({"bucket_count": 100, "replicasets": {"rs": {"instances": instances}}}),
-        )
-        .await
-        .ok();
-    member
-        .put("clusters/shop/buckets/rs", r#"{"ranges":[[1,25]]}"#)
-        .await
-        .ok();
-    browser.shows(".notice", "no_master").await;
-    browser.shows(".replicaset", "25 buckets (25%)").await;
-    for (name, term) in [("a", 1), ("b", u64::MAX)] {
-        let report = json!({"replicaset": "rs", "address": "h:1", "role": "master", "term": term});
-        member
-            .put(&format!("clusters/shop/instances/{name}"), report)
-            .await
-            .ok();
-        browser.shows("li.master strong", name).await;
-    }
-    browser.shows("li.deposed", "a h:1 · east claims master").await;
-    browser.shows(".replicaset", "term 18446744073709551615").await;
-    browser.shows(".failovers", "rs a → b").await;
-
-    member.put("services/web/1", r#"{"address":"h:1"}"#).await.ok();
-    member.put("services/web/2", r#"{"address":"h:2"}"#).await.ok();
-    browser.click("Services").await;
-    browser.click("Drain").await;
-    browser.shows("tr", "1 healthydraining").await;
-    member.read("drains/web/1").await.ok();
-    browser.press(&[key::ENTER]).await;
-    member.answers("/v1/sections/drains/web/1", 404).await;
-    member
-        .merge("services/web/2", r#"{"healthy":false,"detail":"timed out"}"#)
-        .await
-        .ok();
-    browser.shows("tr", "2 unhealthy timed out").await;
-
-    let version = member
-        .put(
-            "clusters/shop/topology?force=true",
-            json!({"replicasets": {"rs": {"instances": instances}}}),
-        )
-        .await
-        .ok()["version"]
-        .take();
-    member
-        .put("acks/clusters/shop/topology/old", r#"{"version":1}"#)
-        .await
-        .ok();
-    member
-        .put(
-            "acks/clusters/shop/topology/a",
-            json!({"version": version, "error": "no room"}),
-        )
-        .await
-        .ok();
-    browser.click("Rollouts").await;
-    for row in [
-        "old behind Still at version 1",
-        "a failed no room",
-        "b missing Declared",
-    ] {
-        browser.shows("tr", row).await;
-    }
-
-    browser.click("Group").await;
-    browser.shows(".log", "clusters/shop/buckets/rs").await;
-    let requests = "performance.getEntriesByType('resource').filter(({name}) => !name.includes('heartbeat')).length";
-    let before = browser.evaluate(requests).await;
-    for sections in 9..12 {
-        member.put(&format!("new/{sections}?note=because"), 1).await.ok();
-        browser.shows(".log tr", &format!("new/{sections} because")).await;
-        browser.shows(".summary", &format!("Sections {sections}")).await;
-    }
-    assert_eq!(browser.evaluate(requests).await, before);
-    browser.has_no_errors().await;
 }
 
 #[tokio::test]
@@ -140,9 +87,11 @@ async fn markup_in_names_and_values_stays_text_on_every_page() {
 
     let browser = open(&member, "").await;
     for (route, places) in [
+        ("trouble", &[".findings strong", ".findings span:last-child"][..]),
+        ("events", &["td a"]),
         (
             "clusters",
-            &["h1", ".names", ".replicaset h2", ".replicaset li small", ".notice"][..],
+            &["h1", ".names", ".replicaset h2", ".replicaset li small", ".notice"],
         ),
         ("services", &["h1", "td a", "td small", "td .badge"]),
         ("rollouts", &["td strong", "td:last-child"]),
@@ -170,229 +119,74 @@ async fn markup_in_names_and_values_stays_text_on_every_page() {
 }
 
 #[tokio::test]
-async fn the_editor_keeps_every_digit_marks_faults_and_never_overwrites_a_newer_version() {
+async fn the_command_on_each_empty_page_works_as_shown() {
     let member = Member::alone(&[]).await;
-    let exact = r#"{"z":9007199254740993,"7":123456789012345678901234567890,"a":[1.10,1e400,{}],"s":"$& \" \u00e9"}"#;
-    member.put("app/x?term=18446744073709551615", exact).await.ok();
-    member
-        .put("schemas/app", r#"{"properties":{"port":{"type":"integer"}}}"#)
-        .await
-        .ok();
-    let stored = async || member.read("app/x?raw=true").await.text.trim().to_owned();
-    let browser = open(&member, "sections/app%2Fx").await;
-    browser
-        .shows(
-            ".value",
-            r#""z": 9007199254740993, "7": 123456789012345678901234567890, "a": [ 1.10, 1e400, {} ]"#,
-        )
-        .await;
-
-    browser.click("Edit").await;
-    browser
-        .press(&[key::RIGHT, r#""port":1,"#, key::CONTROL, key::ENTER])
-        .await;
-    browser.shows("details[open] ins, .value", r#""port": 1"#).await;
-    assert_eq!(stored().await, exact.replacen('{', r#"{"port":1,"#, 1));
-
-    browser.click("Edit").await;
-    retype(&browser, &["{", key::ENTER, key::ENTER, "oops}"].concat()).await;
-    browser.shows(".verdict", "Line 3").await;
-    retype(&browser, &["{", key::ENTER, r#""port": "x"}"#].concat()).await;
-    browser
-        .shows(".verdict", r#"Line 2 the value is not of type "integer""#)
-        .await;
-    browser.shows(".marks", "integer").await;
-
-    retype(&browser, r#"{"port": 2}"#).await;
-    member
-        .put("app/x?term=18446744073709551615", r#"{"port":3}"#)
-        .await
-        .ok();
-    browser.shows("form ins", r#""port": 3"#).await;
-    browser.click("Save").await;
-    browser.shows(".verdict", "Not saved").await;
-    assert_eq!(stored().await, r#"{"port":3}"#);
-    browser.click("Let my text replace it").await;
-    browser.click("Save").await;
-    browser.shows(".value", r#""port": 2"#).await;
-
-    browser.shows(".history", "Version 5").await;
-    for control in ["Version 1", "Roll back to version 1…", "Roll back"] {
-        browser.click(control).await;
+    let (_nginx, url) = behind_nginx(&member).await;
+    let browser = open_at(&url, "").await;
+    browser.shows(".calm", "Nothing is in trouble").await;
+    let dir = Folder::with(&[]);
+    std::os::unix::fs::symlink(waypost().get_program(), dir.path("waypost")).unwrap();
+    let mut scripts = Vec::new();
+    let pages = ["sections", "events", "services", "clusters", "rollouts", "tokens"];
+    for page in pages {
+        visit(&browser, page).await;
+        browser.shows(".empty", &format!("No {page} yet")).await;
+        scripts.push(browser.evaluate("document.querySelector('.empty pre').innerText").await);
+        let manual = browser.evaluate("fetch(document.querySelector('.empty a').href).then(({status}) => status)");
+        assert_eq!(manual.await, 200);
     }
-    browser.shows(".history", "roll back to version 1").await;
-    assert_eq!(stored().await, exact);
-    browser.has_no_errors().await;
-}
-
-#[tokio::test]
-async fn the_keyboard_reaches_any_of_100_000_sections_and_only_those_in_sight_are_drawn() {
-    let member = Member::alone(&[]).await;
-    for batch in 0..10 {
-        let ops = (0..10_000)
-            .map(|n| json!({"op": "put", "name": format!("many/{batch}{n:04}"), "value": batch * 10_000 + n}));
-        member
-            .post("/v1/txn", json!({"ops": ops.collect::<Value>()}))
-            .await
-            .ok();
+    let mut running = Vec::new();
+    for (page, script) in pages.into_iter().zip(scripts) {
+        let script = format!("PATH=$PWD:$PATH\n{}", script.as_str().unwrap());
+        running.push(Process::start(
+            std::process::Command::new("sh")
+                .args(["-ec", &script])
+                .current_dir(dir.root()),
+        ));
+        visit(&browser, page).await;
+        browser.shows("main :is(.tree, .names, td)", "example").await;
     }
-    member.put("many-more", 1).await.ok();
-    let browser = open(&member, "sections").await;
-    browser.shows("aside", "many 100,000 many-more 100,001 sections").await;
-    browser
-        .press(&["/", key::TAB, key::TAB, key::DOWN, key::RIGHT, key::END, key::ENTER])
-        .await;
-    browser.shows("h1", "many-more").await;
-    browser.shows(".tree", "99999 many-more").await;
-    assert!(browser.texts("[role=treeitem]").await.len() < 100);
-    member.delete("many/99999").await.ok();
-    member.put("many/99998/below", 1).await.ok();
-    browser.shows(".tree", "99997 99998 1 many-more").await;
-
-    browser.press(&["/", "NY/5432", key::DOWN, key::DOWN, key::ENTER]).await;
-    browser.shows(".value", "54321").await;
-    assert_eq!(browser.texts("[role=treeitem]").await.len(), 10);
-    browser.evaluate("document.querySelector('aside input').select()").await;
-    browser.press(&["."]).await;
-    browser.shows(".tree", "No name matches").await;
-
-    let background = "getComputedStyle(document.body).backgroundColor";
-    let light = browser.evaluate(background).await;
-    browser.click("Theme").await;
-    assert_ne!(browser.evaluate(background).await, light);
     browser.has_no_errors().await;
 }
 
 #[tokio::test]
-async fn a_long_list_hides_no_trouble_and_a_redraw_swallows_no_click() {
+async fn the_main_paths_work_in_firefox_behind_nginx() {
     let member = Member::alone(&[]).await;
-    let put = |name: String, value: Value| json!({"op": "put", "name": name, "value": value});
-    let endpoints = (0..400).map(|n| put(format!("services/web/e{n:03}"), json!({"address": "h:1"})));
-    let reports = (0..400).map(|n| {
-        let role = if n == 399 { "replica" } else { "master" };
-        put(
-            format!("clusters/c/instances/{n}"),
-            json!({"replicaset": format!("rs{n:03}"), "address": "h:1", "role": role}),
-        )
-    });
+    member.put("services/web/1", json!({"address": "h:1"})).await.ok();
     member
-        .post("/v1/txn", json!({"ops": endpoints.chain(reports).collect::<Value>()}))
+        .put("services/web/2", json!({"address": "h:2", "healthy": false}))
         .await
         .ok();
-    member.put("drains/web/e390", "{}").await.ok();
-    let browser = open(&member, "clusters/c").await;
+    member.put("config/a", r#"{"n":9007199254740993}"#).await.ok();
+    let (_nginx, url) = behind_nginx(&member).await;
+    let browser = Browser::open_firefox(&format!("{url}/ui")).await;
+    browser.shows("[role=status]", "Live").await;
+    browser.click("service web").await;
+    browser.click("Drain").await;
+    browser.press(&["reboot", key::ENTER]).await;
     browser
-        .shows(".notice ~ .replicasets > :first-child", "rs399 no master")
+        .shows(".events tr", "drained services/web/2 anonymous reboot")
         .await;
-    browser.click("Services").await;
-    browser.shows("tbody > :first-child", "e390 healthydraining").await;
-    browser.evaluate("document.querySelector('.body input').focus()").await;
-    browser.press(&["E399"]).await;
-    browser.shows("tbody > :only-child", "e399").await;
 
-    let redrawn_under_a_press = "import('/ui/lib/dom.js').then(({redraw}) => {
-        document.querySelector('tbody button').dispatchEvent(new Event('pointerdown', {bubbles: true}));
-        redraw(document.querySelector('tbody'), 'redrawn');
-        return document.querySelector('tbody button') === null;
-    })";
-    assert_eq!(browser.evaluate(redrawn_under_a_press).await, false);
-    browser.shows("tbody", "redrawn").await;
-    browser.has_no_errors().await;
-}
-
-#[tokio::test]
-async fn a_value_that_is_too_large_once_indented_is_rolled_back() {
-    let member = Member::alone(&[]).await;
-    let deep = format!("{}{}0{}", "[".repeat(50), "0,".repeat(50_000), "]".repeat(50));
-    member.put("deep", &deep).await.ok();
-    member.put("deep", deep.replacen('0', "1", 1)).await.ok();
-    let browser = open(&member, "sections/deep").await;
-    browser.click("Version 1").await;
-    browser.shows(".history", "the oldest version that is kept").await;
-    browser.click("Roll back to version 1…").await;
-    browser.click("Roll back").await;
-    browser.shows(".history", "roll back to version 1").await;
-    assert_eq!(member.read("deep?raw=true").await.text.trim(), deep);
-}
-
-#[tokio::test]
-async fn it_says_when_it_is_stale_or_disconnected_and_recovers() {
-    let mut group = Group::start(&[]).await;
-    let browser = open(&group[0], "group").await;
-    browser.shows(".heading", "3 of 3 members up").await;
-    browser.shows(".member.leader", "Lag 0 commits").await;
-
-    group[0].kill();
-    browser.shows(".banner", "Disconnected").await;
-    group.client().put("missed", &1).await.unwrap();
-    group[0].start();
-    browser.shows(".log", "missed").await;
-    browser.shows("[role=status]", "Live").await;
-
-    group[0].process().signal(Signal::STOP);
-    browser.shows(".banner", "Disconnected").await;
-    group[0].process().signal(Signal::CONT);
-    browser.shows("[role=status]", "Live").await;
-
-    group[1].kill();
-    group[2].kill();
-    browser.shows(".banner", "Stale").await;
-    browser.shows(".heading", "1 of 3 members up no leader").await;
-    browser.click("missed").await;
-    browser.shows(".value", "1").await;
-    group[1].start();
-    browser.shows("[role=status]", "Live").await;
-
-    let backup = group[0].get("/v1/backup").await.bytes;
-    group.client().put("undone", &1).await.unwrap();
-    browser.shows("aside", "2 sections").await;
-    group[0].send("POST", "/v1/restore?force=true", backup).await.ok();
-    until("the restore shows", async || browser.texts(".tree").await == ["missed"]).await;
-    browser.has_no_errors().await;
-}
-
-#[tokio::test]
-async fn it_signs_in_on_a_relay_too_keeps_to_the_grants_and_notices_a_revoked_token() {
-    let secrets = Secrets::new(&[("root", "the-root")]);
-    let member = Member::alone(&["--root-token-file", &secrets.path("root")]).await;
-    let root = member.bearer("the-root");
-    root.put("open", 1).await.ok();
-    root.put("private", 1).await.ok();
-    let token = root
-        .post("/v1/tokens", json!({"name": "ada", "read": ["open", "elsewhere"]}))
-        .await
-        .ok()["secret"]
-        .take();
-    root.put("elsewhere", 1).await.ok();
-    let held = ["--prefix", "open", "--prefix", "private", "--prefix", "acks"];
-    let relay = Member::relay(
-        &member.url(),
-        &[&["--token-file", &secrets.path("root")], &held[..]].concat(),
-    );
-    relay.ready().await;
-
-    let browser = Browser::open(&format!("{}/ui#/group", relay.url())).await;
-    browser.shows("label", "Token").await;
-    browser.press(&["wrong", key::ENTER]).await;
-    browser.shows(".notice", "does not know that token").await;
-    browser.press(&[token.as_str().unwrap(), key::ENTER]).await;
+    let report = json!({"replicaset": "rs", "address": "h:1", "role": "master"});
+    member.put("clusters/c/instances/a", report).await.ok();
+    browser.click("Clusters").await;
+    browser.shows("li.master", "a h:1 master").await;
+    browser.click("Group").await;
     browser.shows(".heading", "1 of 1 member up").await;
-    browser.click("open").await;
-    browser.click("Edit").await;
-    assert_eq!(browser.texts(".tree").await, ["open"]);
-    browser.click("Save").await;
-    browser.shows(".verdict", "may not write").await;
-    root.put("acks/open/reader", r#"{"version":0}"#).await.ok();
-    browser.click("Rollouts").await;
-    browser.shows("tr", "reader behind").await;
 
-    let mut members = root
-        .bearer(token.as_str().unwrap())
-        .header("accept", "text/event-stream")
-        .stream("/v1/members")
+    browser.click("Sections").await;
+    browser.shows("aside", "5 sections").await;
+    browser.press(&["/", "config/a", key::ENTER]).await;
+    browser.click("Edit").await;
+    browser
+        .press(&[key::RIGHT, r#""m":1,"#, key::CONTROL, key::ENTER])
         .await;
-    root.send("DELETE", "/v1/tokens/ada", "").await.ok();
-    browser.shows(".notice", "no longer works").await;
-    while members.next().await.unwrap().text != r#"{"reason":"unauthenticated"}"# {}
-    browser.has_no_errors().await;
+    browser.shows("details[open] ins", r#""m": 1"#).await;
+    assert_eq!(
+        member.read("config/a?raw=true").await.text.trim(),
+        r#"{"m":1,"n":9007199254740993}"#
+    );
+    drop(member);
+    browser.shows(".banner", "Disconnected").await;
 }

@@ -85,6 +85,11 @@ fn every_link_leads_to_a_file_and_a_heading_and_every_page_is_in_the_readme() {
     };
     for page in &pages {
         assert!(read("README.md").contains(&format!("]({page})")), "{page}");
+        let in_contents = page.replace("docs/", "](") + ")";
+        assert!(
+            page == "docs/README.md" || read("docs/README.md").contains(&in_contents),
+            "{page}"
+        );
     }
     for page in pages.iter().map(String::as_str).chain(["README.md"]) {
         let text = read(page);

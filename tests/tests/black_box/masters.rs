@@ -73,7 +73,7 @@ async fn alerts(member: &Member, code: &str, text: &str) -> Value {
 }
 
 /// Waits until `master` takes writes, is fenced, and has `replicas` in sync.
-async fn leads(member: &Member, master: &str, replicas: &[&str]) {
+pub(crate) async fn leads(member: &Member, master: &str, replicas: &[&str]) {
     until_ok(&format!("{master} leads {replicas:?}"), async || {
         let claim = member.client().get("clusters/c/leaders/rs").await.unwrap();
         let claim: Value = claim.map_or(Value::Null, |claim| claim.value.decode().unwrap());
@@ -100,15 +100,15 @@ async fn leads(member: &Member, master: &str, replicas: &[&str]) {
 }
 
 /// A member, and Redis servers that their sidecars manage.
-struct Managed {
-    member: Member,
+pub(crate) struct Managed {
+    pub(crate) member: Member,
     servers: Vec<Redis>,
     sidecars: Vec<Option<Process>>,
 }
 
 impl Managed {
     /// Starts three servers of `program`, and waits until `a` leads the others.
-    async fn start(program: &str, mode: &str) -> Self {
+    pub(crate) async fn start(program: &str, mode: &str) -> Self {
         let mut servers = Vec::new();
         for _ in NAMES {
             servers.push(Redis::start_with(program, READ_ONLY).await);

@@ -149,7 +149,7 @@ async fn metrics_and_the_api_document_describe_the_member() {
         assert!(metrics.contains(&format!("\n{line}")), "{line} in {metrics}");
     }
     assert!(member.get("/docs/").await.text.contains("swagger-ui"));
-    assert_eq!(member.get("/docs").await.header("location"), "/docs/");
+    assert_eq!(member.get("/docs").await.header("location"), "docs/");
 
     let text = member.get("/openapi.json").await.text;
     let document: Value = serde_json::from_str(&text).unwrap();

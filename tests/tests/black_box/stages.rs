@@ -91,7 +91,7 @@ async fn sections_go_out_together_stage_by_stage_and_plain_readers_see_them_last
     );
     let last = fleet.member.get("/v1/history/app/a").await.ok()["history"][0].clone();
     assert_eq!(last["note"], "why");
-    assert_eq!(fleet.rollout().await["done"], true);
+    assert_eq!(fleet.rollout().await["staged"], Value::Null);
 
     fleet.member.cli(&["revert", &last["version"].to_string()]).await.ok();
     fleet.shows("11 11 11 11").await;

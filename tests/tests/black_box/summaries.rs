@@ -110,7 +110,7 @@ async fn grants_filter_the_summaries_and_the_metrics_with_names() {
     );
     assert_eq!(
         app.get("/v1/clusters?summary=true").await.ok()["summary"],
-        json!([{"name": "mine", "alerts": 1, "replicasets": 1, "without_master": 1}])
+        json!([{"name": "mine", "alerts": 1, "replicasets": 1, "without_master": 1, "critical": 1, "instances": 1, "instances_up": 1}])
     );
     let metrics = app.get("/v1/metrics").await.text;
     assert!(

@@ -1,10 +1,18 @@
 //! `/openapi.json` and `/docs`
 
+mod examples;
 mod headers;
 mod problems;
 mod streams;
 
-use axum::{Json, Router};
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::State,
+    http::{Uri, header},
+    response::{IntoResponse, Redirect},
+};
 use utoipa::{
     OpenApi,
     openapi::{
@@ -14,12 +22,14 @@ use utoipa::{
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
 };
-use utoipa_swagger_ui::{Config, SwaggerUi};
-use waypost_api::{Bye, Problem, Progress, SnapshotPage};
+use utoipa_swagger_ui::Config;
+use waypost_api::{Bye, Cursor, Problem, Progress, SnapshotPage};
 
 use super::{
-    backup, changes, history, leases, lists, members, metrics, operations, sections, snapshot, tokens, txn, ui, views,
-    watch,
+    app::{AppState, HttpResult},
+    backup, changes,
+    fallback::no_route,
+    history, leases, lists, members, metrics, operations, sections, snapshot, tokens, txn, ui, views, watch,
 };
 
 #[derive(OpenApi)]
@@ -82,9 +92,12 @@ use super::{
 struct Handlers;
 
 /// Builds the document from the handlers' attributes, and adds the errors, streams and headers that many of them share.
-pub(super) fn build() -> openapi::OpenApi {
+/// The examples follow changes from `cursor`.
+pub(super) fn build(cursor: Cursor) -> openapi::OpenApi {
     let mut document = Handlers::openapi();
     document.info.license = None;
+    // A relative address also holds under a proxy's path.
+    document.servers = Some(vec![openapi::Server::new(".")]);
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     // The enum value "unknown" is how the Rust client reads values that a later release has added. Servers send it only
@@ -115,6 +128,7 @@ pub(super) fn build() -> openapi::OpenApi {
             problems::add(method, route, operation);
             streams::add(route, operation);
             headers::add(method, route, operation);
+            examples::add(method, route, operation, cursor);
         }
     }
     document
@@ -142,8 +156,8 @@ fn refine_sections(path: &mut PathItem) {
 /// Get this document
 #[utoipa::path(get, path = "/openapi.json", tag = "operations", operation_id = "openapi",
     responses((status = 200, description = "It is OpenAPI 3.1.", body = Object)))]
-pub(super) async fn document() -> Json<openapi::OpenApi> {
-    Json(build())
+pub(super) async fn document(State(app): AppState) -> Json<openapi::OpenApi> {
+    Json(build(app.service.status().cursor))
 }
 
 /// Browse this document
@@ -152,9 +166,22 @@ pub(super) async fn document() -> Json<openapi::OpenApi> {
         (status = 303, description = "To `/docs/`."),
         (status = 200, description = "The viewer, once that is followed.", body = String, content_type = "text/html"),
     ))]
-pub(super) fn viewer<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    // It would otherwise send the document's address to an online validator.
-    SwaggerUi::new("/docs")
-        .config(Config::from("/openapi.json").validator_url("none"))
-        .into()
+pub(super) async fn viewer() -> Redirect {
+    Redirect::to("docs/")
+}
+
+/// Serves one of the viewer's files.
+pub(super) async fn viewer_file(uri: Uri) -> HttpResult {
+    let path = uri.path().strip_prefix("/docs/").unwrap_or_default();
+    if path == "swagger-initializer.js" {
+        return ui::respond(path, include_str!("viewer.js"));
+    }
+    let file = utoipa_swagger_ui::serve(path, Arc::new(Config::default()))
+        .ok()
+        .flatten();
+    let Some(file) = file else {
+        return Err(no_route(uri).await);
+    };
+    let encoding = file.gzpipped.then_some([(header::CONTENT_ENCODING, "gzip")]);
+    Ok((encoding, [(header::CONTENT_TYPE, file.content_type)], file.bytes).into_response())
 }

@@ -62,7 +62,7 @@ async fn neither_the_log_nor_an_ack_quotes_a_secret() {
     let dir = Folder::with(&[]);
     let all = "{% set s = section('secrets/db') %}{{ s.dsn[9:] }} {{ s.dsn|b64encode }} {{ s.pin }} {{ section('app')|items|map('last')|join(' ') }}";
     for (template, shown) in [
-        (all, "*** *** *** visible ***"),
+        (all, "*** *** *** *** visible"),
         ("{{ section(section('secrets/db').dsn) }}", "\"***\" is not a name"),
     ] {
         let check = r#"cat "$WAYPOST_FILE"; false"#;
