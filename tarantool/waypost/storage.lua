@@ -74,7 +74,7 @@ local function reason_to_wait(replicaset, name)
 end
 
 -- Makes the instance writable if it is claimed, and read-only if another is. Returns why it has to wait, or nil.
-local function obey_claim(replicaset, name, is_cached)
+local function apply_claim(replicaset, name, is_cached)
     if replicaset.claim == nil or holds_elections() then
         return nil
     elseif replicaset.claim ~= name then
@@ -149,7 +149,7 @@ local function run(client, cluster, options)
             reporter = nil
             client:keep(('clusters/%s/instances/%s'):format(cluster, name), nil)
         end
-        local reason = reporter and obey_claim(replicaset, name, is_cached)
+        local reason = reporter and apply_claim(replicaset, name, is_cached)
         us.uuid, replicaset.uuid = box.info.uuid, position().lineage
         -- vshard writes its schema as soon as it is told that it is master.
         if replicaset.master == name and box.info.ro then

@@ -36,6 +36,7 @@ mod shared; // What calls and tasks share.
 mod state; // Applies views and bucket redirects.
 mod storage; // The trait that the user implements.
 mod table; // Picks the instance for a bucket.
+mod target; // Reads and corrects the routes for one call.
 #[cfg(test)]
 mod tests;
 

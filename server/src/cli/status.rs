@@ -38,7 +38,7 @@ impl Status {
             // A member that has not joined knows no members, and is then the only one.
             Err(_) => vec![Member::new(first.name.clone(), String::new(), String::new(), false)],
         };
-        let members = survey(connect, &client, members, first).await;
+        let members = fetch_statuses(connect, &client, members, first).await;
         let problems = group_check::problems(&members);
         if connect.json {
             output::json(&serde_json::json!({"members": members, "problems": problems}))?;
@@ -54,7 +54,7 @@ impl Status {
 }
 
 /// Adds to each member its status, if that can be had. `first` is the status of the endpoint that answered.
-async fn survey(
+async fn fetch_statuses(
     connect: &Connect,
     client: &Client,
     mut members: Vec<Member>,

@@ -63,7 +63,7 @@ impl Encoder {
 
     /// Returns the next piece of the snapshot.
     async fn next_piece(&mut self) -> Option<Chunks> {
-        self.watch.take_turn().await;
+        self.watch.yield_to_others().await;
         // Part of a page may have gone, so a revoked token ends the stream with no `bye`.
         if self.watch.principal().check_current().is_err() {
             self.has_ended = true;

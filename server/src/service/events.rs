@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use waypost_api::{EventList, Prefix, Prefixes};
+use waypost_api::{EventList, Name, Prefix, Prefixes};
 
 use super::lookback::Lookback;
 use crate::{feed::Snapshot, state::Event};
@@ -17,8 +17,7 @@ pub(super) fn list(snapshot: &Snapshot, prefixes: &Prefixes, is_admin: bool, loo
             .map(|event| &**event)
             .filter(|event| is_admin || !event.is_for_admins())
     };
-    let is_wanted =
-        |event: &&Event| lookback.includes(event.time_ms) && prefixes.iter().any(|prefix| prefix.matches(&event.name));
+    let is_wanted = |event: &&Event| lookback.includes(event.time_ms) && prefixes.matches(&Name::trusted(&event.name));
     let mut wanted = visible().rev().filter(is_wanted);
     let listed: Vec<&Event> = wanted.by_ref().take(lookback.limit).collect();
 

@@ -87,7 +87,8 @@ impl HistoryApi<'_> {
         read: ReadOptions,
         encode: fn(&EventList) -> Vec<u8>,
     ) -> Result<(Cursor, Answer<Vec<u8>>), ApiError> {
-        let prefixes = self.granted(prefixes)?;
+        // The events of acks complete a rollout's view, so whoever may read that view may read them.
+        let prefixes = self.0.who.readable(prefixes)?;
         self.0.member.group.require_level(features::EVENTS).await?;
         let snapshot = self.0.snapshot(read).await?;
         let cursor = snapshot.cursor;

@@ -105,7 +105,7 @@ impl Watch {
     }
 
     /// Lets the watchers of other tokens go first. Call it before each piece of a snapshot.
-    pub(crate) async fn take_turn(&self) {
+    pub(crate) async fn yield_to_others(&self) {
         self.turns.take(&self.who).await;
     }
 
@@ -163,7 +163,7 @@ impl Watch {
             Phase::Waiting if self.is_behind() => yield_now().await,
             Phase::Waiting | Phase::Reading => {}
         }
-        self.take_turn().await;
+        self.yield_to_others().await;
         // The secret is checked after the read, so that no commit from after a revocation goes out.
         let read = self.watcher.advance().await;
         if let Some(reason) = bye_reason(self.watcher.feed(), &self.who, self.consistency) {
@@ -217,7 +217,7 @@ impl Watch {
                 None => {}
             }
             let _ = timeout_at(deadline, self.watcher.woken()).await;
-            self.take_turn().await;
+            self.yield_to_others().await;
         }
     }
 }

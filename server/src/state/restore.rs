@@ -40,16 +40,16 @@ pub(super) fn finish(
 ) -> Result<Outcome, ApiError> {
     let pieces = pending.take(end.id, end.pieces, &mut update.output.effects)?;
     check_restorable(update.data, end.force)?;
-    let survey = Survey::of(pieces.items(read_piece), update.data, update.context);
-    survey.check_quota(update.data, update.context.quota_bytes)?;
+    let plan = RestorePlan::of(pieces.items(read_piece), update.data, update.context);
+    plan.check_quota(update.data, update.context.quota_bytes)?;
 
-    let Survey {
+    let RestorePlan {
         kept,
         fences,
         tokens,
         events,
         ..
-    } = survey;
+    } = plan;
     // A group that has not got as far as the backup is a new one, and does not know what has happened since.
     if update.data.cursor.commit() < end.saved_commit {
         update.forget_events();
@@ -144,7 +144,7 @@ fn first_cursor(update: &Update<'_>, epoch: u64, saved_commit: u64) -> Cursor {
 
 /// What a first reading of a backup finds.
 #[derive(Default)]
-struct Survey {
+struct RestorePlan {
     /// The names that the restore leaves alone. A leased or locked section says who is alive now, and a fence that is higher than
     /// the backup's says who is master now.
     kept: HashSet<Name>,
@@ -164,26 +164,26 @@ fn plain_bytes_of_fence(name: &Name) -> u64 {
     Holding::of_fence(name, 0).bytes
 }
 
-impl Survey {
+impl RestorePlan {
     fn of(items: impl Iterator<Item = BackupItem>, old: &Data, context: &Context) -> Self {
-        let mut survey = Self::default();
+        let mut plan = Self::default();
         let leased = old.sections.values().filter(|stored| stored.section.holder().is_some());
-        survey.kept.extend(leased.map(|stored| stored.section.name.clone()));
+        plan.kept.extend(leased.map(|stored| stored.section.name.clone()));
         // The sizes of the backup's sections that a fence may yet keep out.
         let mut fenced = Vec::new();
         for BackupItem { name, saved } in items {
             match saved {
-                Some(Saved::Fence(term)) => drop(survey.fences.insert(Name::trusted(&name), term)),
-                Some(Saved::Token(token)) => drop(survey.tokens.insert(name, token)),
-                Some(Saved::Event(event)) => survey.events.record(event, context, &mut Vec::new()),
-                Some(Saved::EventsForgotten(time_ms)) => survey.events.forget_through(Some(time_ms)),
-                Some(Saved::Section(version)) if !survey.kept.contains(&*name) => {
+                Some(Saved::Fence(term)) => drop(plan.fences.insert(Name::trusted(&name), term)),
+                Some(Saved::Token(token)) => drop(plan.tokens.insert(name, token)),
+                Some(Saved::Event(event)) => plan.events.record(event, context, &mut Vec::new()),
+                Some(Saved::EventsForgotten(time_ms)) => plan.events.forget_through(Some(time_ms)),
+                Some(Saved::Section(version)) if !plan.kept.contains(&*name) => {
                     let bytes = (name.len() + version.value.map_or(0, |value| value.len())) as u64;
                     let bytes = bytes + PLAIN_SECTION_OVERHEAD_BYTES;
                     if old.fences.contains_key(&*name) {
                         fenced.push((name, bytes));
                     } else {
-                        survey.plain_bytes += bytes;
+                        plan.plain_bytes += bytes;
                     }
                 }
                 _ => {}
@@ -192,13 +192,13 @@ impl Survey {
         let higher = old
             .fences
             .iter()
-            .filter(|(name, fence)| Some(&fence.term) > survey.fences.get(*name));
-        survey.kept.extend(higher.map(|(name, _)| name.clone()));
+            .filter(|(name, fence)| Some(&fence.term) > plan.fences.get(*name));
+        plan.kept.extend(higher.map(|(name, _)| name.clone()));
 
-        let restored = fenced.iter().filter(|(name, _)| !survey.kept.contains(&**name));
-        let staying = survey.kept.iter().filter_map(|name| old.sections.get(name));
-        let new_fences = survey.fences.keys().filter(|name| !old.fences.contains_key(*name));
-        survey.plain_bytes += restored.map(|(_, bytes)| bytes).sum::<u64>()
+        let restored = fenced.iter().filter(|(name, _)| !plan.kept.contains(&**name));
+        let staying = plan.kept.iter().filter_map(|name| old.sections.get(name));
+        let new_fences = plan.fences.keys().filter(|name| !old.fences.contains_key(*name));
+        plan.plain_bytes += restored.map(|(_, bytes)| bytes).sum::<u64>()
             + staying.map(plain_bytes_of_section).sum::<u64>()
             + old
                 .fences
@@ -206,7 +206,7 @@ impl Survey {
                 .chain(new_fences)
                 .map(plain_bytes_of_fence)
                 .sum::<u64>();
-        survey
+        plan
     }
 
     /// Refuses a restore that grows the data past the quota. The reserve counts too, since the group that made the backup

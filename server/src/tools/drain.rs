@@ -53,7 +53,7 @@ impl ServiceSubscribers {
         let deadline = Instant::now() + timeout;
         let mut updates = self.acks.updates();
         loop {
-            let (mut faults, late) = self.judge(&self.acks.sections(), version);
+            let (mut faults, late) = self.evaluate(&self.acks.sections(), version);
             if faults.is_empty() && !late.is_empty() {
                 if timeout_at(deadline, updates.recv()).await.is_ok() {
                     continue;
@@ -69,7 +69,7 @@ impl ServiceSubscribers {
     }
 
     /// Returns a line for each subscriber that has failed, and the names of those that have yet to answer.
-    fn judge(&self, acks: &Sections, version: u64) -> (Vec<String>, Vec<&str>) {
+    fn evaluate(&self, acks: &Sections, version: u64) -> (Vec<String>, Vec<&str>) {
         let mut faults = Vec::new();
         let mut late = Vec::new();
         for name in &self.names {

@@ -135,9 +135,11 @@ export const clusters = viewPage({
       const rank = (/** @type {string} */ id) =>
         !hasLiveMaster(cluster.replicasets[id]) ? 0 : alerting.has(id) ? 1 : 2;
       const [filter, listed] = sieve.sift(names, (id) => id, names.length > FEW_CARDS ? rank : undefined);
+      const hasTopology = instancesOf(cluster).some(({ declared }) => declared);
       const cards = listed.slice(0, ROWS).map((id) =>
         replicasetCard(id, cluster.replicasets[id], {
           bucketCount: cluster.bucket_count,
+          hasTopology,
           colour: colours.get(id) ?? "",
           alerts: alerting.get(id) ?? 0,
           action: switchoverButton(name, id, cluster.replicasets[id]),
@@ -153,7 +155,6 @@ export const clusters = viewPage({
           ? button(`Show ${counted(hidden, "more alert")}`, showAllAlerts, "small", "more")
           : andMore(alerts.length);
       const alertList = [roving(h("div", { class: "stack alerts" }, notices)), hidden > 0 && h("div", {}, more)];
-      const hasTopology = instancesOf(cluster).some(({ declared }) => declared);
       return [
         heading(
           name,

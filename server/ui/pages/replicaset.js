@@ -30,12 +30,13 @@ function standing({ state, role }, isMaster) {
  * @param {string} name
  * @param {Instance} instance
  * @param {boolean} isMaster
+ * @param {boolean} hasTopology
  * @returns {HTMLElement}
  */
-function instanceRow(name, instance, isMaster) {
+function instanceRow(name, instance, isMaster, hasTopology) {
   const { address, zone, declared, lag, detail } = instance;
   const [style, state] = standing(instance, isMaster);
-  const remarks = [address, zone, lag !== undefined && `lag ${lag} s`, !declared && "undeclared"].filter(Boolean);
+  const remarks = [address, zone, lag !== undefined && `lag ${lag} s`, hasTopology && !declared && "undeclared"].filter(Boolean);
   return h(
     "li",
     { class: style },
@@ -54,20 +55,20 @@ function instanceRow(name, instance, isMaster) {
 /**
  * @param {string} name
  * @param {Replicaset} replicaset
- * @param {{bucketCount: number | null, colour: string, alerts: number, action: HTMLElement | false}} extras
+ * @param {{bucketCount: number | null, hasTopology: boolean, colour: string, alerts: number, action: HTMLElement | false}} extras
  * @returns {HTMLElement}
  */
-export function replicasetCard(name, replicaset, { bucketCount, colour, alerts, action }) {
+export function replicasetCard(name, replicaset, { bucketCount, hasTopology, colour, alerts, action }) {
   const { master, master_source: source, term, weight, failover } = replicaset;
   const share = bucketCount ? ` (${Math.round((100 * held(replicaset)) / bucketCount)}%)` : "";
   const facts = [
-    replicaset.buckets && counted(held(replicaset), "bucket") + share,
-    `weight ${weight}`,
+    (bucketCount !== null || held(replicaset) > 0) && counted(held(replicaset), "bucket") + share,
+    hasTopology && `weight ${weight}`,
     `term ${term}`,
     failover && `${failover.mode} failover`,
   ];
   const ids = Object.keys(replicaset.instances).sort();
-  const rows = ids.map((id) => instanceRow(id, replicaset.instances[id], id === master));
+  const rows = ids.map((id) => instanceRow(id, replicaset.instances[id], id === master, hasTopology));
   let state = h("small", {}, `master ${source}`);
   if (!hasLiveMaster(replicaset)) state = badge("bad", master === null ? "no master" : "master is silent");
   else if (alerts > 0) state = badge("warn", counted(alerts, "alert"));

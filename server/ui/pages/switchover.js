@@ -13,7 +13,7 @@ import { button } from "../lib/parts.js";
 /** How long writes may wait for the next master to catch up. */
 const CATCH_UP_MS = 5000;
 /** How long the sidecars may take beyond that. */
-const PATIENCE_MS = 15_000;
+const SIDECAR_TIMEOUT_MS = 15_000;
 const POLL_MS = 200;
 
 /** @type {(name: string) => Promise<Claim>} */
@@ -53,7 +53,7 @@ async function switchOver(writer, say, name, from, to) {
   });
 
   say(`Asked ${from} to stop its writes, and ${to} to catch up…`);
-  const deadline = Date.now() + CATCH_UP_MS + PATIENCE_MS;
+  const deadline = Date.now() + CATCH_UP_MS + SIDECAR_TIMEOUT_MS;
   while ((claim = await readClaim(name)).value.sidecar?.change?.switchover?.to === to) {
     if (Date.now() > deadline) {
       await edit(writer, claim, { change: null }, "the switchover is withdrawn");

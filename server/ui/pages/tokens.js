@@ -63,7 +63,7 @@ export const tokens = (root, catalog, signal) => {
     const refused = new Set(refusals.map(({ token }) => token));
     const rank = (/** @type {Token} */ token) => (refused.has(token.name) || expiresSoon(token.expires_at) ? 0 : 1);
     const [filter, listed] = sieve.sift(tokens, ({ name }) => name, rank);
-    const columns = ["Token", "Grants", "Stored", "Leases", `Connections to ${server}`, "Expires"];
+    const columns = ["Token", "Grants", "Stored", "Leases", "Connections", "Expires"];
     const refusalTable = table(["Token", "Refusal", "Count", "Last", "From", "Detail"], refusals, (refusal) => [
       refusal.token ?? "none",
       badge("bad", refusal.code.replaceAll("_", " ")),
@@ -75,7 +75,7 @@ export const tokens = (root, catalog, signal) => {
     redraw(
       body,
       tokens.length > 0
-        ? [heading("Tokens"), filter, table(columns, listed, (token) => tokenCells(token, held.get(token.name)))]
+        ? [heading("Tokens"), h("small", {}, `The connections are those to ${server}.`), filter, table(columns, listed, (token) => tokenCells(token, held.get(token.name)))]
         : none(),
       refusals.length > 0 && [h("h2", {}, `Refused by ${server} since it started`), refusalTable],
     );

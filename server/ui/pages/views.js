@@ -41,8 +41,9 @@ function showView(kind, name, body, catalog, signal) {
   fill(body, content, recentEvents(catalog, signal, kind.eventPrefix(name)));
   /** @type {unknown} */
   let latest;
-  const repaint = paced(REPAINT_MS, () => latest !== undefined && redraw(content, ...paint(latest)));
-  const paint = kind.painter({ name, catalog, signal, sieve: new Sieve(repaint), repaint });
+  const draw = () => latest !== undefined && redraw(content, ...paint(latest));
+  const repaint = paced(REPAINT_MS, draw);
+  const paint = kind.painter({ name, catalog, signal, sieve: new Sieve(draw), repaint });
   const show = (/** @type {unknown} */ view) => {
     latest = view;
     repaint();

@@ -9,12 +9,13 @@ import { count, href } from "../lib/parts.js";
 const ROW_PX = 28;
 /** Browsers cap an element's height, so a longer list ends here. A search reaches the rest. */
 const MOST_ROWS = 500_000;
+const SHORT_CHARACTERS = 30;
 const END_CHARACTERS = 12;
 
 /** A label that is too long loses its middle, because generated names differ at their ends. */
 function label(/** @type {string} */ text) {
   const characters = [...text];
-  const end = characters.splice(-END_CHARACTERS).join("");
+  const end = characters.length > SHORT_CHARACTERS ? characters.splice(-END_CHARACTERS).join("") : "";
   return h("span", { class: "label" }, h("span", {}, characters.join("")), end);
 }
 

@@ -244,3 +244,96 @@ async fn an_outbox_of_format_1_delivers_what_it_holds_and_no_more() {
     let delivered = Process::run(mosquitto.reader("readings").args(["-C", "4"])).await.ok();
     assert_eq!(delivered, "three\nfour\nfünf\nsix\n");
 }
+
+/// Checks what the directory `consul-member` and its backup both hold.
+async fn has_consuls_records(member: &Member) {
+    let key = member.consul().get("/v1/kv/app/flagged").await.text;
+    assert!(key.contains(r#""Flags":42,"Value":"bmHDr3Zl""#), "{key}");
+    let service = member.consul().get("/v1/catalog/service/db").await.text;
+    assert!(
+        service.contains(r#""Node":"db-host","Address":"10.0.0.9""#),
+        "{service}"
+    );
+    assert_eq!(
+        member.read("config/limits?raw=true").await.text.trim(),
+        r#"{"burst":1,"exact":1.10}"#
+    );
+    assert_eq!(
+        member.get("/v1/history/app/flagged").await.ok()["history"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    assert_eq!(
+        member.get("/v1/events?prefix=services/db").await.ok()["events"][0]["detail"],
+        "a new disk"
+    );
+    let token = member.get("/v1/tokens").await.ok()["tokens"][0].take();
+    assert!(
+        token["limits"]["leases"] == 5 && token["expires_at"].is_string(),
+        "{token}"
+    );
+}
+
+#[tokio::test]
+async fn consuls_records_open_whole_from_a_data_directory_and_a_backup_of_format_2() {
+    let member = Member::new("n1", &[]).with_consul();
+    copy("../format-2/consul-member", member.data_dir()).await;
+    let member = member.running().await;
+    has_consuls_records(&member).await;
+    let lock = member.consul().get("/v1/kv/app/lock").await.text;
+    assert!(
+        lock.contains(r#""Session":"671dc7ab-1c3d-65ab-e437-1f29171f4429""#),
+        "{lock}"
+    );
+    assert!(
+        member
+            .consul()
+            .get("/v1/session/list")
+            .await
+            .text
+            .contains(r#""Name":"holder""#)
+    );
+
+    let restored = Member::new("n1", &[]).with_consul().running().await;
+    restored.cli(&["restore", &sample("../format-2/backup")]).await.ok();
+    has_consuls_records(&restored).await;
+}
+
+#[tokio::test]
+async fn an_agent_and_a_renderer_start_from_files_of_format_1() {
+    let mut member = Member::alone(&[]).await;
+    let agent = Member::new_agent("host", &member.url(), &[]);
+    copy("agent", agent.data_dir()).await;
+    let _agent = agent.running().await;
+    member.answers("/v1/sections/services/web/web@host", 200).await;
+    assert_eq!(
+        member.read("services/web/web@host").await.ok()["value"]["tags"],
+        json!(["blue"])
+    );
+
+    // The cache's name depends on the destination, so a first render has to choose it.
+    let files = Folder::with(&[("in.j2", "{{ section('config/limits', raw=true, default='') }}")]);
+    let pair = format!("{}:{}", files.path("in.j2"), files.path("out"));
+    let render = [
+        "render",
+        "--once",
+        &pair,
+        "--cache-dir",
+        &files.path("cache"),
+        "--request-timeout",
+        "2s",
+    ];
+    member.cli(&render).await.ok();
+    let cache = fs::read_dir(files.path("cache"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    copy("render-cache.json", cache).await;
+    member.kill();
+    member.cli(&render).await.ok();
+    assert_eq!(files.read("out"), r#"{"burst":1,"exact":1.10}"#);
+}

@@ -97,7 +97,8 @@ pub(super) fn build(cursor: Cursor) -> openapi::OpenApi {
     let mut document = Handlers::openapi();
     document.info.license = None;
     // A relative address also holds under a proxy's path.
-    document.servers = Some(vec![openapi::Server::new(".")]);
+    let server = openapi::ServerBuilder::new().url(".").description(Some("This server"));
+    document.servers = Some(vec![server.build()]);
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     // The enum value "unknown" is how the Rust client reads values that a later release has added. Servers send it only

@@ -107,7 +107,7 @@ impl Index {
 }
 
 /// An index, and what is needed to bring it up to date. It stays consistent if a reader leaves at any await.
-struct Follower {
+struct LiveIndex {
     index: Index,
     /// The commits up to here have been read.
     read_through: Cursor,
@@ -115,7 +115,7 @@ struct Follower {
     touched: BTreeSet<Source>,
 }
 
-impl Follower {
+impl LiveIndex {
     async fn start(feed: &Feed) -> Self {
         let snapshot = feed.snapshot();
         Self {
@@ -168,9 +168,9 @@ pub(super) fn all_prefixes() -> Prefixes {
 /// The listings of this server's copy, which all readers share.
 pub(in crate::service) struct Listings {
     feed: Arc<Feed>,
-    /// The follower's last index. A reader for which that is recent enough need not queue for the follower.
+    /// The last index that was brought up to date. A reader for which it is recent enough need not wait for `live`.
     latest: Mutex<Option<Index>>,
-    follower: tokio::sync::Mutex<Option<Follower>>,
+    live: tokio::sync::Mutex<Option<LiveIndex>>,
 }
 
 impl Listings {
@@ -178,7 +178,7 @@ impl Listings {
         Self {
             feed,
             latest: Mutex::default(),
-            follower: tokio::sync::Mutex::default(),
+            live: tokio::sync::Mutex::default(),
         }
     }
 
@@ -191,18 +191,18 @@ impl Listings {
         if let Some(index) = self.latest_from(cursor) {
             return index;
         }
-        let mut slot = self.follower.lock().await;
+        let mut slot = self.live.lock().await;
         if let Some(index) = self.latest_from(cursor) {
             return index;
         }
-        if let Some(follower) = &mut *slot
-            && follower.catch_up(&self.feed).await.is_err()
+        if let Some(live) = &mut *slot
+            && live.catch_up(&self.feed).await.is_err()
         {
             *slot = None;
         }
         let index = match &*slot {
-            Some(follower) => follower.index.clone(),
-            None => slot.insert(Follower::start(&self.feed).await).index.clone(),
+            Some(live) => live.index.clone(),
+            None => slot.insert(LiveIndex::start(&self.feed).await).index.clone(),
         };
         *self.latest.lock() = Some(index.clone());
         index

@@ -12,13 +12,13 @@ use super::{
     controller::FENCE_TIME,
     election::{self, Outlook},
     replicaset::{Change, Election, ManagedClaim, Peer, Replicaset},
-    store::{OwnClaim, Store, View},
+    store::{OwnClaim, ReplicasetSnapshot, Store},
 };
 use crate::tools::report::Notify;
 
 /// How long the sidecars may take, beyond the time that the change itself needs. It outlasts the default TTL, so the
 /// report of a sidecar that has just died is gone by then.
-const PATIENCE: Duration = Duration::from_secs(15);
+const SIDECAR_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the command waits for the other instances to follow the new master.
 const FOLLOW_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -189,7 +189,7 @@ fn plan_failover(set: &Replicaset, election: &Election) -> anyhow::Result<Manage
 
 struct Session<'a> {
     store: &'a Store<'a>,
-    views: watch::Receiver<Option<View>>,
+    views: watch::Receiver<Option<ReplicasetSnapshot>>,
     own_claim: Option<OwnClaim>,
     say: Notify,
 }
@@ -249,7 +249,7 @@ impl Session<'_> {
                 self.own_claim = Some(written);
                 return Ok(set);
             }
-            timeout(PATIENCE, self.views.changed())
+            timeout(SIDECAR_TIMEOUT, self.views.changed())
                 .await
                 .context("the view of the replicaset is out of date")??;
         }
@@ -297,7 +297,7 @@ impl Session<'_> {
         };
         (self.say)(&format!("asked {old} to stop its writes, and {to} to catch up"));
         let is_over = |set: &Replicaset| set.claim.as_ref().filter(|claim| claim.change != asked.change).cloned();
-        let Some(after) = self.until(limit + PATIENCE, is_over).await? else {
+        let Some(after) = self.until(limit + SIDECAR_TIMEOUT, is_over).await? else {
             let withdraw = |set: &Replicaset| match &set.claim {
                 Some(claim) if claim.change == asked.change => Ok(ManagedClaim {
                     change: None,
@@ -344,7 +344,7 @@ impl Session<'_> {
                 _ => None,
             }
         };
-        let winner = self.until(FENCE_TIME + PATIENCE, result).await?;
+        let winner = self.until(FENCE_TIME + SIDECAR_TIMEOUT, result).await?;
         let winner =
             winner.context("some sidecar has not answered, and the election goes on; see 'waypost topology'")??;
         say(&format!("{winner} has won the election"));
@@ -354,7 +354,7 @@ impl Session<'_> {
     /// Waits until the claimed instance `new` takes writes, and for a while until the others follow it.
     async fn finish(&mut self, before: &Replicaset, new: &str) -> anyhow::Result<Outcome> {
         let is_promoted = |set: &Replicaset| set.peer(new)?.is_master().then(|| set.clone());
-        let after = self.until(PATIENCE, is_promoted).await?;
+        let after = self.until(SIDECAR_TIMEOUT, is_promoted).await?;
         let after =
             after.with_context(|| format!("{new} is claimed, and does not report master; see its sidecar's log"))?;
         (self.say)(&format!(

@@ -13,7 +13,7 @@ use super::{
     action::Action,
     controller::{Controller, Input},
     replicaset::{Change, Replicaset},
-    store::{OwnClaim, Store, View},
+    store::{OwnClaim, ReplicasetSnapshot, Store},
 };
 use crate::tools::{
     drivers::{Command, Driver, Probe},
@@ -66,7 +66,7 @@ pub(crate) async fn run_sidecar(
 }
 
 /// Follows the replicaset, and waits for Waypost at the start. Returns only if the group refuses.
-async fn keep_following(store: &Store<'_>, views: &watch::Sender<Option<View>>) -> Error {
+async fn keep_following(store: &Store<'_>, views: &watch::Sender<Option<ReplicasetSnapshot>>) -> Error {
     let mut has_warned = false;
     loop {
         let Err(error) = store.follow(views).await;
@@ -134,7 +134,7 @@ struct Manager<'a> {
 impl Manager<'_> {
     async fn run(
         mut self,
-        mut views: watch::Receiver<Option<View>>,
+        mut views: watch::Receiver<Option<ReplicasetSnapshot>>,
         reports: &watch::Sender<Option<Report>>,
     ) -> Infallible {
         // A report from before the first view would not say that this sidecar takes part in elections.

@@ -19,7 +19,7 @@ pub(crate) struct Store<'a> {
 
 /// The sections of a replicaset at one cursor.
 #[derive(Clone)]
-pub(super) struct View {
+pub(super) struct ReplicasetSnapshot {
     sections: Sections,
     /// It is `None` if the topology does not have the replicaset.
     pub(super) declared: Option<Arc<DeclaredReplicaset>>,
@@ -44,12 +44,12 @@ impl Store<'_> {
         format!("clusters/{}/instances/{instance}", self.cluster)
     }
 
-    pub(super) fn has_topology(&self, view: &View) -> bool {
+    pub(super) fn has_topology(&self, view: &ReplicasetSnapshot) -> bool {
         view.sections.get(self.topology_name()).is_some()
     }
 
     /// Returns the replicaset in `view`, if it is managed. `own` stands in for a claim that the view has yet to get.
-    pub(super) fn managed(&self, view: &View, own: Option<&OwnClaim>) -> Option<Replicaset> {
+    pub(super) fn managed(&self, view: &ReplicasetSnapshot, own: Option<&OwnClaim>) -> Option<Replicaset> {
         let claim = match own {
             Some(own) if view.sections.cursor() < own.cursor => Some(&own.section),
             _ => view.sections.get(self.claim_name()),
@@ -61,7 +61,7 @@ impl Store<'_> {
 
     /// Returns the sections that matter, as far as `view` shows. The reports of other replicasets are left out, since a
     /// large cluster has thousands.
-    fn names_for(&self, view: &View) -> Vec<String> {
+    fn names_for(&self, view: &ReplicasetSnapshot) -> Vec<String> {
         let mut names = vec![self.topology_name()];
         if let Some(declared) = view.declared.as_ref().filter(|declared| declared.failover.is_some()) {
             let claimed = self.managed(view, None).and_then(|set| set.claimed);
@@ -79,7 +79,7 @@ impl Store<'_> {
     }
 
     /// Keeps `views` current. Returns only if the group refuses a read, or cannot be reached at the start.
-    pub(super) async fn follow(&self, views: &watch::Sender<Option<View>>) -> Result<Infallible, Error> {
+    pub(super) async fn follow(&self, views: &watch::Sender<Option<ReplicasetSnapshot>>) -> Result<Infallible, Error> {
         let mut names = vec![self.topology_name()];
         loop {
             // A claim from a group that is gone could never be changed, so a new group is believed at once.
@@ -104,7 +104,7 @@ impl Store<'_> {
                         .map(Arc::new);
                     topology = current;
                 }
-                let view = View {
+                let view = ReplicasetSnapshot {
                     sections,
                     declared: declared.clone(),
                 };

@@ -175,6 +175,9 @@ impl Renderer {
         }
         match new_group {
             Some(group) => Err(self.hold_back(&group).await),
+            None if self.sources.is_refused() => {
+                bail!("the files stay as they are, because the group refuses: {why_stale}")
+            }
             None => bail!("out of touch with a quorum: {why_stale}"),
         }
     }
@@ -292,7 +295,8 @@ impl Renderer {
             // A file must be displaced twice in a row, so that a deployment has time to remove a link and make it
             // again.
             let is_displaced = self.installer.inspect();
-            if has_failed || (was_displaced && is_displaced) || self.sources.new_group().is_some() {
+            let needs_a_person = self.sources.new_group().is_some() || self.sources.is_refused();
+            if has_failed || (was_displaced && is_displaced) || needs_a_person {
                 return;
             }
             was_displaced = is_displaced;

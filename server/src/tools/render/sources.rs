@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use waypost_api::{Prefix, Prefixes, limits::PREFIXES};
-use waypost_client::{Client, Mirror, NewGroup, Sections, Update, Updates};
+use waypost_client::{Client, Error, Mirror, NewGroup, Sections, Update, Updates};
 
 use super::templates::{Rendered, Templates};
 
@@ -86,6 +86,12 @@ impl Sources {
             return None;
         }
         Some(mirror.last_error().map_or_else(String::new, |error| error.to_string()))
+    }
+
+    /// Whether the group refuses the mirror's requests, as it does once the token no longer works.
+    pub(super) fn is_refused(&self) -> bool {
+        let error = self.mirror.as_ref().and_then(|(mirror, _)| mirror.last_error());
+        matches!(error, Some(Error::Refused(_)))
     }
 
     /// Whether the mirror follows the candidates of staged rollouts.

@@ -20,12 +20,12 @@ pub(super) struct Subscriber {
     pub(super) takes_part: bool,
     /// The lease of its acks, which changes when it restarts.
     pub(super) lease: Option<LeaseId>,
-    pub(super) answer: Answer,
+    pub(super) answer: AckState,
 }
 
 /// A subscriber's answer for all of its sections. A later variant outweighs an earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Answer {
+pub(super) enum AckState {
     #[default]
     Applied,
     Pending,
@@ -54,11 +54,11 @@ pub(super) fn take<'a>(acks: impl IntoIterator<Item = &'a Section>, targets: &Ta
     }
     for (subscriber, found) in &mut census {
         let answer = |name: &Name| match answers.get(&(subscriber.as_str(), name.as_str())) {
-            Some(ack) if ack.version != targets[name] => Answer::Pending,
-            Some(Ack { error: Some(why), .. }) => Answer::Refused(format!("{name:?}: {why}")),
+            Some(ack) if ack.version != targets[name] => AckState::Pending,
+            Some(Ack { error: Some(why), .. }) => AckState::Refused(format!("{name:?}: {why}")),
             // A subscriber of a prefix has no ack of a section that is absent.
-            None if targets[name] != 0 => Answer::Pending,
-            _ => Answer::Applied,
+            None if targets[name] != 0 => AckState::Pending,
+            _ => AckState::Applied,
         };
         found.answer = found.sections.iter().map(answer).max().unwrap_or_default();
     }

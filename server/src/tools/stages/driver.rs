@@ -12,7 +12,7 @@ use waypost_api::{Candidate, Code, Cursor, Name, limits::TXN_OPS};
 use waypost_client::{Client, Error};
 
 use super::{
-    census::{self, Answer, Census, Targets},
+    census::{self, AckState, Census, Targets},
     schedule::Schedule,
     staged::Staged,
     stager::{Stager, Verdict},
@@ -223,7 +223,7 @@ impl Driver {
                 census => break census?,
             }
         };
-        match self.stager.judge(Instant::now(), &self.census) {
+        match self.stager.evaluate(Instant::now(), &self.census) {
             Verdict::Failed(reasons) => Err(Halt::Failed(reasons)),
             verdict => Ok(verdict == Verdict::Passed),
         }
@@ -272,7 +272,7 @@ impl Driver {
         if let Ok(census) = self.settle(&present, &self.stager.admitted(), timeout).await {
             let late: Vec<_> = census
                 .iter()
-                .filter(|(_, it)| it.answer == Answer::Pending)
+                .filter(|(_, it)| it.answer == AckState::Pending)
                 .map(|(name, _)| name)
                 .collect();
             if !late.is_empty() {
@@ -297,7 +297,7 @@ impl Driver {
         loop {
             let mut census = self.take_census(&targets).await?;
             census.retain(|name, _| subscribers.binary_search(name).is_ok());
-            if started.elapsed() >= timeout || census.values().all(|it| it.answer != Answer::Pending) {
+            if started.elapsed() >= timeout || census.values().all(|it| it.answer != AckState::Pending) {
                 return Ok(census);
             }
             sleep(self.pause.get()).await;
@@ -311,8 +311,8 @@ impl Driver {
         let present = self.staged.current(&self.client).await?;
         let census = self.settle(&present, &subscribers, self.schedule.timeout).await?;
         let fault = |name: &String| match census.get(name).map(|it| &it.answer) {
-            Some(Answer::Refused(what)) => Some(format!("{name} refused {what}")),
-            Some(Answer::Pending) => Some(format!("{name} has not applied the new values in time")),
+            Some(AckState::Refused(what)) => Some(format!("{name} refused {what}")),
+            Some(AckState::Pending) => Some(format!("{name} has not applied the new values in time")),
             None if !self.census[name].takes_part => Some(format!("{name} disappeared")),
             _ => None,
         };

@@ -151,7 +151,7 @@ fn run(seed: u64) -> bool {
             assert!(world.second < 1000, "the rollout never ends");
             let census = world.census();
             let has_refusal = world.programs.values().any(|it| it.refuses && it.version == STAGED);
-            match stager.judge(start + Duration::from_secs(world.second), &census) {
+            match stager.evaluate(start + Duration::from_secs(world.second), &census) {
                 Verdict::Failed(reasons) => {
                     assert!(world.has_cause, "{reasons:?}");
                     return false;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use waypost_api::{Candidate, Code, HistoryEntry, Name, Section, Written};
 use waypost_client::{Client, Error, Txn};
 
-use super::census::{self, Answer, Targets};
+use super::census::{self, AckState, Targets};
 use crate::tools::{
     acks,
     edits::{Edit, Present},
@@ -131,7 +131,7 @@ impl Staged {
         let (_, acks) = acks::read_around(client, &Vec::from_iter(self.names())).await?;
         let mut lines = Vec::new();
         for (name, subscriber) in census::take(&acks, &self.targets()) {
-            if let Answer::Refused(what) = subscriber.answer {
+            if let AckState::Refused(what) = subscriber.answer {
                 lines.push(format!("{name} refused {what}"));
             }
         }

@@ -9,7 +9,7 @@ use std::{
 use waypost_api::{LeaseId, Name};
 
 use super::{
-    census::{Answer, Census},
+    census::{AckState, Census},
     schedule::{Schedule, Size},
 };
 
@@ -115,8 +115,8 @@ impl Stager {
         }
     }
 
-    /// Judges the open stage by a census that was taken at `now`.
-    pub(super) fn judge(&mut self, now: Instant, census: &Census) -> Verdict {
+    /// Evaluates the open stage by a census that was taken at `now`.
+    pub(super) fn evaluate(&mut self, now: Instant, census: &Census) -> Verdict {
         if self.admits_everyone() {
             self.admit(census, Size::ALL);
         }
@@ -138,12 +138,12 @@ impl Stager {
                 self.baking_since = None;
             }
             match &subscriber.answer {
-                Answer::Refused(what) => failures.push(format!("{name} refused {what}")),
+                AckState::Refused(what) => failures.push(format!("{name} refused {what}")),
                 _ if admitted.restarts >= MAX_RESTARTS => {
                     failures.push(format!("{name} restarted {MAX_RESTARTS} times with the new values"));
                 }
-                Answer::Applied => admitted.pending_since = None,
-                Answer::Pending => {
+                AckState::Applied => admitted.pending_since = None,
+                AckState::Pending => {
                     if now - *admitted.pending_since.get_or_insert(now) >= timeout {
                         let timeout = humantime::format_duration(timeout);
                         failures.push(format!("{name} has not applied the new values after {timeout}"));

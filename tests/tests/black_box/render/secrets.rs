@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use serde_json::json;
-use waypost_tests::{Folder, Member};
+use waypost_tests::{Folder, Member, Secrets};
 
 use super::pair;
 
@@ -81,4 +81,27 @@ async fn neither_the_log_nor_an_ack_quotes_a_secret() {
         let ack = member.read("acks/secrets/db/r").await.ok();
         assert!(ack["value"]["error"].as_str().unwrap().contains(shown), "{ack}");
     }
+}
+
+#[tokio::test]
+async fn a_renderer_whose_token_stops_working_says_so_and_keeps_its_files() {
+    let secrets = Secrets::new(&[("root", "the-root")]);
+    let member = Member::alone(&["--root-token-file", &secrets.path("root")]).await;
+    let root = member.bearer("the-root");
+    root.put("app", 1).await.ok();
+    let token = root
+        .post("/v1/tokens", json!({"name": "web", "read": ["app"]}))
+        .await
+        .ok();
+    let dir = Folder::with(&[("token", token["secret"].as_str().unwrap())]);
+    let renderer = member.start_cli(&[
+        "render",
+        &pair(&dir, "{{ section('app') }}"),
+        "--token-file",
+        &dir.path("token"),
+    ]);
+    renderer.prints("wrote").await;
+    root.send("DELETE", "/v1/tokens/web", "").await.ok();
+    renderer.prints("the group refuses: the token is wrong").await;
+    assert_eq!(dir.read("out"), "1");
 }
