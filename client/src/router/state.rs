@@ -165,6 +165,13 @@ impl<S: Storage> ClusterState<S> {
             .bucket_count
             .or(self.default_bucket_count)
             .unwrap_or(self.owners.bucket_count());
+        if count == 0 && view.replicasets.is_empty() {
+            let why = format!(
+                "the cluster {:?} has no topology, and so no bucket count; check its name",
+                view.name
+            );
+            return Err(Error::Invalid(why));
+        }
         if !(1..=BUCKETS).contains(&count) {
             return Err(Error::Invalid(format!(
                 "the cluster {:?} needs a bucket count from 1 to {BUCKETS}, in its topology or on the router",

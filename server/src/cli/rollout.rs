@@ -23,13 +23,13 @@ pub(super) struct Rollout {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration, requires = "wait")]
     timeout: Duration,
     /// End its staged rollout by giving the new values to everybody, in all sections that were staged with it
-    #[arg(long, conflicts_with_all = ["abort", "wait", "expect"])]
+    #[arg(long, group = "ending", conflicts_with_all = ["wait", "expect"])]
     promote: bool,
-    /// Promote although a subscriber has refused the new values
-    #[arg(long, requires = "promote")]
+    /// Promote although a subscriber has refused the new values, or abort only the sections that the token covers
+    #[arg(long, requires = "ending")]
     force: bool,
     /// End its staged rollout by withdrawing the new values, from all sections that were staged with it
-    #[arg(long, conflicts_with_all = ["wait", "expect"])]
+    #[arg(long, group = "ending", conflicts_with_all = ["wait", "expect"])]
     abort: bool,
 }
 
@@ -91,6 +91,9 @@ impl Rollout {
     async fn end(&self, connect: &Connect, client: &Client) -> anyhow::Result<()> {
         let absent = || format!("{:?} has no staged rollout", self.name);
         let staged = Staged::of(client, &self.name).await?.with_context(absent)?;
+        if !(self.abort && self.force) {
+            staged.check_whole()?;
+        }
         let (verb, written) = if self.abort {
             let written = staged.abort(client, "by rollout --abort").await?;
             ("aborted", written.with_context(absent)?)

@@ -60,7 +60,8 @@ fn summary_row(service: ServiceSummary) -> [String; 4] {
 
 fn endpoint_row(endpoint: Endpoint) -> [String; 4] {
     let (state, detail) = match (endpoint.draining, endpoint.healthy) {
-        (true, _) => ("draining", endpoint.drain_reason),
+        (true, true) => ("draining", endpoint.drain_reason),
+        (true, false) => ("draining, unhealthy", endpoint.drain_reason),
         (false, false) => ("unhealthy", endpoint.detail),
         (false, true) => ("healthy", None),
     };

@@ -23,6 +23,7 @@ export function followRead(catalog, signal, { roots = [], everyMs }, load, refus
   const report = addSource(signal);
   let isDue = false;
   let isLoading = false;
+  let hasLoaded = false;
   async function request() {
     isDue = true;
     if (isLoading) return;
@@ -38,6 +39,7 @@ export function followRead(catalog, signal, { roots = [], everyMs }, load, refus
       );
       clearTimeout(slow);
       hasFailed = error !== null && !isRefused(error);
+      hasLoaded = !hasFailed;
       isDue ||= hasFailed;
       report(hasFailed ? "disconnected" : "live", error);
       if (isRefused(error) && !signal.aborted) refused(error);
@@ -47,6 +49,8 @@ export function followRead(catalog, signal, { roots = [], everyMs }, load, refus
   }
   const hear = (/** @type {Event} */ event) => {
     const names = /** @type {CustomEvent<string[] | null>} */ (event).detail;
+    // After a gap in the watch, what the page shows is old until it has been read again.
+    if (!names && hasLoaded) report("connecting");
     if (!names || names.some((name) => roots.some((root) => covers(root, name)))) request();
   };
   catalog.addEventListener("commit", hear, { signal });

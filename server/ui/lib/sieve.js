@@ -30,7 +30,7 @@ export class Sieve {
 
   /**
    * Returns the filter if it is needed, and the items that pass it, by rising rank. While the pointer is over the list,
-   * its rows keep their order.
+   * its rows keep their order, unless that would leave one of the worst far down.
    * @template Item
    * @param {Item[]} items
    * @param {(item: Item) => string} nameOf
@@ -41,10 +41,10 @@ export class Sieve {
     const text = this.input.value.trim().toLowerCase();
     const passed = items.filter((item) => nameOf(item).toLowerCase().includes(text));
     passed.sort((a, b) => rankOf(a) - rankOf(b));
-    if (this.#drawn?.matches(":hover") && matchMedia("not (pointer: coarse)").matches) {
-      const placeOf = (/** @type {Item} */ item) => this.#places.get(nameOf(item)) ?? this.#places.size;
-      passed.sort((a, b) => placeOf(a) - placeOf(b));
-    }
+    const placeOf = (/** @type {Item} */ item) => this.#places.get(nameOf(item)) ?? this.#places.size;
+    const isPointedAt = this.#drawn?.matches(":hover") && matchMedia("not (pointer: coarse)").matches;
+    const wouldHide = passed.slice(0, FEW_ITEMS).some((item) => placeOf(item) >= FEW_ITEMS);
+    if (isPointedAt && !wouldHide) passed.sort((a, b) => placeOf(a) - placeOf(b));
     this.#places = new Map(passed.map((item, place) => [nameOf(item), place]));
     return [(items.length > FEW_ITEMS || text !== "") && this.input, passed];
   }

@@ -1,5 +1,6 @@
 // Draining an endpoint, and listing the drains, which outlast their endpoints.
 
+import { hasStatus } from "../lib/api.js";
 import { ask } from "../lib/dialog.js";
 import { h, redraw } from "../lib/dom.js";
 import { followRead } from "../lib/follow.js";
@@ -7,7 +8,14 @@ import { mayWrite, readUnder } from "../lib/grants.js";
 import { button, failure, link, notice, table } from "../lib/parts.js";
 import { Sieve } from "../lib/sieve.js";
 
-/** @typedef {{service: string, id: string, reason: string}} Drain */
+/** @typedef {{service: string, id: string, reason: string, version: number}} Drain */
+
+/** @param {unknown} error */
+function explain(error) {
+  throw hasStatus(error, 412)
+    ? new Error("Somebody has just changed this drain, so nothing was done. Look again.")
+    : error;
+}
 
 /**
  * Returns a button that asks for a reason, and then drains the endpoint.
@@ -28,7 +36,7 @@ export function drainButton(service, { id, address }, isLast) {
         h("label", {}, "Reason", reason),
       ],
       verb: "Drain it",
-      act: (writer) => writer.put(name, JSON.stringify({ reason: reason.value })),
+      act: (writer) => writer.put(name, JSON.stringify({ reason: reason.value }), { if_version: 0 }).catch(explain),
     });
   };
   return mayWrite(name) && button("Drain", click, "small", name);
@@ -38,14 +46,14 @@ export function drainButton(service, { id, address }, isLast) {
  * @param {Drain} drain
  * @returns {HTMLElement | false}
  */
-export function undrainButton({ service, id, reason }) {
+export function undrainButton({ service, id, reason, version }) {
   const name = `drains/${service}/${id}`;
   const click = () =>
     ask({
       title: `Undrain ${id} of ${service}?`,
       body: [h("p", {}, reason ? `It was drained for this reason: ${reason}` : "It was drained with no reason given.")],
       verb: "Undrain it",
-      act: (writer) => writer.put(name, null),
+      act: (writer) => writer.put(name, null, { if_version: version }).catch(explain),
     });
   return mayWrite(name) && button("Undrain", click, "small", name);
 }
@@ -58,9 +66,11 @@ export function undrainButton({ service, id, reason }) {
  * @param {(drains: Drain[], error?: unknown) => unknown} show
  */
 export function followDrains(catalog, signal, root, show) {
-  const toDrain = (/** @type {{name: string, value: {reason?: string}}} */ { name, value }) => {
+  const toDrain = (
+    /** @type {{name: string, version: number, value: {reason?: string}}} */ { name, version, value },
+  ) => {
     const [, service, id] = name.split("/");
-    return { service, id, reason: value.reason ?? "" };
+    return { service, id, version, reason: value.reason ?? "" };
   };
   const load = async () => show((await readUnder(root)).map(toDrain));
   followRead(catalog, signal, { roots: [root] }, load, (error) => show([], error));

@@ -1,7 +1,7 @@
 // Judges each service, cluster, rollout and member from the summaries. The lists and the first page share these verdicts.
 
 import { read } from "../lib/api.js";
-import { CANDIDATES, me, readUnder, readablePart } from "../lib/grants.js";
+import { CANDIDATES, covers, me, readUnder, readablePart } from "../lib/grants.js";
 import { count, counted } from "../lib/parts.js";
 
 /** @typedef {import("../lib/parts.js").Tone} Tone */
@@ -17,8 +17,28 @@ const TOKEN_WARNING_MS = 7 * 24 * 3600 * 1000;
 /** @type {(page: string, name: string) => (tone: Tone, brief: string, text: string) => Finding} */
 const about = (page, name) => (tone, brief, text) => ({ page, name, tone, brief, text });
 
-/** @type {(root: string) => Promise<any[]>} */
-const summary = async (root) => (readablePart(root).length > 0 ? (await read(root, { summary: true })).summary : []);
+/**
+ * Reads a summary. A relay forwards that request, so the lines about what it does not hold are left out: they would go stale.
+ * @param {string} root
+ * @returns {Promise<any[]>}
+ */
+async function summary(root) {
+  const prefixes = readablePart(root);
+  /** @type {{name: string}[]} */
+  const lines = prefixes.length > 0 ? (await read(root, { summary: true })).summary : [];
+  return lines.filter(({ name }) => prefixes.some((prefix) => covers(prefix, `${root}/${name}`)));
+}
+
+/**
+ * Reads the events under `root` that the token may read, newest first.
+ * @param {string} root
+ * @param {string} [since]
+ * @returns {Promise<import("../lib/events.js").Happening[]>}
+ */
+async function readEvents(root, since) {
+  const prefix = readablePart(root);
+  return prefix.length > 0 ? (await read("events", { prefix, since, limit: 1000 })).events : [];
+}
 
 /** @type {(line: {name: string, healthy: number, unhealthy: number, draining: number}) => Finding} */
 function ofService({ name, healthy, unhealthy, draining }) {
@@ -54,7 +74,21 @@ function ofCluster({ name, alerts, critical, without_master: masterless, instanc
 }
 
 /** @type {Source} */
-export const clusterFindings = { roots: ["clusters"], load: async () => (await summary("clusters")).map(ofCluster) };
+export const clusterFindings = {
+  roots: ["clusters"],
+  async load() {
+    const [lines, events] = await Promise.all([summary("clusters"), readEvents("clusters", "1d")]);
+    // A cluster with no topology leaves the summary with its last report, and only the events remember it.
+    const ofInstances = events.filter(({ name }) => name.split("/")[2] === "instances");
+    const lastKinds = new Map(ofInstances.toReversed().map(({ name, kind }) => [name.split("/")[1], kind]));
+    for (const { name } of lines) lastKinds.delete(name);
+    const dead = [...lastKinds].filter(([, kind]) => kind === "expired");
+    return [
+      ...lines.map(ofCluster),
+      ...dead.map(([name]) => about("clusters", name)("bad", "dead", "Its last instance has expired.")),
+    ];
+  },
+};
 
 /** @type {(name: string) => {section: string, subscriber: string}} */
 const partsOfAck = (name) => ({
@@ -69,10 +103,7 @@ const partsOfAck = (name) => ({
  * @returns {Promise<Departure[]>}
  */
 export async function readDepartures(root, since) {
-  const prefix = readablePart(root);
-  if (prefix.length === 0) return [];
-  /** @type {import("../lib/events.js").EventList} */
-  const { events } = await read("events", { prefix, since, limit: 1000 });
+  const events = await readEvents(root, since);
   const latest = new Map(events.toReversed().map((event) => [event.name, event]));
   return [...latest.values()].flatMap(({ name, detail, time }) => {
     const [, version, reason] = /^it had refused version (\d+): (.*)/s.exec(detail ?? "") ?? [];
@@ -83,6 +114,8 @@ export async function readDepartures(root, since) {
 /** @type {Source} */
 export const rolloutFindings = {
   roots: ["acks", CANDIDATES],
+  // A section may change while none of its subscribers answers.
+  everyMs: 5000,
   async load() {
     const reads = /** @type {const} */ ([
       readUnder("acks"),
@@ -99,6 +132,9 @@ export const rolloutFindings = {
     }
     const staged = new Set(candidates.map(({ name }) => name.slice(CANDIDATES.length + 1)));
     const names = new Set([...bySection.keys(), ...staged, ...departures.map(({ section }) => section)]);
+    const roots = new Set([...names].map((name) => name.split("/")[0]).filter((root) => root !== "services"));
+    const sections = await Promise.all([...roots].map((root) => readUnder(root, { values: false })));
+    const versions = new Map(sections.flat().map(({ name, version }) => [name, version]));
     return [...names].sort().flatMap((name) => {
       const acks = bySection.get(name) ?? [];
       const service = /^services\/([^/]+)$/.exec(name)?.[1];
@@ -111,10 +147,14 @@ export const rolloutFindings = {
       if (service) return [];
       if (staged.has(name)) return say("accent", "staged", "A staged rollout is open.");
       const isCurrent = (/** @type {Departure} */ { section, subscriber, version }) =>
-        section === name && acks.every((ack) => ack.subscriber !== subscriber && ack.version === version);
+        section === name && version === versions.get(name) && acks.every((ack) => ack.subscriber !== subscriber);
       const left = departures.find(isCurrent);
       if (left) return say("warn", "refused", `${left.subscriber} refused version ${left.version}, and left.`);
-      return acks.some(({ version }) => version > 0) ? say("good", count(acks.length), "") : [];
+      if (!versions.has(name)) return [];
+      const behind = acks.filter(({ version }) => version !== versions.get(name)).length;
+      if (behind > 0)
+        return say("accent", "waiting", `It waits for ${count(behind)} of ${counted(acks.length, "subscriber")}.`);
+      return acks.length > 0 ? say("good", count(acks.length), "") : [];
     });
   },
 };

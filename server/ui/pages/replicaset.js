@@ -36,7 +36,9 @@ function standing({ state, role }, isMaster) {
 function instanceRow(name, instance, isMaster, hasTopology) {
   const { address, zone, declared, lag, detail } = instance;
   const [style, state] = standing(instance, isMaster);
-  const remarks = [address, zone, lag !== undefined && `lag ${lag} s`, hasTopology && !declared && "undeclared"].filter(Boolean);
+  const remarks = [address, zone, lag !== undefined && `lag ${lag} s`, hasTopology && !declared && "undeclared"].filter(
+    Boolean,
+  );
   return h(
     "li",
     { class: style },

@@ -18,23 +18,12 @@ const rank = (row) => (!("healthy" in row) || row.draining ? 1 : row.healthy ? 2
 /**
  * @param {string} service
  * @param {Endpoint} endpoint
+ * @param {Drain | undefined} drain
  * @param {boolean} isLast
  * @returns {Child[]}
  */
-function endpointCells(service, endpoint, isLast) {
-  const {
-    id,
-    address,
-    zone,
-    priority,
-    weight,
-    tags,
-    tls,
-    healthy,
-    draining,
-    detail,
-    drain_reason: reason = "",
-  } = endpoint;
+function endpointCells(service, endpoint, drain, isLast) {
+  const { id, address, zone, priority, weight, tags, tls, healthy, draining, detail, drain_reason: reason } = endpoint;
   return [
     link("sections", `services/${service}/${id}`, id),
     [
@@ -47,7 +36,7 @@ function endpointCells(service, endpoint, isLast) {
     priority,
     weight,
     tags.map((tag) => badge("plain", tag)),
-    draining ? undrainButton({ service, id, reason }) : drainButton(service, endpoint, isLast),
+    draining ? drain && undrainButton(drain) : drainButton(service, endpoint, isLast),
   ];
 }
 
@@ -86,7 +75,14 @@ export const services = viewPage({
       const [unhealthy, drained, inUse] = [0, 1, 2].map((wanted) => rows.filter((row) => rank(row) === wanted).length);
       const [filter, listed] = sieve.sift(rows, ({ id }) => id, rank);
       const cells = (/** @type {Endpoint | Drain} */ row) =>
-        "healthy" in row ? endpointCells(name, row, inUse === 1 && rank(row) === 2) : drainCells(row);
+        "healthy" in row
+          ? endpointCells(
+              name,
+              row,
+              drains.find(({ id }) => id === row.id),
+              inUse === 1 && rank(row) === 2,
+            )
+          : drainCells(row);
       const serving = unhealthy > 0 ? verdict("warn", "degraded") : verdict("good", "serving");
       return [
         heading(name, inUse > 0 ? serving : verdict("bad", "no endpoint in use")),

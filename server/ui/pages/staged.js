@@ -3,7 +3,7 @@
 import { hasStatus, readText } from "../lib/api.js";
 import { ask } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { CANDIDATES, mayWrite, readablePart } from "../lib/grants.js";
+import { CANDIDATES, mayWrite, readUnder, readablePart } from "../lib/grants.js";
 import { pick } from "../lib/json.js";
 import { badge, button, counted, link, notice } from "../lib/parts.js";
 
@@ -11,11 +11,11 @@ import { badge, button, counted, link, notice } from "../lib/parts.js";
 /** @typedef {{name: string, place: string, storedVersion: number, base: number, note?: string, value?: string}} Candidate */
 
 /**
- * Reads the candidates that the commit `version` staged. Their values stay text, so that they keep every digit.
- * @param {number} version
+ * Reads all the candidates that were staged together. Their values stay text, so that they keep every digit.
+ * @param {Staged} staged
  * @returns {Promise<Candidate[]>}
  */
-async function readCandidates(version) {
+async function readCandidates({ version, sections }) {
   const answer = await readText("snapshot", { prefix: readablePart(CANDIDATES), consistency: undefined });
   const candidates = pick(answer, ["sections", null]).flatMap((text) => {
     const { name: place, version: storedVersion, value: candidate } = JSON.parse(text);
@@ -33,7 +33,26 @@ async function readCandidates(version) {
     ];
   });
   if (candidates.length === 0) throw new Error("The rollout has ended already.");
+  if (candidates.length < sections)
+    throw new Error("Some of the sections that were staged together are gone, or this token cannot read them.");
   return candidates;
+}
+
+/**
+ * Describes a subscriber's refusal of any of the candidates, if there is one.
+ * @param {Candidate[]} candidates
+ * @param {number} version
+ * @returns {Promise<string | undefined>}
+ */
+async function findRefusal(candidates, version) {
+  // A subscriber acknowledges a deletion as version 0.
+  const targets = new Map(candidates.map(({ name, value }) => [`acks/${name}`, value === undefined ? 0 : version]));
+  for (const { name, value: ack } of await readUnder("acks", { consistency: undefined })) {
+    const slash = name.lastIndexOf("/");
+    if (ack.error !== undefined && ack.version === targets.get(name.slice(0, slash)))
+      return `${name.slice(slash + 1)} refuses ${name.slice("acks/".length, slash)}: ${ack.error}`;
+  }
+  return undefined;
 }
 
 /** @type {(candidate: Candidate) => string} */
@@ -65,9 +84,12 @@ async function commit(writer, ops, note) {
  * @param {Staged} staged
  * @returns {HTMLElement[]}
  */
-function buttons({ name, staged_failed: refusals }, { version, sections, overtaken }) {
+function buttons({ name }, staged) {
+  const { version, sections, overtaken } = staged;
   const others = sections > 1 ? ` and the ${counted(sections - 1, "section")} staged with it` : "";
-  const promote = () =>
+  const promote = () => {
+    /** @type {string | undefined} The refusal that the user has been shown. */
+    let known;
     ask({
       title: `Promote ${name}${others}?`,
       body: [
@@ -76,23 +98,26 @@ function buttons({ name, staged_failed: refusals }, { version, sections, overtak
           {},
           "Every subscriber and every reader gets the staged values now, and the stages that are left are skipped.",
         ),
-        refusals.length > 0 && notice("bad", `${refusals[0].subscriber} refuses them: ${refusals[0].error}`),
       ],
       verb: "Promote it",
       async act(writer) {
-        const candidates = await readCandidates(version);
-        if (candidates.length < sections)
-          throw new Error("This token cannot read all the sections that were staged together.");
+        const candidates = await readCandidates(staged);
+        const refusal = await findRefusal(candidates, version);
+        if (refusal && refusal !== known) {
+          known = refusal;
+          throw new Error(`${refusal}. Nothing was promoted. Confirm again to promote it anyway.`);
+        }
         await commit(writer, [...candidates.map(promotion), ...candidates.map(removal)], candidates[0].note);
       },
     });
+  };
   const abort = () =>
     ask({
       title: `Abort the rollout of ${name}${others}?`,
       body: [h("p", {}, "Every subscriber returns to the current values.")],
       verb: "Abort it",
       act: async (writer) =>
-        commit(writer, (await readCandidates(version)).map(removal), "rollout aborted: in the dashboard"),
+        commit(writer, (await readCandidates(staged)).map(removal), "rollout aborted: in the dashboard"),
     });
   return overtaken ? [button("Abort", abort)] : [button("Abort", abort), button("Promote", promote)];
 }

@@ -75,7 +75,12 @@ export const tokens = (root, catalog, signal) => {
     redraw(
       body,
       tokens.length > 0
-        ? [heading("Tokens"), h("small", {}, `The connections are those to ${server}.`), filter, table(columns, listed, (token) => tokenCells(token, held.get(token.name)))]
+        ? [
+            heading("Tokens"),
+            h("small", {}, `The connections are those to ${server}.`),
+            filter,
+            table(columns, listed, (token) => tokenCells(token, held.get(token.name))),
+          ]
         : none(),
       refusals.length > 0 && [h("h2", {}, `Refused by ${server} since it started`), refusalTable],
     );

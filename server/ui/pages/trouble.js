@@ -53,7 +53,7 @@ export const trouble = (root, catalog, signal) => {
     const seen = ["services", "clusters"].map((page) => counted(found.get(page)?.length ?? 0, page.slice(0, -1)));
     const calm = isCertain
       ? [
-          `Nothing is in trouble, of the ${seen.join(" and ")} that you may see. `,
+          `Nothing is in trouble, of the ${seen.join(" and ")} that you may see on this server. `,
           manualLink("tutorial.md", "Read the tutorial"),
         ]
       : "It is not known whether anything is in trouble.";

@@ -34,6 +34,8 @@ export class Editor {
   #close;
   /** @type {string | null} The line ending while the value is edited as text, or `null` while it is edited as JSON. */
   #ending = null;
+  /** Whether the text was other JSON before it was made a string, so that switching back must undo that. */
+  #isConverted = false;
   #writer = new Writer();
   #timer = 0;
   #isSaving = false;
@@ -156,7 +158,9 @@ export class Editor {
   #switchMode() {
     const typed = this.#json.trim();
     const isString = /^"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[\da-f]{4})*"$/i.test(typed);
-    this.#show(isString ? typed : JSON.stringify(this.#text.value), this.#isText.checked);
+    if (this.#isConverted) this.#ending = null;
+    else this.#show(isString ? typed : JSON.stringify(this.#text.value), this.#isText.checked);
+    this.#isConverted = !isString;
     this.#typed();
   }
 

@@ -200,7 +200,13 @@ async fn another_write_to_a_staged_section_stays_and_ends_the_rollout() {
         .cli(&["rollout", "app/b", "--promote"])
         .await
         .failed(&["\"app/a\" was written", "--abort"]);
-    fleet.member.cli(&["rollout", "app/b", "--abort"]).await.ok();
+    fleet.member.delete("@candidates/app/a").await.ok();
+    fleet
+        .member
+        .cli(&["rollout", "app/b", "--abort"])
+        .await
+        .failed(&["2 sections were staged together"]);
+    fleet.member.cli(&["rollout", "app/b", "--abort", "--force"]).await.ok();
 }
 
 #[tokio::test]

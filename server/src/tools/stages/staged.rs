@@ -176,14 +176,19 @@ impl Staged {
         Ok(())
     }
 
-    /// Makes the candidates current, and removes them. It fails if a section has been written since it was staged.
-    pub(crate) async fn promote(&self, client: &Client) -> anyhow::Result<Written> {
+    /// Fails unless these are all the candidates that were staged together. Ending only some would mix old and new values.
+    pub(crate) fn check_whole(&self) -> anyhow::Result<()> {
         let sections = self.first().sections;
         ensure!(
             self.entries.len() >= sections,
-            "{sections} sections were staged together, and only {} are left or readable; use a token that covers them all, or --abort",
+            "{sections} sections were staged together, and only {} are left or readable; use a token that covers them all, or --abort --force",
             self.entries.len()
         );
+        Ok(())
+    }
+
+    /// Makes the candidates current, and removes them. It fails if a section has been written since it was staged.
+    pub(crate) async fn promote(&self, client: &Client) -> Result<Written, Error> {
         let mut txn = client.txn();
         for (name, entry) in &self.entries {
             txn = match &entry.candidate.value {
@@ -196,7 +201,7 @@ impl Staged {
         if let Some(note) = &self.first().note {
             txn = txn.note(note);
         }
-        Ok(txn.await?)
+        txn.await
     }
 
     /// Removes the candidates, so that every subscriber returns to the current values. Returns `None` if the rollout has

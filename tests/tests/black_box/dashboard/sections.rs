@@ -24,6 +24,11 @@ async fn the_editor_keeps_every_digit_marks_faults_and_never_overwrites_a_newer_
         .await;
 
     browser.click("Edit").await;
+    let tick_twice = "[1, 2].map(() => document.querySelector('[type=checkbox]').click())";
+    browser.evaluate(tick_twice).await;
+    browser
+        .evaluate("document.querySelector('textarea').setSelectionRange(0, 0)")
+        .await;
     browser
         .press(&[key::RIGHT, r#""port":1,"#, key::CONTROL, key::ENTER])
         .await;

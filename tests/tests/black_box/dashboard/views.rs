@@ -106,6 +106,14 @@ async fn a_drain_takes_a_reason_survives_a_double_click_and_stays_listed() {
     browser.shows("dialog", "for this reason: new disk").await;
     browser.press(&[key::ESCAPE]).await;
     closes(&browser).await;
+    browser.click("Undrain").await;
+    member
+        .put(&format!("drains/web/{id}"), json!({"reason": "new disk, keep out"}))
+        .await
+        .ok();
+    browser.click("Undrain it").await;
+    browser.shows("dialog", "Somebody has just changed this drain").await;
+    browser.click("Cancel").await;
     member.read(&format!("drains/web/{id}")).await.ok();
 
     for (route, text) in [
@@ -152,16 +160,21 @@ async fn trouble_comes_first_among_5000_services_and_the_keyboard_alone_reaches_
     })
     .await;
     let lease = member.lease(1000).await;
-    member
-        .put(&format!("services/zombie/1?lease={lease}"), json!({"address": "h:1"}))
-        .await
-        .ok();
+    let report = json!({"replicaset": "rs", "address": "h:1", "role": "master"});
+    let ops = json!([
+        {"op": "put", "name": "services/zombie/1", "lease": lease, "value": {"address": "h:1"}},
+        {"op": "put", "name": "clusters/gone/instances/1", "lease": lease, "value": report},
+    ]);
+    member.post("/v1/txn", json!({"ops": ops})).await.ok();
+    member.answers("/v1/sections/services/zombie/1", 404).await;
 
     let browser = open(&member, "").await;
-    browser.shows(".findings", "zombie").await;
+    for name in ["zombie", "gone"] {
+        browser.shows(".findings", name).await;
+    }
     assert_eq!(
         browser.texts(".findings strong").await,
-        ["cluster c", "service zombie", "service web"]
+        ["cluster c", "cluster gone", "service zombie", "service web"]
     );
     let everything =
         "performance.getEntriesByType('resource').filter(({name}) => /snapshot\\?(?!.*prefix=)/.test(name)).length";
@@ -230,6 +243,7 @@ async fn a_rollout_says_who_is_behind_and_who_refused_and_left() {
         .await
         .ok();
     member.put("acks/app/good", json!({"version": 1})).await.ok();
+    member.put("acks/app/slow", json!({"version": 0})).await.ok();
     let lease = member.lease(600_000).await;
     member
         .put(
@@ -297,5 +311,38 @@ async fn a_staged_rollout_is_aborted_and_then_promoted_with_every_digit() {
     }
     assert_eq!(dir.read("r2"), "[1.10,9007199254740993]");
     member.read("app/gone").await.problem(404, "not_found");
+    browser.has_no_errors().await;
+}
+
+#[tokio::test]
+async fn a_promotion_warns_of_a_refusal_in_another_section_and_a_relay_lists_only_what_it_holds() {
+    let member = Member::alone(&[]).await;
+    let candidate = json!({"version": 1, "base": 0, "sections": 2, "stages": ["100%"], "stage": 1, "subscribers": [], "everyone": true, "value": 1});
+    for name in ["@candidates/a", "@candidates/b"] {
+        member.put(name, &candidate).await.ok();
+    }
+    member
+        .put("acks/b/picky", json!({"version": 1, "error": "no room"}))
+        .await
+        .ok();
+    let browser = open(&member, "rollouts/a").await;
+    browser.click("Promote").await;
+    browser.click("Promote it").await;
+    browser.shows("dialog", "picky refuses b: no room").await;
+    member.read("a").await.problem(404, "not_found");
+    browser.click("Promote it").await;
+    member.answers("/v1/sections/b", 200).await;
+
+    for service in ["held", "other"] {
+        member
+            .put(&format!("services/{service}/1"), json!({"address": "h:1"}))
+            .await
+            .ok();
+    }
+    let relay = Member::new_relay(&member.url(), &["--prefix", "services/held"])
+        .running()
+        .await;
+    browser.go(&format!("{}/ui", relay.url())).await;
+    browser.shows(".calm", "of the 1 service and 0 clusters").await;
     browser.has_no_errors().await;
 }
