@@ -258,13 +258,7 @@ async fn has_consuls_records(member: &Member) {
         member.read("config/limits?raw=true").await.text.trim(),
         r#"{"burst":1,"exact":1.10}"#
     );
-    assert_eq!(
-        member.get("/v1/history/app/flagged").await.ok()["history"]
-            .as_array()
-            .unwrap()
-            .len(),
-        2
-    );
+    assert_eq!(member.read("app/flagged?version=2").await.ok()["value"], "one");
     assert_eq!(
         member.get("/v1/events?prefix=services/db").await.ok()["events"][0]["detail"],
         "a new disk"

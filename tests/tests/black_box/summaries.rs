@@ -47,7 +47,7 @@ async fn a_summary_is_followed_like_a_view_also_through_a_relay_and_keeps_a_serv
             .cli(&["services", "web"])
             .await
             .ok()
-            .ends_with("2   h:2      draining  bad disk\n")
+            .ends_with("2   h:2      draining, unhealthy  bad disk\n")
     );
     assert_eq!(member.cli(&["services", "absent"]).await.code, Some(3));
 

@@ -197,6 +197,7 @@ async fn trouble_comes_first_among_5000_services_and_the_keyboard_alone_reaches_
     browser.press(&["why", key::ENTER]).await;
     browser.shows("tbody > :only-child", "e399 healthydraining why").await;
 
+    browser.shows("tbody button", "Undrain").await;
     let redrawn_under_a_press = "import('/ui/lib/dom.js').then(({redraw}) => {
         document.querySelector('tbody button').dispatchEvent(new Event('pointerdown', {bubbles: true}));
         redraw(document.querySelector('tbody'), 'redrawn');
