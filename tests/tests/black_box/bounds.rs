@@ -10,7 +10,7 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use waypost_tests::{Crowd, Group, Member, raise_file_limit, soon, until};
+use waypost_tests::{Crowd, Group, Member, raise_file_limit, soon, until, until_ok};
 
 use crate::{fill, padding};
 
@@ -116,12 +116,24 @@ async fn compiled_schemas_take_bounded_memory_and_one_that_is_too_large_is_refus
     within(&member, 150, "100 schemas", load).await;
 
     let with_patterns = |count: usize| json!({"allOf": (0..count).map(unicode_pattern).collect::<Value>()});
-    member.put("schemas/several", with_patterns(6)).await.ok();
+    // Compiling these takes seconds of CPU, so on a busy machine the leader may run out of time and ask for a retry.
+    let put_patiently = async |name: &str, schema: Value| {
+        until_ok("the leader has had time for the schema", async || {
+            let reply = member.put(name, &schema).await;
+            if reply.status == 429 {
+                Err(reply.text)
+            } else {
+                Ok(reply)
+            }
+        })
+        .await
+    };
+    put_patiently("schemas/several", with_patterns(6)).await.ok();
     let refusal = within(
         &member,
         100,
         "one large schema",
-        member.put("schemas/many", with_patterns(3000)),
+        put_patiently("schemas/many", with_patterns(3000)),
     )
     .await;
     assert!(
