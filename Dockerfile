@@ -1,11 +1,11 @@
 # Builds Waypost from source:
 #
-#   docker build -t waypost:0.1.0 .
+#   docker build -t waypost:0.2.0 .
 #
 # Or packs a binary that is already built. DIR holds bin/waypost and, in lib/, any shared
 # libraries that it needs beyond Debian 12's own:
 #
-#   docker build -t waypost:0.1.0 --build-arg BINARY=prebuilt --build-context files=DIR .
+#   docker build -t waypost:0.2.0 --build-arg BINARY=prebuilt --build-context files=DIR .
 ARG BINARY=compiled
 
 FROM rust:1.95-bookworm AS compiled

@@ -331,3 +331,17 @@ async fn an_agent_and_a_renderer_start_from_files_of_format_1() {
     member.cli(&render).await.ok();
     assert_eq!(files.read("out"), r#"{"burst":1,"exact":1.10}"#);
 }
+
+#[tokio::test]
+async fn a_saved_baseline_keeps_a_rendered_file_from_a_new_group() {
+    let member = Member::alone(&[]).await;
+    let template = "{{ section('config/limits', default='none') }}";
+    let files = Folder::with(&[("in.j2", template), ("out", "old")]);
+    copy("render-baseline.json", files.path(".out.baseline")).await;
+    let pair = format!("{}:{}", files.path("in.j2"), files.path("out"));
+    member
+        .cli(&["render", "--once", &pair])
+        .await
+        .failed(&["founded anew", "config/limits"]);
+    assert_eq!(files.read("out"), "old");
+}
