@@ -6,7 +6,10 @@ use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 use waypost_tests::{Folder, Http, Member, Mosquitto, Process, example, free_address, in_project, until};
 
-use crate::column;
+use crate::{
+    column,
+    masters::module::{ROUTER, tarantool},
+};
 
 const EXACT: &str = r#"{"z":1.10,"a":9007199254740993,"text":"naïve ☃"}"#;
 
@@ -344,4 +347,12 @@ async fn a_saved_baseline_keeps_a_rendered_file_from_a_new_group() {
         .await
         .failed(&["founded anew", "config/limits"]);
     assert_eq!(files.read("out"), "old");
+}
+
+#[tokio::test]
+async fn a_tarantool_router_starts_from_a_saved_view() {
+    let cache = Folder::with(&[]);
+    copy("tarantool-cache.json", cache.path("my%20shop.json")).await;
+    let (router, _dir) = tarantool(ROUTER, &[cache.root(), &format!("http://{}", free_address())]);
+    router.prints(r#""uri":"user:secret@h:1""#).await;
 }
