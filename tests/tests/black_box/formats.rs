@@ -4,6 +4,7 @@ use std::{fs, path::Path, process::Command, time::Duration};
 
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
+use waypost_client::Client;
 use waypost_tests::{Folder, Http, Member, Mosquitto, Process, example, free_address, in_project, until};
 
 use crate::{
@@ -355,4 +356,18 @@ async fn a_tarantool_router_starts_from_a_saved_view() {
     copy("tarantool-cache.json", cache.path("my%20shop.json")).await;
     let (router, _dir) = tarantool(ROUTER, &[cache.root(), &format!("http://{}", free_address())]);
     router.prints(r#""uri":"user:secret@h:1""#).await;
+}
+
+#[tokio::test]
+async fn a_subscriber_starts_from_a_cache_that_holds_a_candidate() {
+    let files = Folder::with(&[]);
+    copy("staged-cache", files.path("cache")).await;
+    let client = Client::builder([format!("http://{}", free_address())])
+        .cache_dir(files.path("cache"))
+        .build()
+        .unwrap();
+    for (subscriber, value) in [("first", "2"), ("second", "1")] {
+        let mirror = client.mirror("app").subscriber(subscriber).await.unwrap();
+        assert_eq!(mirror.get("app/n").unwrap().value.to_string(), value, "{subscriber}");
+    }
 }
