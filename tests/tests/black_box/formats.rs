@@ -10,6 +10,7 @@ use waypost_tests::{Folder, Http, Member, Mosquitto, Process, example, free_addr
 use crate::{
     column,
     masters::module::{ROUTER, tarantool},
+    render::pair,
 };
 
 const EXACT: &str = r#"{"z":1.10,"a":9007199254740993,"text":"naïve ☃"}"#;
@@ -312,8 +313,8 @@ async fn an_agent_and_a_renderer_start_from_files_of_format_1() {
     );
 
     // The cache's name depends on the destination, so a first render has to choose it.
-    let files = Folder::with(&[("in.j2", "{{ section('config/limits', raw=true, default='') }}")]);
-    let pair = format!("{}:{}", files.path("in.j2"), files.path("out"));
+    let files = Folder::with(&[]);
+    let pair = pair(&files, "{{ section('config/limits', raw=true, default='') }}");
     let render = [
         "render",
         "--once",
@@ -339,10 +340,9 @@ async fn an_agent_and_a_renderer_start_from_files_of_format_1() {
 #[tokio::test]
 async fn a_saved_baseline_keeps_a_rendered_file_from_a_new_group() {
     let member = Member::alone(&[]).await;
-    let template = "{{ section('config/limits', default='none') }}";
-    let files = Folder::with(&[("in.j2", template), ("out", "old")]);
+    let files = Folder::with(&[("out", "old")]);
     copy("render-baseline.json", files.path(".out.baseline")).await;
-    let pair = format!("{}:{}", files.path("in.j2"), files.path("out"));
+    let pair = pair(&files, "{{ section('config/limits', default='none') }}");
     member
         .cli(&["render", "--once", &pair])
         .await

@@ -19,7 +19,7 @@ use waypost_tests::{Folder, Http, Member, NGINX_TEMP_PATHS, Process, free_addres
 
 use crate::serving::fails_with_one_line;
 
-fn pair(dir: &Folder, template: &str) -> String {
+pub(crate) fn pair(dir: &Folder, template: &str) -> String {
     format!("{}:{}", dir.write("in.j2", template), dir.path("out"))
 }
 
