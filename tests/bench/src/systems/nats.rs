@@ -1,11 +1,12 @@
 //! A NATS key-value bucket: a JetStream stream on three replicas, used as the official clients use it.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{Content, Kind, Launch, Scope, System, Tuning, words};
 use crate::{
@@ -18,6 +19,8 @@ const SUBJECTS: &str = "$KV.bench.";
 const SECOND_NS: u64 = 1_000_000_000;
 /// A limit above what any workload needs. The server's default may be lower than that.
 const MAX_CONSUMERS: u64 = 10_000_000;
+/// How long a call to JetStream's API may take. NATS delivers at most once, so an answer may never come.
+const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Nats;
 
@@ -28,9 +31,13 @@ fn dotted(key: &str) -> String {
 
 /// Calls JetStream's API.
 async fn api(connection: &mut NatsConnection, subject: &str, request: Value) -> anyhow::Result<Value> {
-    let answer = connection
-        .request(&["$JS.API.", subject], request.to_string().as_bytes())
-        .await?;
+    let request = request.to_string();
+    let answer = timeout(
+        API_TIMEOUT,
+        connection.request(&["$JS.API.", subject], request.as_bytes()),
+    )
+    .await
+    .with_context(|| format!("{subject} was not answered"))??;
     ensure!(answer.headers.is_empty(), "{subject} was answered {:?}", answer.headers);
     let answer: Value = serde_json::from_slice(&answer.payload)?;
     ensure!(answer["error"].is_null(), "{subject} was answered {}", answer["error"]);
@@ -167,5 +174,25 @@ impl super::Watcher for Watcher {
 
     fn bytes_received(&self) -> u64 {
         self.0.bytes_received()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_is_never_answered_fails() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.write_all(b"INFO {}\r\n").await.unwrap();
+            stream
+        };
+        let (_stream, connection) = tokio::join!(server, NatsConnection::connect(listener.local_addr().unwrap()));
+        let error = api(&mut connection.unwrap(), "INFO", json!({})).await.unwrap_err();
+        assert_eq!(error.to_string(), "INFO was not answered");
     }
 }

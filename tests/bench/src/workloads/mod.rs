@@ -211,6 +211,27 @@ async fn figures<S: System>(
     }
 }
 
+/// Runs `measure` within the time limit, and once more if it fails on a peer.
+///
+/// One lost message in a peer should not cost the whole run. Waypost gets no second try, since that could hide a bug.
+async fn attempt<T>(
+    workload: Workload,
+    kind: Kind,
+    mut measure: impl AsyncFnMut() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let mut may_repeat = !matches!(kind, Kind::Waypost | Kind::Floor);
+    loop {
+        let result = timeout(WORKLOAD_TIMEOUT, measure())
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
+        match result.with_context(|| format!("{} failed on {}", workload.name(), kind.name())) {
+            Err(error) if may_repeat => eprintln!("{error:#}; trying once more"),
+            result => return result,
+        }
+        may_repeat = false;
+    }
+}
+
 /// Runs once each chosen workload that applies to the system.
 pub(crate) async fn run<S: System>(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let mut reusable = None;
@@ -221,7 +242,7 @@ pub(crate) async fn run<S: System>(options: &Options, report: &mut Report) -> an
             &[0]
         };
         for sections in sizes {
-            let measure = async {
+            let measure = async || {
                 let mut group = match reusable.take().filter(|(tuning, _)| *tuning == workload.tuning()) {
                     Some((_, group)) => group,
                     None => Group::start::<S>(options, workload.tuning()).await?,
@@ -241,12 +262,32 @@ pub(crate) async fn run<S: System>(options: &Options, report: &mut Report) -> an
                 }
                 anyhow::Ok(figures)
             };
-            let figures = timeout(WORKLOAD_TIMEOUT, measure)
-                .await
-                .unwrap_or_else(|late| Err(late.into()));
-            let figures = figures.with_context(|| format!("{} failed on {}", workload.name(), S::KIND.name()))?;
-            report.add(workload, S::KIND, figures);
+            report.add(workload, S::KIND, attempt(workload, S::KIND, measure).await?);
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_workload_that_hangs_is_repeated_once_on_a_peer_and_never_on_waypost() {
+        for (kind, hangs, expected) in [
+            (Kind::Nats, 1, Some(2)),
+            (Kind::Nats, 2, None),
+            (Kind::Waypost, 1, None),
+        ] {
+            let mut tries = 0;
+            let measure = async || {
+                tries += 1;
+                if tries <= hangs {
+                    std::future::pending::<()>().await;
+                }
+                Ok(tries)
+            };
+            assert_eq!(attempt(Workload::Large, kind, measure).await.ok(), expected);
+        }
+    }
 }
